@@ -1,0 +1,186 @@
+//! Joining a formed cluster: the newcomer's side, and the leader's.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    ClusterId, Error, ErrorCode, NodeId, Time,
+    context::Context,
+    limits::MAX_MEMBERS,
+    link::{Peer, Reach},
+    proto::{self as pb, Body},
+    roster::{Amendment, Roster},
+};
+
+/// The newcomer: it asks the leader until it is admitted.
+#[derive(Default)]
+pub struct Joining {
+    /// Seeds may reach two clusters; the node asks only the first that it meets.
+    cluster: Option<ClusterId>,
+    asked: Option<(NodeId, Time)>,
+    refusal: Option<Error>,
+}
+
+impl Joining {
+    fn members<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> + use<'a> {
+        let cluster = self.cluster;
+        cx.links
+            .peers()
+            .filter(move |peer| cluster.is_some() && peer.standing().cluster() == cluster)
+    }
+
+    pub fn leader<'a>(&self, cx: &'a Context) -> Option<&'a Peer> {
+        let leaders = self.members(cx).filter(|peer| peer.presence.leader == peer.id.0);
+        leaders.max_by_key(|peer| peer.presence.term)
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) {
+        if self.members(cx).next().is_none() {
+            self.cluster = cx.links.peers().find_map(|peer| peer.standing().cluster());
+        }
+        let Some(leader) = self.leader(cx).map(|peer| peer.id) else { return };
+        let pause = cx.env.settings.heartbeat * 2;
+        let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || cx.env.now >= at + pause);
+        // An ID that a crash could take back would stay in the roster as a ghost.
+        if is_due && cx.disk.record_is_durable() {
+            self.asked = Some((leader, cx.env.now));
+            cx.send(leader, Body::join(pb::Join::default()));
+        }
+    }
+
+    /// The cluster, if the answer admits this node to it.
+    pub fn handle_answer(
+        &mut self,
+        cx: &mut Context,
+        from: NodeId,
+        answer: &pb::JoinAnswer,
+    ) -> Option<ClusterId> {
+        let cluster =
+            cx.links.peer(from)?.standing().cluster().filter(|c| Some(*c) == self.cluster)?;
+        self.refusal = answer.refusal.as_ref().map(Error::from);
+        if let Some(refusal) = &self.refusal {
+            cx.env.warn(format!("not admitted to cluster {cluster}: {refusal}"));
+        }
+        answer.admitted.then_some(cluster)
+    }
+
+    pub fn explain(&self, cx: &Context) -> String {
+        let (Some(cluster), Some(member)) = (self.cluster, self.members(cx).next()) else {
+            let seed = |seed: &String| format!("; seed {seed}: {}", cx.links.describe(seed));
+            let others = cx.env.settings.seeds.iter().filter(|s| **s != cx.me.profile.address);
+            return format!(
+                "this node has met a formed cluster, so it will never found one, and no member \
+                 answers now{}",
+                others.map(seed).collect::<String>()
+            );
+        };
+        let hint = cx.links.leader_hints(cx.me.id).next();
+        match (self.leader(cx), &self.refusal, hint) {
+            (Some(leader), Some(refusal), _) => format!(
+                "{}, the leader of cluster {cluster}, has not admitted this node: {refusal}",
+                leader.profile.name
+            ),
+            (Some(leader), None, _) => {
+                format!(
+                    "asking {}, the leader of cluster {cluster}, for admission",
+                    leader.profile.name
+                )
+            }
+            (None, _, Some((_, address))) => format!(
+                "dialling the leader of cluster {cluster} at {address}: {}",
+                cx.links.describe(address)
+            ),
+            (None, _, None) => format!(
+                "{} at {} is a member of cluster {cluster}, which has no leader to admit this node. \
+                 Start its missing voters; if a majority of them is lost for good, run `raftwright \
+                 recover` on the survivor with the best log.",
+                member.profile.name, member.profile.address
+            ),
+        }
+    }
+}
+
+/// The leader: it dials each newcomer back, and then admits it as a learner.
+#[derive(Default)]
+pub struct Admission {
+    /// When each newcomer last asked, and whether that has been answered.
+    newcomers: BTreeMap<NodeId, (Time, bool)>,
+}
+
+impl Admission {
+    pub fn handle_join(&mut self, cx: &mut Context, from: NodeId) {
+        self.newcomers.insert(from, (cx.env.now, false));
+        cx.env.stirred = true;
+    }
+
+    pub fn newcomers<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> {
+        self.newcomers.keys().filter_map(|id| cx.links.peer(*id))
+    }
+
+    /// Answers the newcomers that can be answered.
+    pub fn answer(&mut self, cx: &mut Context, roster: &Roster) {
+        let (now, patience) = (cx.env.now, cx.env.settings.election_timeout * 2);
+        self.newcomers.retain(|&id, (asked, is_answered)| {
+            let Some(peer) = cx.links.peer(id).filter(|_| now.since(*asked) < patience) else {
+                return false;
+            };
+            let admitted = roster.member(id).is_some();
+            let refusal = if admitted { None } else { refusal(cx, roster, peer) };
+            if admitted || (refusal.is_some() && !*is_answered) {
+                if let Some(refusal) = &refusal {
+                    cx.env.warn(format!("not admitting a newcomer: {refusal}"));
+                }
+                *is_answered = true;
+                let refusal = refusal.as_ref().map(Into::into).into();
+                cx.send(
+                    id,
+                    Body::join_answer(pb::JoinAnswer { admitted, refusal, ..Default::default() }),
+                );
+            }
+            !admitted
+        });
+    }
+
+    /// The admission of a newcomer that is fit for it.
+    pub fn next(&self, cx: &Context, roster: &Roster) -> Option<(Amendment, String)> {
+        let peer = self.newcomers(cx).find(|peer| {
+            cx.links.is_dialled_back(peer.id)
+                && roster.member(peer.id).is_none()
+                && roster.tombstone(peer.id).is_none()
+                && refusal(cx, roster, peer).is_none()
+        })?;
+        let reason =
+            format!("{} joined from {} as a learner", peer.profile.name, peer.profile.address);
+        Some((Amendment::Admit(peer.id, peer.profile.clone()), reason))
+    }
+}
+
+fn refusal(cx: &Context, roster: &Roster, peer: &Peer) -> Option<Error> {
+    let (name, address) = (&peer.profile.name, &peer.profile.address);
+    let (level, needed) = (peer.profile.feature_level, roster.feature_level);
+    let is_decided = cx.links.reach(address).iter().all(|(_, reach)| *reach != Reach::Pending);
+    let (code, message) = if let Some(member) = roster.named(name) {
+        let message = format!(
+            "the node at {address} is named {name:?}, like the member with ID {} at {}. Give it a \
+             name of its own, or start it with that member's data directory.",
+            member.id, member.profile.address
+        );
+        (ErrorCode::NameInUse, message)
+    } else if roster.members().count() >= MAX_MEMBERS {
+        (ErrorCode::TooLarge, format!("the cluster has {MAX_MEMBERS} members, which is the limit"))
+    } else if level < needed {
+        let message = format!(
+            "{name:?} supports feature level {level}, and the cluster is at {needed}. Upgrade it."
+        );
+        (ErrorCode::IncompatibleVersion, message)
+    } else if is_decided && !cx.links.is_dialled_back(peer.id) {
+        let message = format!(
+            "{name:?} advertises {address}, and dialling that from the leader gives: {}. Set \
+             `advertise` to an address at which the members can reach it.",
+            cx.links.describe(address)
+        );
+        (ErrorCode::Unreachable, message)
+    } else {
+        return None;
+    };
+    Some(Error::new(code, message))
+}

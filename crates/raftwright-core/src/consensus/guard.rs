@@ -1,0 +1,68 @@
+//! The checks on a peer's Raft message. Raft trusts its input, and panics on much of what is here.
+
+use raft::{
+    Raft, StateRole,
+    eraftpb::{EntryType, Message, MessageType::*},
+};
+
+use super::{Log, MAX_COUNTER};
+use crate::NodeId;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unfit {
+    /// No correct peer sends this.
+    Malformed(&'static str),
+    /// Harmless to drop, and harmful to step.
+    Stale,
+    /// The leader remembers entries that this node acknowledged and no longer has.
+    Forgotten { commit: u64 },
+}
+
+pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
+    let require = |holds: bool, rule| if holds { Ok(()) } else { Err(Unfit::Malformed(rule)) };
+    require(m.from == from.0 && m.to == raft.id, "its sender or recipient is not the link's")?;
+    // Term 0 marks a local message, which skips every check of terms.
+    require(m.term > 0, "it has no term")?;
+    let counters = [m.term, m.log_term, m.index, m.commit, m.commit_term, m.reject_hint];
+    require(counters.iter().all(|n| *n < MAX_COUNTER), "a counter would overflow")?;
+    require(m.request_snapshot == 0, "it requests a snapshot")?;
+    require(m.priority == 0 && m.deprecated_priority == 0, "it has a priority")?;
+    require(m.entries.is_empty() || m.msg_type == MsgAppend, "it has entries")?;
+    let log = &raft.raft_log;
+    match m.msg_type {
+        MsgAppend => {
+            // Raft reads a missing entry's term as 0, so 0 would match past the end of the log.
+            require(m.log_term > 0 || m.index == 0, "it follows an entry of no term")?;
+            let mut term = m.log_term.max(1);
+            for (entry, index) in m.entries.iter().zip(m.index + 1..) {
+                require(entry.index == index, "its entries are not consecutive")?;
+                require((term..=m.term).contains(&entry.term), "its terms are out of order")?;
+                require(entry.entry_type != EntryType::EntryConfChange, "it has a legacy entry")?;
+                term = entry.term;
+            }
+            // Only a snapshot can give a newcomer its roster.
+            require(m.index > 0, "it starts at entry 1, which no log holds")
+        }
+        MsgHeartbeat if m.term >= raft.term && m.commit > log.last_index() => {
+            Err(Unfit::Forgotten { commit: m.commit })
+        }
+        MsgAppendResponse if m.term == raft.term && raft.state == StateRole::Leader => {
+            require(m.index <= log.last_index(), "it answers for entries past the log")?;
+            // A delayed rejection would push the follower's progress back behind what it has.
+            let matched = raft.prs().get(m.from).map_or(0, |progress| progress.matched);
+            if m.reject && m.reject_hint < matched { Err(Unfit::Stale) } else { Ok(()) }
+        }
+        // Writes, reads and transfers have frames of their own. A snapshot's contents are checked
+        // where they are decoded.
+        MsgHeartbeat
+        | MsgHeartbeatResponse
+        | MsgAppendResponse
+        | MsgSnapshot
+        | MsgTimeoutNow
+        | MsgRequestVote
+        | MsgRequestVoteResponse
+        | MsgRequestPreVote
+        | MsgRequestPreVoteResponse => Ok(()),
+        _ => Err(Unfit::Malformed("its type is never sent between nodes")),
+    }
+}

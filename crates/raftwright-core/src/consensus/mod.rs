@@ -1,0 +1,397 @@
+//! Raft itself: the Ready loop, and the guards that keep `raft` on its safe paths.
+
+mod guard;
+mod log;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use raft::{
+    Config, Progress, Raft, RaftState, RawNode, ReadState, SnapshotStatus, StateRole,
+    eraftpb::{self, ConfChangeV2, ConfState, Entry, EntryType, Message, MessageType},
+};
+use slog::{Drain, Level, Logger, o};
+
+pub use self::{guard::Unfit, log::Log};
+use crate::{
+    Error, ErrorCode, LogEntry, NodeId, Settings, Time, checkpoint::Checkpoint, context::Context,
+    proto as pb,
+};
+
+/// Terms and indexes stay below this, so that raft's arithmetic cannot overflow.
+pub const MAX_COUNTER: u64 = 1 << 62;
+const TICKS_PER_HEARTBEAT: u32 = 2;
+/// With the next, this bounds what a leader queues for one follower to 16 MiB.
+const APPEND_BYTES: u64 = 256 << 10;
+const APPENDS_IN_FLIGHT: usize = 64;
+/// Before a campaign raft lists every unapplied entry, so a node further behind does not stand.
+const MAX_UNAPPLIED_TO_CAMPAIGN: u64 = 200_000;
+/// The messages that may wait for one write.
+const MAX_HELD_MESSAGES: usize = 4096;
+
+pub fn tick_interval(settings: &Settings) -> Duration {
+    settings.heartbeat / TICKS_PER_HEARTBEAT
+}
+
+/// What a Ready may do only once a write is done.
+struct Held {
+    write: u64,
+    ready: u64,
+    messages: Vec<Message>,
+}
+
+/// What raft has for the rest of the core.
+#[derive(Default)]
+pub struct Yield {
+    pub messages: Vec<Message>,
+    pub reads: Vec<ReadState>,
+}
+
+pub struct Consensus {
+    raw: RawNode<Log>,
+    election_ticks: usize,
+    /// Raft draws its own timeouts from an unseeded source, so they are replaced with this.
+    timeout: usize,
+    drawn_for: (StateRole, u64),
+    held: VecDeque<Held>,
+    /// The write that holds the current term and vote.
+    vote_write: u64,
+    /// When each peer last spoke as this term's leader, or answered this node as its leader.
+    heard: BTreeMap<NodeId, (u64, Time)>,
+}
+
+impl Consensus {
+    pub fn new(cx: &Context, mut log: Log, applied: &Checkpoint) -> Result<Self, Error> {
+        let (settings, hard) = (&cx.env.settings, &cx.disk.hard);
+        let tick = tick_interval(settings).as_nanos().max(1);
+        let election_ticks = (settings.election_timeout.as_nanos() / tick) as usize;
+        let config = Config {
+            id: cx.me.id.0,
+            applied: applied.index,
+            heartbeat_tick: TICKS_PER_HEARTBEAT as usize,
+            election_tick: election_ticks,
+            pre_vote: true,
+            check_quorum: true,
+            max_size_per_msg: APPEND_BYTES,
+            max_inflight_msgs: APPENDS_IN_FLIGHT,
+            max_committed_size_per_ready: 16 << 20,
+            // Merging appends can repeat an entry; commands are packed into entries instead.
+            batch_append: false,
+            ..Config::default()
+        };
+        let (term, vote, commit) = (hard.term, hard.vote, hard.commit);
+        let hard = eraftpb::HardState { term, vote, commit, ..Default::default() };
+        log.initial = RaftState::new(hard, applied.roster.conf_state());
+        // Raft's own log names nodes by number and repeats itself; the core tells the story.
+        let logger = Logger::root(cx.env.logger.clone().filter_level(Level::Error).fuse(), o!());
+        let raw = RawNode::new(&config, log, &logger).map_err(|error| {
+            Error::new(ErrorCode::InvalidConfig, format!("raft refused its settings: {error}"))
+        })?;
+        Ok(Self {
+            raw,
+            election_ticks,
+            timeout: election_ticks,
+            drawn_for: (StateRole::Follower, 0),
+            held: VecDeque::new(),
+            vote_write: cx.disk.last_sync(),
+            heard: BTreeMap::new(),
+        })
+    }
+
+    pub fn raft(&self) -> &Raft<Log> {
+        &self.raw.raft
+    }
+
+    pub fn log(&self) -> &Log {
+        self.raw.store()
+    }
+
+    pub fn log_mut(&mut self) -> &mut Log {
+        self.raw.mut_store()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raft().term
+    }
+
+    pub fn committed(&self) -> u64 {
+        self.raft().raft_log.committed
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.raft().state == StateRole::Leader
+    }
+
+    pub fn progress(&self, id: NodeId) -> Option<&Progress> {
+        self.raft().prs().get(id.0)
+    }
+
+    /// When a peer last spoke in the current term, as its leader or to its leader.
+    pub fn heard(&self, id: NodeId) -> Option<Time> {
+        self.heard.get(&id).filter(|(term, _)| *term == self.term()).map(|(_, at)| *at)
+    }
+
+    /// Raft panics if it campaigns with a snapshot unapplied, or wins alone with entries unsynced.
+    fn can_campaign(&self) -> bool {
+        let log = &self.raft().raft_log;
+        log.applied + 1 >= log.first_index()
+            && log.persisted == log.last_index()
+            && log.committed - log.applied <= MAX_UNAPPLIED_TO_CAMPAIGN
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        let raft = &self.raw.raft;
+        let key = (raft.state, raft.term);
+        if self.drawn_for != key || raft.election_elapsed == 0 {
+            self.drawn_for = key;
+            self.timeout = self.election_ticks + cx.env.mint() as usize % self.election_ticks;
+        }
+        self.raw.raft.set_randomized_election_timeout(self.timeout);
+        if self.is_leading() || self.can_campaign() {
+            self.raw.tick();
+        } else {
+            // The lease on the old leader must still run out, or this node would refuse all votes.
+            self.raw.raft.election_elapsed += 1;
+        }
+    }
+
+    /// Asks for pre-votes now. Raft would let a learner win, so a learner does not ask.
+    /// Returns whether a campaign began.
+    pub fn campaign(&mut self) -> bool {
+        if self.raft().promotable() && self.can_campaign() {
+            let _ = self.raw.campaign();
+        }
+        self.raft().state != StateRole::Follower
+    }
+
+    pub fn check(&self, from: NodeId, message: &Message) -> Result<(), Unfit> {
+        guard::check(self.raft(), from, message)
+    }
+
+    /// Steps a message that has passed [`check`](Self::check).
+    pub fn step(&mut self, cx: &Context, message: Message) {
+        use MessageType::*;
+        let (from, term, kind) = (NodeId(message.from), message.term, message.msg_type);
+        let is_unwelcome = match kind {
+            MsgTimeoutNow => !self.can_campaign(),
+            // The leader sends these again, once a later append shows the gap.
+            MsgAppend => !message.entries.is_empty() && cx.disk.is_backed_up(),
+            _ => false,
+        };
+        // The only error is an answer from a node that is no longer a member.
+        if is_unwelcome || self.raw.step(message).is_err() {
+            return;
+        }
+        let is_contact = match kind {
+            MsgAppend | MsgHeartbeat | MsgSnapshot => self.raft().leader_id == from.0,
+            MsgAppendResponse | MsgHeartbeatResponse => self.is_leading(),
+            _ => false,
+        };
+        if is_contact && term == self.term() {
+            self.heard.retain(|_, (heard_in, _)| *heard_in == term);
+            self.heard.insert(from, (term, cx.env.now));
+        }
+    }
+
+    /// Appends an entry on the leader. `false` if raft takes none just now.
+    pub fn propose(&mut self, header: &pb::Header, data: Bytes) -> bool {
+        self.propose_entry(EntryType::EntryNormal, header, data)
+    }
+
+    /// Whether raft would take a configuration change as it is. Otherwise it reports success and
+    /// appends an empty entry.
+    pub fn can_reconfigure(&self) -> bool {
+        let raft = self.raft();
+        self.is_leading()
+            && raft.apply_to_current_term()
+            && !raft.has_pending_conf()
+            && raft.lead_transferee.is_none()
+    }
+
+    pub fn propose_conf_change(&mut self, header: &pb::Header, change: &ConfChangeV2) -> bool {
+        self.can_reconfigure()
+            && self.propose_entry(EntryType::EntryConfChangeV2, header, pb::encode(change).into())
+            && self.raft().pending_conf_index == self.raft().raft_log.last_index()
+    }
+
+    fn propose_entry(&mut self, entry_type: EntryType, header: &pb::Header, data: Bytes) -> bool {
+        let entry =
+            Entry { entry_type, context: pb::encode(header).into(), data, ..Entry::default() };
+        let message = Message {
+            msg_type: MessageType::MsgPropose,
+            from: self.raft().id,
+            entries: vec![entry].into(),
+            ..Message::default()
+        };
+        self.is_leading() && self.raw.step(message).is_ok()
+    }
+
+    /// Applies a committed change, and checks that raft and the roster still agree.
+    pub fn reconfigure(
+        &mut self,
+        change: &ConfChangeV2,
+        expected: &ConfState,
+    ) -> Result<(), Error> {
+        let state = self.raw.apply_conf_change(change);
+        if !state.as_ref().is_ok_and(|state| same_configuration(state, expected)) {
+            let message = format!("raft made {state:?} of a change, and the roster {expected:?}");
+            return Err(Error::new(ErrorCode::Internal, message));
+        }
+        // Raft never deposes a leader that has lost its vote: it would hold off elections, serve
+        // stale reads and then panic. Handover comes first, so this is only a backstop.
+        if self.is_leading() && !self.raft().promotable() {
+            let matched = |id: &&u64| self.progress(NodeId(**id)).map(|progress| progress.matched);
+            if let Some(&best) = expected.voters.iter().max_by_key(matched) {
+                self.raw.raft.send_timeout_now(best);
+            }
+            self.raw.raft.become_follower(self.raw.raft.term, raft::INVALID_ID);
+        }
+        Ok(())
+    }
+
+    /// The entries up to here are committed and on this node's disk.
+    pub fn appliable(&self, cx: &Context) -> u64 {
+        cx.disk.hard.commit.min(self.raft().raft_log.persisted)
+    }
+
+    pub fn applied_to(&mut self, index: u64) {
+        if index > self.raft().raft_log.applied {
+            self.raw.advance_apply_to(index);
+        }
+    }
+
+    /// Starts a ReadIndex round. The context must never have been used before.
+    pub fn read_index(&mut self, context: Vec<u8>) {
+        self.raw.read_index(context);
+    }
+
+    /// Starts a transfer, or repeats its last message, which the target may have had to ignore.
+    pub fn transfer(&mut self, to: NodeId) {
+        let last = self.raft().raft_log.last_index();
+        if self.raft().lead_transferee != Some(to.0) {
+            self.raw.transfer_leader(to.0);
+        } else if self.progress(to).is_some_and(|progress| progress.matched == last) {
+            self.raw.raft.send_timeout_now(to.0);
+        }
+    }
+
+    /// Whether each advance of the commit index is sent at once, or left to the next append.
+    pub fn announce_commits(&mut self, at_once: bool) {
+        self.raw.skip_bcast_commit(!at_once);
+    }
+
+    /// Sends each follower what it lacks, if only the commit index.
+    pub fn broadcast(&mut self) {
+        if self.is_leading() {
+            self.raw.raft.bcast_append();
+        }
+    }
+
+    /// Finds out at once where each follower stands.
+    pub fn ping(&mut self) {
+        self.raw.ping();
+    }
+
+    pub fn report_unreachable(&mut self, id: NodeId) {
+        self.raw.report_unreachable(id.0);
+    }
+
+    pub fn report_snapshot(&mut self, id: NodeId, installed: bool) {
+        let status = if installed { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
+        self.raw.report_snapshot(id.0, status);
+    }
+
+    /// Whether the snapshot just stepped was taken. Raft may decline one.
+    pub fn took_snapshot(&self) -> bool {
+        self.raw.snap().is_some()
+    }
+
+    pub fn handle_fetched(&mut self, first: u64, entries: Vec<LogEntry>) -> Result<(), Error> {
+        for append in self.log_mut().handle_fetched(first, entries)? {
+            self.raw.on_entries_fetched(append);
+        }
+        Ok(())
+    }
+
+    /// The Ready loop. Afterwards `cx.disk.hard` describes raft's state.
+    pub fn advance(&mut self, cx: &mut Context, out: &mut Yield) -> Result<(), Error> {
+        loop {
+            while let Some(held) = self.held.pop_front_if(|held| cx.disk.is_written(held.write)) {
+                // In this order: a quick answer to a vote request must find the entries persisted.
+                self.raw.on_persist_ready(held.ready);
+                out.messages.extend(held.messages);
+            }
+            if !self.raw.has_ready() {
+                let persisted = self.raft().raft_log.persisted;
+                self.log_mut().evict(persisted);
+                return Ok(());
+            }
+            self.take_ready(cx, out)?;
+        }
+    }
+
+    fn take_ready(&mut self, cx: &mut Context, out: &mut Yield) -> Result<(), Error> {
+        let mut ready = self.raw.ready();
+        let state = self.raft().hard_state();
+        let log = self.raw.mut_store();
+        if !ready.snapshot().is_empty() {
+            let at = ready.snapshot().get_metadata();
+            cx.disk.delete(log.base() + 1..log.last() + 1);
+            log.reset(at.index, at.term);
+            let record = cx.disk.record_mut();
+            (record.base_index, record.base_term) = (at.index, at.term);
+        }
+        let entries: Vec<_> = ready.take_entries().into_iter().map(LogEntry).collect();
+        let old_last = log.last();
+        log.append(&entries)?;
+        cx.disk.delete(log.last() + 1..old_last + 1);
+
+        let hard = &mut cx.disk.hard;
+        let has_voted = (hard.term, hard.vote) != (state.term, state.vote);
+        (hard.term, hard.vote, hard.commit) = (state.term, state.vote, state.commit);
+        hard.last_index = log.last();
+        if ready.must_sync() {
+            cx.disk.write(&mut cx.env, entries);
+        }
+        if has_voted {
+            self.vote_write = cx.disk.last_sync();
+        }
+
+        // A leader sends while it syncs, and a follower answers a heartbeat while it syncs, since
+        // neither message says that anything is stored. Both claim a term, though, which a crash
+        // must not take back.
+        let mut messages = ready.take_messages();
+        let mut later = ready.take_persisted_messages();
+        messages.extend(later.extract_if(.., |m| m.msg_type == MessageType::MsgHeartbeatResponse));
+        if cx.disk.is_written(self.vote_write) {
+            out.messages.append(&mut messages);
+        }
+        later.append(&mut messages);
+        out.reads.append(&mut ready.take_read_states());
+        let (write, number) = (cx.disk.last_sync(), ready.number());
+        match self.held.back_mut().filter(|held| held.write == write) {
+            Some(held) => {
+                held.ready = number;
+                // Raft copes with lost messages, and a hung disk must not fill the memory.
+                later.truncate(MAX_HELD_MESSAGES.saturating_sub(held.messages.len()));
+                held.messages.append(&mut later);
+            }
+            None => self.held.push_back(Held { write, ready: number, messages: later }),
+        }
+        self.raw.advance_append_async(ready);
+        Ok(())
+    }
+}
+
+/// Raft lists each set in no fixed order.
+fn same_configuration(raft: &ConfState, sorted: &ConfState) -> bool {
+    let mut state = raft.clone();
+    let ConfState { voters, learners, voters_outgoing, learners_next, .. } = &mut state;
+    [voters, learners, voters_outgoing, learners_next].into_iter().for_each(|set| set.sort());
+    state == *sorted
+}

@@ -1,0 +1,108 @@
+//! What every part of the core works with: the clock, randomness, the outputs, the disk and the links.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha12Rng;
+use slog::{Logger, warn};
+
+use crate::{
+    Error, LinkId, NodeId, Output, RequestId, Settings, Time, disk::Disk, link::Links, proto as pb,
+    roster::Profile,
+};
+
+/// A warning that keeps coming is logged once in this time.
+const WARNING_PAUSE: Duration = Duration::from_secs(60);
+/// The different warnings logged in that time, so that a port scan cannot flood the log.
+const MAX_WARNINGS: usize = 32;
+
+/// The node's surroundings.
+pub struct Env {
+    pub now: Time,
+    pub settings: Settings,
+    pub logger: Logger,
+    pub outputs: VecDeque<Output>,
+    /// Set when links, peers or the roster have changed, so that the slow duties run in this turn
+    /// and not only at the next tick.
+    pub stirred: bool,
+    rng: ChaCha12Rng,
+    warned: BTreeMap<String, Time>,
+}
+
+impl Env {
+    pub fn new(settings: Settings, seed: [u8; 32], now: Time, logger: Logger) -> Self {
+        let rng = ChaCha12Rng::from_seed(seed);
+        let (outputs, warned) = Default::default();
+        Self { now, settings, logger, outputs, stirred: true, rng, warned }
+    }
+
+    pub fn emit(&mut self, output: Output) {
+        self.outputs.push_back(output);
+    }
+
+    pub fn fail(&mut self, request: RequestId, error: Error) {
+        self.emit(Output::Done { request, result: Err(error) });
+    }
+
+    /// A random number other than zero.
+    pub fn mint(&mut self) -> u64 {
+        self.rng.next_u64().max(1)
+    }
+
+    /// A random time below `limit`.
+    pub fn jitter(&mut self, limit: Duration) -> Duration {
+        Duration::from_micros(self.mint() % (limit.as_micros() as u64).max(1))
+    }
+
+    /// Logs a warning unless it was logged lately.
+    pub fn warn(&mut self, message: String) {
+        let now = self.now;
+        self.warned.retain(|_, at| now.since(*at) < WARNING_PAUSE);
+        if self.warned.len() < MAX_WARNINGS && !self.warned.contains_key(&message) {
+            warn!(self.logger, "{message}");
+            self.warned.insert(message, now);
+        }
+    }
+}
+
+/// This process.
+pub struct Me {
+    pub id: NodeId,
+    pub nonce: u64,
+    pub profile: Profile,
+}
+
+pub struct Context {
+    pub env: Env,
+    pub me: Me,
+    pub disk: Disk,
+    pub links: Links,
+}
+
+impl Context {
+    /// Sends to a peer, if there is a link to it.
+    pub fn send(&mut self, to: NodeId, body: pb::Body) {
+        if let Some(link) = self.links.route(to) {
+            self.send_on(link, body);
+        }
+    }
+
+    pub fn send_on(&mut self, link: LinkId, body: pb::Body) {
+        self.env.emit(Output::Send { link, frame: pb::frame(body) });
+    }
+}
+
+#[cfg(test)]
+impl Context {
+    /// A new node with no links.
+    pub fn for_test() -> Self {
+        let logger = Logger::root(slog::Discard, slog::o!());
+        let mut env = Env::new(Settings::new("n1:7400"), [1; 32], Time::default(), logger);
+        let mut disk = Disk::new(pb::Record::default(), pb::HardState::default());
+        let me = crate::identity::establish(&mut env, &mut disk).unwrap();
+        Self { env, me, disk, links: Links::default() }
+    }
+}

@@ -1,0 +1,105 @@
+//! The leader's judgement of each member. It is announced, so that every member reports the same.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use crate::{NodeId, Time, consensus::Consensus, context::Context, proto as pb, roster::Roster};
+
+/// A member that has been behind for this many election timeouts is unhealthy.
+const BEHIND_TIMEOUTS: u32 = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// It answers, and has been caught up lately.
+    pub healthy: bool,
+    /// For how long it has been caught up without a break, if it is.
+    pub caught_up: Option<Duration>,
+    /// For how long it has not answered, if it is past due.
+    pub silent: Option<Duration>,
+    pub lag: u64,
+}
+
+pub type Verdicts = BTreeMap<NodeId, Verdict>;
+
+struct Watch {
+    heard: Time,
+    applied: u64,
+    caught_up_since: Option<Time>,
+    last_caught_up: Option<Time>,
+}
+
+/// Lag is measured in time, since no count of entries is small at every rate of writes: a member is
+/// caught up if it has applied what was committed half an election timeout before it reported.
+#[derive(Default)]
+pub struct Health {
+    commits: VecDeque<(Time, u64)>,
+    watches: BTreeMap<NodeId, Watch>,
+    verdicts: Verdicts,
+}
+
+impl Health {
+    pub fn verdicts(&self) -> &Verdicts {
+        &self.verdicts
+    }
+
+    /// Judges every member. `applied` is this node's own progress.
+    pub fn assess(&mut self, cx: &Context, consensus: &Consensus, roster: &Roster, applied: u64) {
+        let (now, timeout, commit) =
+            (cx.env.now, cx.env.settings.election_timeout, consensus.committed());
+        if self.commits.back().is_none_or(|(_, last)| *last != commit) {
+            self.commits.push_back((now, commit));
+        }
+        while self.commits.get(1).is_some_and(|(at, _)| now.since(*at) > timeout * 2) {
+            self.commits.pop_front();
+        }
+        self.watches.retain(|id, _| roster.member(*id).is_some());
+        self.verdicts.clear();
+        for member in roster.members() {
+            // A new leader gives the voters the benefit of the doubt.
+            let watch = self.watches.entry(member.id).or_insert(Watch {
+                heard: now,
+                applied: 0,
+                caught_up_since: None,
+                last_caught_up: member.votes().then_some(now),
+            });
+            let report = match cx.links.peer(member.id) {
+                _ if member.id == cx.me.id => {
+                    watch.heard = now;
+                    Some((applied, now))
+                }
+                peer => peer.map(|peer| (peer.presence.applied, peer.presence_at)),
+            };
+            watch.heard = watch.heard.max(consensus.heard(member.id).unwrap_or_default());
+            let report = report.filter(|(_, at)| now.since(watch.heard.min(*at)) <= timeout);
+            watch.applied = report.map_or(watch.applied, |(applied, _)| applied);
+            let is_caught_up = report.is_some_and(|(applied, at)| {
+                let due = self.commits.iter().rfind(|(when, _)| *when + timeout / 2 <= at);
+                applied > 0 && due.or(self.commits.front()).is_some_and(|(_, due)| applied >= *due)
+            });
+            watch.caught_up_since = is_caught_up.then(|| watch.caught_up_since.unwrap_or(now));
+            watch.last_caught_up = is_caught_up.then_some(now).or(watch.last_caught_up);
+            let keeps_up =
+                watch.last_caught_up.is_some_and(|at| now.since(at) < timeout * BEHIND_TIMEOUTS);
+            let verdict = Verdict {
+                healthy: report.is_some() && keeps_up,
+                caught_up: watch.caught_up_since.map(|since| now.since(since)),
+                silent: report.is_none().then(|| now.since(watch.heard)),
+                lag: commit.saturating_sub(watch.applied),
+            };
+            self.verdicts.insert(member.id, verdict);
+        }
+    }
+
+    pub fn to_proto(&self) -> impl Iterator<Item = pb::Health> {
+        self.verdicts.iter().map(|(id, verdict)| pb::Health {
+            id: id.0,
+            healthy: verdict.healthy,
+            caught_up: verdict.caught_up.is_some(),
+            lag: verdict.lag,
+            silent_ms: verdict.silent.map_or(0, |silent| (silent.as_millis() as u64).max(1)),
+            ..Default::default()
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! Raftwright's protocol: no sockets, files, threads, clocks or unseeded randomness.
+//!
+//! This crate is an implementation detail of `raftwright`, and its API is unstable. [`Core`] takes
+//! inputs (`handle_*`) and yields [`Output`]s. Every decision is made here, so the runtime and the
+//! simulator drive the same logic.
+
+pub mod admin;
+mod admission;
+mod autopilot;
+mod checkpoint;
+mod consensus;
+mod context;
+mod disk;
+mod entry;
+mod error;
+mod formation;
+mod health;
+mod identity;
+mod ids;
+pub mod limits;
+mod link;
+mod node;
+mod output;
+mod proto;
+mod read;
+mod replica;
+mod roster;
+mod session;
+mod settings;
+mod snapshot;
+mod status;
+mod stored;
+mod time;
+mod write;
+
+pub use entry::{Commands, LogEntry};
+pub use error::{Error, ErrorCode};
+pub use ids::{ClusterId, FileId, LinkId, NodeId, RequestId};
+pub use node::{Core, Probe};
+pub use output::{Batch, Closed, Event, FileJob, Job, Output, SnapshotFile, Write};
+pub use settings::{Policy, Role, Settings, Versions, Voters};
+pub use status::{HistoryEntry, Member, Membership, State, Status};
+pub use stored::Stored;
+pub use time::Time;

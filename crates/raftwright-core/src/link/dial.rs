@@ -1,0 +1,215 @@
+//! Reaching addresses: resolve at each dial, try every answer, and remember what went wrong.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::SocketAddr,
+    time::Duration,
+};
+
+use super::{Links, Origin, Party, hello};
+use crate::{
+    Closed, Error, ErrorCode, NodeId, Output, Time,
+    context::{Env, Me},
+    limits::printable,
+    proto::{self as pb, Body},
+};
+
+/// The pause after a failed dial doubles from the first to the last of these, in heartbeats.
+const FIRST_PAUSE: f32 = 0.5;
+const LAST_PAUSE: u32 = 5;
+/// The answers of one host name that are tried.
+const MAX_ANSWERS: usize = 64;
+
+/// What is wrong with an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Problem {
+    Unresolved(String),
+    Refused,
+    Broken(String),
+    Silent,
+    Junk(String),
+    /// The hellos did not fit.
+    Refusal(Error),
+}
+
+impl From<Closed> for Problem {
+    fn from(closed: Closed) -> Self {
+        match closed {
+            Closed::Refused => Self::Refused,
+            Closed::Broken(why) => Self::Broken(printable(&why)),
+            Closed::Junk(what) => Self::Junk(printable(&what)),
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unresolved(why) => write!(f, "unresolved ({why})"),
+            Self::Refused => f.write_str("connection refused (nothing listens there)"),
+            Self::Broken(why) => write!(f, "connection failed ({why})"),
+            Self::Silent => f.write_str("silent (no answer in time)"),
+            Self::Junk(what) => write!(f, "not a Raftwright node ({what})"),
+            Self::Refusal(error) if error.code() == ErrorCode::WrongCluster => {
+                write!(f, "other cluster ({})", error.message())
+            }
+            Self::Refusal(error) => write!(f, "{} ({})", error.code(), error.message()),
+        }
+    }
+}
+
+/// What was found at one answer for an address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// The first try has not ended.
+    Pending,
+    Myself,
+    Peer(NodeId),
+    Failed(Problem),
+}
+
+impl fmt::Display for Reach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pending => f.write_str("no answer yet"),
+            Self::Myself => f.write_str("this node itself answers"),
+            Self::Peer(id) => write!(f, "node {id} answers"),
+            Self::Failed(problem) => problem.fmt(f),
+        }
+    }
+}
+
+/// An address that the node wants a link to.
+#[derive(Default)]
+pub struct Target {
+    recipient: Option<NodeId>,
+    resolving: bool,
+    retry_at: Time,
+    pause: Duration,
+    unresolved: Option<String>,
+    answers: BTreeMap<SocketAddr, Reach>,
+}
+
+impl Links {
+    /// Dials these addresses until told otherwise. With an ID, only that node will do.
+    pub fn dial(&mut self, env: &mut Env, me: &Me, wanted: BTreeMap<String, Option<NodeId>>) {
+        self.targets.retain(|address, target| target.resolving || wanted.contains_key(address));
+        for (address, recipient) in wanted {
+            let target = self.targets.entry(address.clone()).or_default();
+            target.recipient = recipient;
+            if target.resolving || env.now < target.retry_at {
+                continue;
+            }
+            target.resolving = true;
+            match address.parse() {
+                Ok(socket) => self.handle_resolved(env, me, &address, Ok(vec![socket])),
+                Err(_) => env.emit(Output::Resolve(address)),
+            }
+        }
+    }
+
+    pub fn handle_resolved(
+        &mut self,
+        env: &mut Env,
+        me: &Me,
+        address: &str,
+        answers: Result<Vec<SocketAddr>, String>,
+    ) {
+        let Some(target) = self.targets.get_mut(address).filter(|t| t.resolving) else { return };
+        let heartbeat = env.settings.heartbeat;
+        target.resolving = false;
+        target.pause =
+            (target.pause * 2).clamp(heartbeat.mul_f32(FIRST_PAUSE), heartbeat * LAST_PAUSE);
+        target.retry_at = env.now + target.pause;
+        let sockets: BTreeSet<_> = answers.iter().flatten().copied().take(MAX_ANSWERS).collect();
+        target.unresolved = sockets.is_empty().then(|| match answers {
+            Ok(_) => "the name has no address".into(),
+            Err(why) => printable(&why),
+        });
+        target.answers.retain(|socket, _| sockets.contains(socket));
+        let mut to_dial = Vec::new();
+        for socket in sockets {
+            let origin = Origin::Dialled { address: address.into(), socket };
+            let party = self.links.values().find(|l| l.origin == origin).map(|l| l.party);
+            let reach = target.answers.entry(socket).or_insert(Reach::Pending);
+            match party {
+                Some(Party::Node(id)) => *reach = Reach::Peer(id),
+                None if *reach != Reach::Myself => to_dial.push((socket, origin)),
+                _ => {}
+            }
+        }
+        let recipient = target.recipient;
+        for (to, origin) in to_dial {
+            let link = self.open(env, origin);
+            let hello = hello::greeting(env, me, &self.presence, recipient);
+            env.emit(Output::Dial { link, to });
+            env.emit(Output::Send { link, frame: pb::frame(Body::hello(hello)) });
+        }
+    }
+
+    /// What was found at each answer for an address. There is always at least one item.
+    pub fn reach(&self, address: &str) -> Vec<(Option<SocketAddr>, Reach)> {
+        let whole = match self.targets.get(address) {
+            Some(Target { unresolved: Some(why), .. }) => {
+                Reach::Failed(Problem::Unresolved(why.clone()))
+            }
+            Some(Target { answers, .. }) if !answers.is_empty() => {
+                return answers
+                    .iter()
+                    .map(|(socket, reach)| (Some(*socket), reach.clone()))
+                    .collect();
+            }
+            _ => Reach::Pending,
+        };
+        vec![(None, whole)]
+    }
+
+    /// [`reach`](Self::reach), in words.
+    pub fn describe(&self, address: &str) -> String {
+        match &self.reach(address)[..] {
+            [(_, only)] => only.to_string(),
+            several => {
+                let one = |(socket, reach): &(Option<SocketAddr>, Reach)| {
+                    format!("{} {reach}", socket.map(|s| s.to_string()).unwrap_or_default())
+                };
+                several.iter().map(one).collect::<Vec<_>>().join(", ")
+            }
+        }
+    }
+
+    /// Whether a dial of the address that a peer advertises has reached that peer.
+    pub fn is_dialled_back(&self, id: NodeId) -> bool {
+        let target = self.peer(id).and_then(|peer| self.targets.get(&peer.profile.address));
+        target.is_some_and(|target| target.answers.values().any(|reach| *reach == Reach::Peer(id)))
+    }
+
+    pub(super) fn dial_reached(&mut self, address: &str, socket: SocketAddr, reach: Reach) {
+        if let Some(answer) = self.targets.get_mut(address).and_then(|t| t.answers.get_mut(&socket))
+        {
+            *answer = reach;
+        }
+    }
+
+    pub(super) fn dial_ended(
+        &mut self,
+        env: &mut Env,
+        address: &str,
+        to: SocketAddr,
+        why: Problem,
+    ) {
+        if let Problem::Junk(_) | Problem::Refusal(_) = why {
+            env.warn(format!("cannot use {address}: {why}"));
+        }
+        self.dial_reached(address, to, Reach::Failed(why));
+    }
+
+    /// A node has just come up, so an address that failed may work now.
+    pub(super) fn hurry(&mut self, now: Time) {
+        for target in self.targets.values_mut() {
+            if target.answers.values().any(|reach| *reach == Reach::Failed(Problem::Refused)) {
+                target.retry_at = now;
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The first frame each way. Nothing else is read from a link until the two hellos fit.
+
+use std::ops::RangeInclusive;
+
+use super::{Links, Origin, Party, Peer, Problem, Reach};
+use crate::{
+    Error, ErrorCode, LinkId, NodeId, Output,
+    context::{Env, Me},
+    identity::Standing,
+    limits::{MAX_MEMBERS, printable, same_name},
+    proto::{self as pb, Body},
+    roster::Profile,
+};
+
+pub fn greeting(env: &Env, me: &Me, presence: &pb::Presence, to: Option<NodeId>) -> pb::Hello {
+    pb::Hello {
+        cluster_name: env.settings.cluster.clone(),
+        id: me.id.0,
+        nonce: me.nonce,
+        recipient: to.map_or(0, NodeId::get),
+        profile: Some((&me.profile).into()).into(),
+        expect: env.settings.expect.unwrap_or(0),
+        presence: Some(presence.clone()).into(),
+        ..protocol_range(&env.settings.versions.protocol)
+    }
+}
+
+pub fn protocol_range(range: &RangeInclusive<u32>) -> pb::Hello {
+    pb::Hello { protocol_min: *range.start(), protocol_max: *range.end(), ..Default::default() }
+}
+
+/// The highest protocol version that both sides speak.
+pub fn speak_one_protocol(ours: &RangeInclusive<u32>, hello: &pb::Hello) -> Result<u32, Error> {
+    let (min, max) = (hello.protocol_min, hello.protocol_max);
+    let highest = max.min(*ours.end());
+    if highest >= min.max(*ours.start()) {
+        return Ok(highest);
+    }
+    Err(Error::new(
+        ErrorCode::IncompatibleVersion,
+        format!(
+            "one side speaks protocol versions {min} to {max}, and the other {} to {}. Upgrade the \
+             older one.",
+            ours.start(),
+            ours.end()
+        ),
+    ))
+}
+
+/// Refuses two members of different clusters.
+pub(super) fn check_cluster(
+    (me, mine): (&Profile, &pb::Presence),
+    (peer, theirs): (&Profile, &pb::Presence),
+) -> Result<bool, Error> {
+    let cluster = |p: &pb::Presence| Standing::from_wire(p.standing, p.cluster).cluster();
+    match (cluster(mine), cluster(theirs)) {
+        (Some(ours), Some(other)) if ours != other => Err(Error::new(
+            ErrorCode::WrongCluster,
+            format!(
+                "{:?} at {} is a member of cluster {other}, and {:?} at {} of cluster {ours}. \
+                 Neither was changed. Check the seeds and addresses.",
+                peer.name, peer.address, me.name, me.address
+            ),
+        )),
+        (ours, other) => Ok(ours.is_some() && other.is_some()),
+    }
+}
+
+/// What a hello turned out to be.
+enum Greeter {
+    Myself,
+    Admin,
+    Node(Box<Peer>),
+}
+
+impl Links {
+    /// Takes a stranger's hello. `barred` says why its ID may not connect, if so. Returns the other
+    /// side's refusal of this node, if it gave one.
+    pub fn handle_hello(
+        &mut self,
+        env: &mut Env,
+        me: &Me,
+        link: LinkId,
+        hello: &pb::Hello,
+        barred: Option<Error>,
+    ) -> Option<Error> {
+        let origin = self.links.get(&link)?.origin.clone();
+        let refused_us = hello.refusal.as_ref().map(Error::from);
+        let verdict = self.judge(env, me, hello, barred);
+        let refusal = verdict.as_ref().err().map(pb::Refusal::from);
+        let answer = match &origin {
+            Origin::Accepted(_) => {
+                let greeting = greeting(env, me, &self.presence, None);
+                Some(Body::hello(pb::Hello { refusal: refusal.into(), ..greeting }))
+            }
+            Origin::Dialled { .. } => refusal.filter(|_| refused_us.is_none()).map(Body::goodbye),
+        };
+        if let Some(answer) = answer {
+            env.emit(Output::Send { link, frame: pb::frame(answer) });
+        }
+        match (refused_us.clone().map_or(verdict, Err), origin) {
+            (Err(error), origin) => {
+                if let Origin::Accepted(from) = origin {
+                    env.warn(format!("refused a connection from {}: {error}", from.ip()));
+                }
+                self.close(env, link, Problem::Refusal(error));
+            }
+            (Ok(Greeter::Myself), origin) => {
+                self.close(env, link, Problem::Silent);
+                if let Origin::Dialled { address, socket } = origin {
+                    self.dial_reached(&address, socket, Reach::Myself);
+                    env.stirred = true;
+                }
+            }
+            (Ok(Greeter::Admin), Origin::Accepted(_)) => self.establish(env, link, Party::Admin),
+            (Ok(Greeter::Admin), Origin::Dialled { .. }) => {
+                self.close(env, link, Problem::Junk("it answered as an admin client".into()));
+            }
+            (Ok(Greeter::Node(peer)), origin) => self.adopt(env, link, *peer, origin),
+        }
+        refused_us
+    }
+
+    fn judge(
+        &mut self,
+        env: &Env,
+        me: &Me,
+        hello: &pb::Hello,
+        barred: Option<Error>,
+    ) -> Result<Greeter, Error> {
+        speak_one_protocol(&env.settings.versions.protocol, hello)?;
+        self.check_room()?;
+        if hello.admin {
+            return Ok(Greeter::Admin);
+        }
+        let id = NodeId::new(hello.id).ok_or_else(|| pb::corrupt("a hello", "it has no ID"))?;
+        if id == me.id && hello.nonce == me.nonce {
+            return Ok(Greeter::Myself);
+        }
+        let (profile, presence) = (Profile::try_from(hello.get_profile())?, hello.get_presence());
+        let is_fellow = check_cluster((&me.profile, &self.presence), (&profile, presence))?;
+        // Between members the ID decides, so a cluster can be renamed by a rolling restart.
+        if !is_fellow && !same_name(&hello.cluster_name, &env.settings.cluster) {
+            return Err(Error::new(
+                ErrorCode::WrongCluster,
+                format!(
+                    "{:?} at {} has the cluster name {:?}, and {:?} at {} has {:?}. Check the \
+                     seeds, or give both the same `cluster`.",
+                    profile.name,
+                    profile.address,
+                    printable(&hello.cluster_name),
+                    me.profile.name,
+                    me.profile.address,
+                    env.settings.cluster
+                ),
+            ));
+        }
+        barred.map_or(Ok(()), Err)?;
+        let other =
+            self.peer(id).filter(|peer| peer.nonce != hello.nonce).map(|peer| &peer.profile);
+        if let Some(other) = other.or((id == me.id).then_some(&me.profile)) {
+            return Err(Error::new(
+                ErrorCode::DuplicateIdentity,
+                format!(
+                    "the node at {} has the ID of {:?}, which is running at {}",
+                    profile.address, other.name, other.address
+                ),
+            ));
+        }
+        if is_fellow {
+            if self.learnt.len() >= 2 * MAX_MEMBERS {
+                self.learnt.retain(|id, _| self.peers.contains_key(id));
+            }
+            self.learnt.insert(id, profile.address.clone());
+        }
+        if hello.recipient != 0 && hello.recipient != me.id.0 {
+            return Err(Error::new(
+                ErrorCode::Unreachable,
+                format!(
+                    "{:?} looked for node {} at {}, where {:?} runs with ID {}",
+                    profile.name,
+                    NodeId(hello.recipient),
+                    me.profile.address,
+                    me.profile.name,
+                    me.id
+                ),
+            ));
+        }
+        Ok(Greeter::Node(Box::new(Peer {
+            id,
+            nonce: hello.nonce,
+            profile,
+            expect: (hello.expect > 0).then_some(hello.expect),
+            presence: presence.clone(),
+            presence_at: env.now,
+            links: Vec::new(),
+        })))
+    }
+
+    fn establish(&mut self, env: &Env, link: LinkId, party: Party) {
+        if let Some(link) = self.links.get_mut(&link) {
+            (link.party, link.heard) = (party, env.now);
+        }
+    }
+
+    fn adopt(&mut self, env: &mut Env, link: LinkId, peer: Peer, origin: Origin) {
+        let id = peer.id;
+        env.stirred = true;
+        self.establish(env, link, Party::Node(id));
+        self.peers.entry(id).or_insert(peer).links.push(link);
+        match origin {
+            Origin::Accepted(_) => self.hurry(env.now),
+            Origin::Dialled { address, socket } => {
+                self.dial_reached(&address, socket, Reach::Peer(id));
+                // What the hello said may be out of date by now.
+                let frame = pb::frame(Body::presence(self.presence.clone()));
+                env.emit(Output::Send { link, frame });
+            }
+        }
+    }
+}

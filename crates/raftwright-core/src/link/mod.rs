@@ -1,0 +1,227 @@
+//! Connections, and the peers at their other ends.
+//!
+//! Either side may dial, and a link carries frames both ways. Two nodes that dial each other keep
+//! both links, since closing one would lose what is in flight on it.
+
+mod dial;
+mod hello;
+mod presence;
+
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+pub use self::{
+    dial::{Problem, Reach},
+    hello::{protocol_range, speak_one_protocol},
+};
+use crate::{
+    Closed, Error, ErrorCode, LinkId, NodeId, Output, Time,
+    context::Env,
+    identity::Standing,
+    limits::{MAX_FRAME_BYTES, MAX_HELLO_BYTES},
+    proto::{self as pb, Body},
+    roster::Profile,
+};
+
+/// A link is closed after this many election timeouts of silence, or without a hello.
+const SILENT_TIMEOUTS: u32 = 3;
+const ADMIN_IDLE: Duration = Duration::from_secs(60);
+/// The connections that may owe a hello at once. The oldest makes room for the next.
+const MAX_STRANGERS: usize = 128;
+/// All links together; several for each of the most members, and plenty of admin clients.
+const MAX_LINKS: usize = 768;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Origin {
+    Dialled { address: String, socket: SocketAddr },
+    Accepted(SocketAddr),
+}
+
+/// Who is at the other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    /// No hello yet.
+    Stranger,
+    Admin,
+    Node(NodeId),
+}
+
+struct Link {
+    origin: Origin,
+    party: Party,
+    heard: Time,
+}
+
+/// A process whose hello was accepted, for as long as there is a link to it.
+pub struct Peer {
+    pub id: NodeId,
+    nonce: u64,
+    pub profile: Profile,
+    pub expect: Option<u32>,
+    pub presence: pb::Presence,
+    pub presence_at: Time,
+    /// Frames go on the first.
+    links: Vec<LinkId>,
+}
+
+impl Peer {
+    pub fn standing(&self) -> Standing {
+        Standing::from_wire(self.presence.standing, self.presence.cluster)
+    }
+}
+
+#[derive(Default)]
+pub struct Links {
+    last_id: u64,
+    links: BTreeMap<LinkId, Link>,
+    peers: BTreeMap<NodeId, Peer>,
+    targets: BTreeMap<String, dial::Target>,
+    /// Where members' hellos said that they are. The roster catches up only once there is a leader.
+    learnt: BTreeMap<NodeId, String>,
+    /// What this node last announced.
+    presence: pb::Presence,
+    announce_at: Time,
+    /// Peers to which frames may have been lost.
+    interrupted: Vec<NodeId>,
+}
+
+impl Links {
+    pub fn peer(&self, id: NodeId) -> Option<&Peer> {
+        self.peers.get(&id)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.values()
+    }
+
+    pub fn route(&self, id: NodeId) -> Option<LinkId> {
+        self.peer(id)?.links.first().copied()
+    }
+
+    pub fn party(&self, link: LinkId) -> Option<Party> {
+        self.links.get(&link).map(|link| link.party)
+    }
+
+    pub fn frame_limit(&self, link: LinkId) -> usize {
+        match self.party(link) {
+            Some(Party::Node(_)) => MAX_FRAME_BYTES,
+            _ => MAX_HELLO_BYTES,
+        }
+    }
+
+    pub fn learnt_address(&self, id: NodeId) -> Option<&str> {
+        self.learnt.get(&id).map(String::as_str)
+    }
+
+    pub fn take_interrupted(&mut self) -> Vec<NodeId> {
+        std::mem::take(&mut self.interrupted)
+    }
+
+    fn open(&mut self, env: &Env, origin: Origin) -> LinkId {
+        self.last_id += 1;
+        let link = Link { origin, party: Party::Stranger, heard: env.now };
+        self.links.insert(LinkId(self.last_id), link);
+        LinkId(self.last_id)
+    }
+
+    pub fn handle_accepted(&mut self, env: &mut Env, from: SocketAddr) -> LinkId {
+        let id = self.open(env, Origin::Accepted(from));
+        let strangers = self.links.iter().filter(|(_, link)| {
+            link.party == Party::Stranger && matches!(link.origin, Origin::Accepted(_))
+        });
+        let strangers: Vec<LinkId> = strangers.map(|(id, _)| *id).collect();
+        if strangers.len() > MAX_STRANGERS {
+            self.close(env, strangers[0], Problem::Silent);
+        }
+        id
+    }
+
+    /// Notes that a link is alive. Until its hello is accepted, that buys it no time.
+    pub fn touch(&mut self, env: &Env, link: LinkId) {
+        if let Some(link) = self.links.get_mut(&link).filter(|link| link.party != Party::Stranger) {
+            link.heard = env.now;
+        }
+    }
+
+    pub fn handle_dropped(&mut self, link: LinkId) {
+        if let Some(Party::Node(id)) = self.party(link) {
+            self.interrupted.push(id);
+        }
+    }
+
+    pub fn handle_closed(&mut self, env: &mut Env, link: LinkId, why: Closed) {
+        self.forget(env, link, why.into());
+    }
+
+    pub fn close(&mut self, env: &mut Env, link: LinkId, problem: Problem) {
+        if self.links.contains_key(&link) {
+            env.emit(Output::Close(link));
+            self.forget(env, link, problem);
+        }
+    }
+
+    /// Closes every link to a peer, and tells it why.
+    pub fn dismiss(&mut self, env: &mut Env, id: NodeId, error: &Error) {
+        for link in self.peer(id).map(|peer| peer.links.clone()).unwrap_or_default() {
+            env.emit(Output::Send { link, frame: pb::frame(Body::goodbye(error.into())) });
+            self.close(env, link, Problem::Refusal(error.clone()));
+        }
+    }
+
+    fn forget(&mut self, env: &mut Env, id: LinkId, problem: Problem) {
+        let Some(link) = self.links.remove(&id) else { return };
+        if let Party::Node(node) = link.party
+            && let Some(peer) = self.peers.get_mut(&node)
+        {
+            env.stirred = true;
+            if peer.links.first() == Some(&id) {
+                self.interrupted.push(node);
+            }
+            peer.links.retain(|other| *other != id);
+            if peer.links.is_empty() {
+                self.peers.remove(&node);
+            }
+        }
+        match link.origin {
+            Origin::Dialled { address, socket } => self.dial_ended(env, &address, socket, problem),
+            Origin::Accepted(from) => {
+                if let Problem::Junk(what) = problem {
+                    env.warn(format!(
+                        "closed a connection from {}: {what}. This is the Raft port, which only \
+                         Raftwright nodes and the raftwright command can use.",
+                        from.ip()
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Closes the links that have gone silent, and stops sending on those that are about to.
+    pub fn expire(&mut self, env: &mut Env) {
+        let (now, timeout) = (env.now, env.settings.election_timeout);
+        let is_dead = |link: &Link| match link.party {
+            Party::Admin => now.since(link.heard) > ADMIN_IDLE,
+            _ => now.since(link.heard) > timeout * SILENT_TIMEOUTS,
+        };
+        let dead: Vec<_> =
+            self.links.iter().filter(|(_, l)| is_dead(l)).map(|(id, _)| *id).collect();
+        for link in dead {
+            self.close(env, link, Problem::Silent);
+        }
+        for peer in self.peers.values_mut() {
+            let is_live =
+                |id: &LinkId| self.links.get(id).is_some_and(|l| now.since(l.heard) < timeout);
+            if let Some(live @ 1..) = peer.links.iter().position(is_live) {
+                peer.links.swap(0, live);
+                self.interrupted.push(peer.id);
+            }
+        }
+    }
+
+    fn check_room(&self) -> Result<(), Error> {
+        if self.links.len() > MAX_LINKS {
+            let message = format!("the node has {MAX_LINKS} connections, which is the limit");
+            return Err(Error::new(ErrorCode::Overloaded, message));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,270 @@
+//! The inputs, each passed to the module that it concerns.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use slog::info;
+
+use super::{Core, Phase};
+use crate::{
+    Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, Output, RequestId, SnapshotFile,
+    Time,
+    admin::{self, Reply, Request},
+    consensus::Log,
+    context::Context,
+    formation, identity,
+    link::{Party, Problem},
+    proto::{self as pb, Body},
+    replica::{Replica, Requests},
+    roster::Joint,
+};
+
+impl Core {
+    /// Runs an input, unless the node has ended. An error ends it.
+    fn input(&mut self, handle: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        if !self.life.has_ended() {
+            self.is_dirty = true;
+            let result = handle(self);
+            self.survive(result);
+        }
+    }
+
+    fn context_input(&mut self, handle: impl FnOnce(&mut Context)) {
+        self.input(|core| {
+            handle(&mut core.cx);
+            Ok(())
+        });
+    }
+
+    fn replica_input(
+        &mut self,
+        handle: impl FnOnce(&mut Replica, &mut Context, &mut Requests) -> Result<(), Error>,
+    ) {
+        self.input(|core| match &mut core.phase {
+            Phase::Member(replica) => handle(replica, &mut core.cx, &mut core.requests),
+            _ => Ok(()),
+        });
+    }
+
+    /// Sets the clock, which never goes back.
+    pub fn handle_time(&mut self, now: Time) {
+        self.cx.env.now = self.cx.env.now.max(now);
+        self.is_dirty |= now >= self.next_deadline();
+    }
+
+    /// Answers [`Output::Resolve`].
+    pub fn handle_resolved(&mut self, address: &str, answers: Result<Vec<SocketAddr>, String>) {
+        self.context_input(|cx| cx.links.handle_resolved(&mut cx.env, &cx.me, address, answers));
+    }
+
+    /// Names a connection that someone else has made.
+    pub fn handle_accepted(&mut self, from: SocketAddr) -> LinkId {
+        let outputs = self.cx.env.outputs.len();
+        let link = self.cx.links.handle_accepted(&mut self.cx.env, from);
+        if self.life.has_ended() {
+            self.cx.env.outputs.truncate(outputs);
+        }
+        link
+    }
+
+    /// The longest frame to read from a link now. A longer one is [`Closed::Junk`].
+    pub fn frame_limit(&self, link: LinkId) -> usize {
+        self.cx.links.frame_limit(link)
+    }
+
+    /// Says that part of a long frame has arrived, so the link is alive.
+    pub fn handle_receiving(&mut self, link: LinkId) {
+        self.cx.links.touch(&self.cx.env, link);
+    }
+
+    /// Says that an [`Output::Send`] found the link's queue full.
+    pub fn handle_dropped(&mut self, link: LinkId) {
+        self.context_input(|cx| cx.links.handle_dropped(link));
+    }
+
+    /// Says that a link has closed, or never opened.
+    pub fn handle_closed(&mut self, link: LinkId, why: Closed) {
+        self.context_input(|cx| cx.links.handle_closed(&mut cx.env, link, why));
+    }
+
+    /// Takes a frame. The core may keep slices of it, so it should not share a larger buffer.
+    ///
+    /// A link's first frame each way must arrive first. Later ones may be lost, doubled or reordered.
+    pub fn handle_frame(&mut self, link: LinkId, frame: Bytes) {
+        self.input(|core| {
+            let cx = &mut core.cx;
+            let Some(party) = cx.links.party(link) else { return Ok(()) };
+            cx.links.touch(&cx.env, link);
+            let body = pb::decode::<pb::Frame>("a frame", &frame).map(|frame| frame.body);
+            match (party, body) {
+                (Party::Stranger, Ok(Some(Body::hello(hello)))) => {
+                    return core.handle_hello(link, &hello);
+                }
+                (Party::Stranger, Ok(_)) => {
+                    cx.links.close(
+                        &mut cx.env,
+                        link,
+                        Problem::Junk("it did not start with a hello".into()),
+                    );
+                }
+                (_, Err(error)) => {
+                    cx.links.close(&mut cx.env, link, Problem::Junk(error.message().into()))
+                }
+                (Party::Admin, Ok(Some(Body::request(call)))) => core.handle_call(link, &call),
+                (Party::Node(from), Ok(Some(body))) => return core.handle_peer(from, link, body),
+                // A kind of frame from a later release.
+                (_, Ok(_)) => {}
+            }
+            Ok(())
+        });
+    }
+
+    fn handle_hello(&mut self, link: LinkId, hello: &pb::Hello) -> Result<(), Error> {
+        let barred = self.replica().and_then(|replica| replica.barred(&self.cx, NodeId(hello.id)));
+        let Context { env, me, links, .. } = &mut self.cx;
+        let refusal = links.handle_hello(env, me, link, hello, barred);
+        refusal.map_or(Ok(()), |refusal| self.handle_refusal(&refusal))
+    }
+
+    /// A peer refuses with `removed` only once the hellos have shown one cluster.
+    fn handle_refusal(&mut self, refusal: &Error) -> Result<(), Error> {
+        if refusal.code() != ErrorCode::Removed {
+            return Ok(());
+        }
+        self.cx.disk.record_mut().removed = true;
+        Err(identity::removed(&self.cx.me.profile.name, &self.cx.env.settings.data_dir))
+    }
+
+    fn handle_peer(&mut self, from: NodeId, link: LinkId, body: Body) -> Result<(), Error> {
+        let cx = &mut self.cx;
+        match (body, &mut self.phase) {
+            (Body::presence(presence), _) => {
+                cx.links.handle_presence(&mut cx.env, &cx.me, from, presence)
+            }
+            (Body::goodbye(refusal), _) => {
+                let refusal = Error::from(&refusal);
+                cx.links.close(&mut cx.env, link, Problem::Refusal(refusal.clone()));
+                return self.handle_refusal(&refusal);
+            }
+            (body, Phase::Member(replica)) => {
+                return replica.handle(cx, &mut self.requests, (from, link), body);
+            }
+            (body, Phase::Forming(formation)) => formation.handle(cx, from, body),
+            (Body::founded(founding), Phase::Joining(_))
+                if formation::is_founder(&founding, cx.me.id) =>
+            {
+                return self.found(&founding);
+            }
+            (Body::join_answer(answer), Phase::Joining(joining)) => {
+                if let Some(cluster) = joining.handle_answer(cx, from, &answer) {
+                    info!(cx.env.logger, "admitted as a learner"; "cluster" => %cluster);
+                    self.phase =
+                        Phase::Member(Box::new(Replica::new(cx, cluster, None, Log::new(0, 0))?));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn handle_call(&mut self, link: LinkId, call: &pb::Call) {
+        let reply = admin::parse(call).map(|request| match request {
+            Request::Status => Reply::Status(Box::new(self.status())),
+            Request::History => Reply::History(self.history()),
+        });
+        self.cx.send_on(link, Body::reply(admin::call(call.id, &reply)));
+    }
+
+    /// Says that every [`Output::Write`] up to this number is done.
+    pub fn handle_written(&mut self, number: u64) {
+        self.context_input(|cx| {
+            let was_durable = cx.disk.record_is_durable();
+            cx.disk.handle_written(number);
+            cx.env.stirred |= cx.disk.record_is_durable() != was_durable;
+        });
+    }
+
+    /// Answers the [`Output::Fetch`] that began at `first`.
+    pub fn handle_fetched(&mut self, first: u64, entries: Vec<LogEntry>) {
+        self.replica_input(|replica, _, _| replica.handle_fetched(first, entries));
+    }
+
+    /// Answers [`Job::Snapshot`](crate::Job::Snapshot).
+    pub fn handle_snapshot_saved(&mut self, file: SnapshotFile) {
+        self.replica_input(|replica, cx, _| {
+            replica.handle_snapshot_saved(cx, file);
+            Ok(())
+        });
+    }
+
+    /// Answers [`FileJob::Read`](crate::FileJob::Read).
+    pub fn handle_chunk_read(&mut self, link: LinkId, file: FileId, offset: u64, data: Bytes) {
+        let chunk = pb::Chunk { file: file.0, offset, data, ..Default::default() };
+        self.context_input(|cx| cx.send_on(link, Body::chunk(chunk)));
+    }
+
+    /// Answers [`FileJob::Append`](crate::FileJob::Append).
+    pub fn handle_chunk_written(&mut self, file: FileId) {
+        self.replica_input(|replica, _, _| {
+            replica.handle_chunk_written(file);
+            Ok(())
+        });
+    }
+
+    /// Answers [`FileJob::Seal`](crate::FileJob::Seal).
+    pub fn handle_sealed(&mut self, file: FileId, sound: bool) {
+        self.replica_input(|replica, cx, requests| {
+            replica.handle_sealed(cx, requests, file, sound)
+        });
+    }
+
+    /// Answers [`Job::Applied`](crate::Job::Applied). Repeats and lower values are harmless.
+    pub fn handle_applied(&mut self, index: u64) {
+        if let Phase::Member(replica) = &mut self.phase
+            && index > replica.applied()
+        {
+            replica.handle_applied(index);
+            self.is_dirty = true;
+        }
+    }
+
+    /// Takes a write. Those of one turn are packed together.
+    pub fn handle_propose(&mut self, request: RequestId, command: &[u8], deadline: Time) {
+        self.request(request, |core| core.requests.writes.push(request, command, deadline));
+    }
+
+    /// Takes a linearizable read.
+    pub fn handle_barrier(&mut self, request: RequestId, deadline: Time) {
+        self.request(request, |core| core.requests.reads.push(request, deadline));
+    }
+
+    /// Takes a request that is done once the node is ready.
+    pub fn handle_ready(&mut self, request: RequestId, deadline: Time) {
+        self.request(request, |core| core.awaiting_ready.push(request, deadline));
+    }
+
+    fn request(&mut self, request: RequestId, accept: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        self.is_dirty = true;
+        if let Err(error) = self.life.refusal().map_or_else(|| accept(self), Err) {
+            self.cx.env.emit(Output::Done { request, result: Err(error) });
+        }
+    }
+
+    /// On the leader, starts one joint change with the roster's checks, and none of health or
+    /// catching up. It lets the simulator reach states that those checks avoid.
+    pub fn propose_joint(
+        &mut self,
+        promote: &[NodeId],
+        demote: &[NodeId],
+        remove: &[NodeId],
+    ) -> Result<(), Error> {
+        self.life.refusal().map_or(Ok(()), Err)?;
+        let Phase::Member(replica) = &mut self.phase else {
+            return Err(Error::new(ErrorCode::NotLeader, "this node is not a member"));
+        };
+        self.is_dirty = true;
+        let (promote, demote, remove) = (promote.into(), demote.into(), remove.into());
+        let joint = Joint { version: replica.roster().version, promote, demote, remove };
+        replica.propose_joint(&mut self.cx, joint)
+    }
+}

@@ -1,0 +1,145 @@
+//! The node's state, and the reason for it.
+
+use slog::info;
+
+use super::{Core, Phase, stop::Life};
+use crate::{ClusterId, Event, HistoryEntry, NodeId, Output, State, Status, Time};
+
+/// A node's state in a few numbers, which are cheap to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Probe {
+    /// The node's ID.
+    pub id: NodeId,
+    /// Its cluster, once it is a member.
+    pub cluster: Option<ClusterId>,
+    /// What it is doing.
+    pub state: State,
+    /// Its Raft term.
+    pub term: u64,
+    /// Whether raft has it as the leader of that term.
+    pub leading: bool,
+    /// The leader that it is in touch with.
+    pub leader: Option<NodeId>,
+    /// The last entry that it knows to be committed.
+    pub commit_index: u64,
+    /// The last entry that its state machine has applied.
+    pub applied_index: u64,
+    /// The first entry in its log.
+    pub first_index: u64,
+    /// The last entry in its log.
+    pub last_index: u64,
+    /// When it last heard from a leader, or as the leader from a majority.
+    pub heard_leader: Option<Time>,
+}
+
+/// What [`Event::Status`] reports a change of: the state, term, leader and membership version.
+pub type Summary = (State, u64, Option<NodeId>, u64);
+
+impl Core {
+    fn leader(&self) -> Option<NodeId> {
+        Some(self.replica()?.route(&self.cx)?.leader)
+    }
+
+    fn state(&self) -> State {
+        match (&self.life, &self.phase) {
+            (Life::Ended(None), _) => State::Stopped,
+            (Life::Ended(Some(_)), _) => State::Failed,
+            (_, Phase::Forming(_)) if self.cx.env.settings.expect.is_some() => State::Forming,
+            (_, Phase::Member(replica)) if replica.roster().is_known() => {
+                let is_caught_up =
+                    self.requests.writes.opened_at().is_some_and(|at| at <= replica.applied());
+                match self.leader() {
+                    None => State::NoLeader,
+                    Some(_) if is_caught_up => State::Ready,
+                    Some(_) => State::Joining,
+                }
+            }
+            _ => State::Joining,
+        }
+    }
+
+    pub(super) fn reason(&self) -> Option<String> {
+        let cx = &self.cx;
+        Some(match (&self.life, &self.phase, self.state()) {
+            (_, _, State::Ready) => return None,
+            (Life::Ended(None), ..) => "the node was stopped; it is still a member".into(),
+            (Life::Ended(Some(cause)), ..) => cause.to_string(),
+            (_, Phase::Forming(formation), _) => formation.explain(cx),
+            (_, Phase::Joining(joining), _) => joining.explain(cx),
+            (_, Phase::Member(replica), State::NoLeader) => replica.explain_no_leader(cx),
+            (_, Phase::Member(replica), _) => replica.explain_catching_up(),
+        })
+    }
+
+    /// The node's state in a few numbers.
+    pub fn probe(&self) -> Probe {
+        let replica = self.replica();
+        let number = |of: fn(&crate::replica::Replica) -> u64| replica.map_or(0, of);
+        Probe {
+            id: self.cx.me.id,
+            cluster: replica.map(|replica| replica.cluster()),
+            state: self.state(),
+            term: number(|r| r.consensus().term()),
+            leading: replica.is_some_and(|replica| replica.consensus().is_leading()),
+            leader: self.leader().filter(|_| !self.life.has_ended()),
+            commit_index: number(|r| r.consensus().committed()),
+            applied_index: number(|r| r.applied()),
+            first_index: number(|r| r.consensus().log().base()) + 1,
+            last_index: number(|r| r.consensus().log().last()),
+            heard_leader: replica.and_then(|replica| replica.heard_leader()),
+        }
+    }
+
+    /// The node's state in full.
+    pub fn status(&self) -> Status {
+        let (probe, profile) = (self.probe(), &self.cx.me.profile);
+        Status {
+            name: profile.name.clone(),
+            id: probe.id,
+            address: profile.address.clone(),
+            cluster_id: probe.cluster,
+            term: probe.term,
+            state: probe.state,
+            reason: self.reason(),
+            leader: probe.leader.map(|id| self.name_of(id)),
+            commit_index: probe.commit_index,
+            applied_index: probe.applied_index,
+            membership: self.replica().and_then(|replica| replica.membership(&self.cx)),
+        }
+    }
+
+    /// The recent changes of membership, oldest first.
+    pub fn history(&self) -> Vec<HistoryEntry> {
+        self.replica().iter().flat_map(|replica| replica.roster().history()).cloned().collect()
+    }
+
+    /// The name of this node or of a peer.
+    fn name_of(&self, id: NodeId) -> String {
+        self.cx.links.peer(id).map_or(&self.cx.me.profile, |peer| &peer.profile).name.clone()
+    }
+
+    /// Tells the log and the driver of a change in the summary, and returns the state.
+    pub(super) fn report(&mut self) -> State {
+        let (state, leader) = (self.state(), self.leader());
+        let (term, version) =
+            self.replica().map_or((0, 0), |r| (r.consensus().term(), r.roster().version));
+        let summary = (state, term, leader, version);
+        let before = self.reported.replace(summary);
+        if before != Some(summary) {
+            let logger = &self.cx.env.logger;
+            if let Some(leader) =
+                leader.filter(|_| before.is_none_or(|b| (b.1, b.2) != (term, leader)))
+            {
+                info!(logger, "{} leads", self.name_of(leader); "term" => term);
+            }
+            if before.is_none_or(|before| before.0 != state) {
+                let reason = self.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
+                info!(logger, "now {state}{reason}");
+            }
+            self.cx.env.stirred = true;
+            self.cx.env.emit(Output::Event(Event::Status));
+        }
+        state
+    }
+}

@@ -1,0 +1,155 @@
+//! Applying committed entries: the core's own state at once, commands through the driver's queue.
+
+use std::{collections::VecDeque, time::Duration};
+
+use slog::{info, warn};
+
+use super::Replica;
+use crate::{
+    Batch, Commands, Error, Job, LogEntry, Output,
+    context::{Context, Env},
+    limits::printable,
+    proto::{self as pb, HeaderKind},
+    roster::Amendment,
+    snapshot::Snapshot,
+    write::Writes,
+};
+
+/// The most that waits for the state machine. The rest stays in the log until there is room.
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+/// The most entries applied in one turn, so that a long replay does not delay a heartbeat.
+const ENTRIES_PER_TURN: usize = 1024;
+
+/// The state machine's progress through what it has been handed.
+#[derive(Default)]
+pub struct Applier {
+    applied: u64,
+    /// The weight handed over up to each index.
+    queued: VecDeque<(u64, usize)>,
+    queued_bytes: usize,
+    has_more: bool,
+}
+
+impl Applier {
+    pub fn applied(&self) -> u64 {
+        self.applied
+    }
+
+    /// Whether the last turn left entries that could have been applied.
+    pub fn has_more(&self) -> bool {
+        self.has_more
+    }
+
+    pub fn restore(&mut self, env: &mut Env, snapshot: &Snapshot) {
+        let index = snapshot.checkpoint.index;
+        snapshot.file.into_iter().for_each(|file| env.emit(Output::Apply(Job::Restore(file))));
+        env.emit(Output::Apply(Job::Applied { index, urgent: true }));
+        env.emit(Output::Event(snapshot.checkpoint.roster.event(index)));
+    }
+
+    pub fn handle_applied(&mut self, index: u64) {
+        self.applied = self.applied.max(index);
+        while let Some((_, bytes)) = self.queued.pop_front_if(|(up_to, _)| *up_to <= index) {
+            self.queued_bytes -= bytes;
+        }
+    }
+}
+
+impl Replica {
+    pub(super) fn apply(&mut self, cx: &mut Context, writes: &mut Writes) -> Result<(), Error> {
+        let (start, limit) = (self.state.index, self.consensus.appliable(cx));
+        let (mut entries, mut bytes) = (0, 0);
+        while self.state.index < limit
+            && entries < ENTRIES_PER_TURN
+            && self.applier.queued_bytes + bytes < MAX_QUEUED_BYTES
+            && let Some(entry) = self.consensus.log().entry(self.state.index + 1).cloned()
+            // A node must never restart in an older configuration than one that it has acted on.
+            && (!entry.changes_configuration() || cx.disk.secure_commit(&mut cx.env, entry.index()))
+        {
+            let commands = self.apply_entry(cx, writes, &entry)?;
+            self.snapshots.count(commands, entry.weight());
+            entries += 1;
+            bytes += entry.weight();
+        }
+        self.applier.has_more = entries == ENTRIES_PER_TURN;
+        let index = self.state.index;
+        if index > start {
+            self.applier.queued.push_back((index, bytes));
+            self.applier.queued_bytes += bytes;
+            let is_ready = writes.opened_at().is_some_and(|at| at <= self.applier.applied);
+            let urgent = !is_ready || self.applier.queued_bytes > MAX_QUEUED_BYTES / 2;
+            cx.env.emit(Output::Apply(Job::Applied { index, urgent }));
+        }
+        writes.observe(&mut cx.env, self.state.sessions.of(cx.me.id), index);
+        // An installed snapshot is ahead of `limit` until it is synced.
+        if index <= limit && self.state.roster.is_known() {
+            self.consensus.applied_to(index);
+            self.snapshots.take_if_due(&mut cx.env, self.consensus.log(), &self.state);
+        }
+        Ok(())
+    }
+
+    /// Returns the number of commands that it handed over.
+    fn apply_entry(
+        &mut self,
+        cx: &mut Context,
+        writes: &mut Writes,
+        entry: &LogEntry,
+    ) -> Result<usize, Error> {
+        let state = &mut self.state;
+        let (index, term) = (entry.index(), entry.term());
+        (state.index, state.term) = (index, term);
+        let Some(header) = entry.header()? else { return Ok(0) };
+        state.elapsed = state.elapsed.max(Duration::from_micros(header.elapsed_us));
+        let damaged = |why| pb::corrupt(&format!("log entry {index}"), why);
+        match header.kind.ok_or_else(|| damaged("it is of no known kind"))? {
+            HeaderKind::commands(packed) if state.sessions.accept(&packed) => {
+                let commands = Commands::parse(entry.0.data.clone(), packed.count)
+                    .ok_or_else(|| damaged("its commands cannot be unpacked"))?;
+                let requests =
+                    if packed.node == cx.me.id.0 { writes.applied(&packed) } else { Vec::new() };
+                let (cluster, elapsed) = (state.cluster, state.elapsed);
+                let batch = Batch { cluster, index, term, elapsed, commands, requests };
+                cx.env.emit(Output::Apply(Job::Commands(batch)));
+                return Ok(packed.count as usize);
+            }
+            // Sent again after it had applied, or ahead of a pack that was lost.
+            HeaderKind::commands(_) => {}
+            HeaderKind::open_session(open) => state.sessions.open(&state.roster, &open),
+            HeaderKind::amendment(stored) => {
+                let amendment = Amendment::try_from(&stored)?;
+                if amendment.conf_change().is_some() != entry.changes_configuration() {
+                    return Err(damaged("its type does not fit its change"));
+                }
+                self.amend(cx, &amendment, &printable(&stored.reason))?;
+            }
+        }
+        Ok(0)
+    }
+
+    fn amend(
+        &mut self,
+        cx: &mut Context,
+        amendment: &Amendment,
+        reason: &str,
+    ) -> Result<(), Error> {
+        cx.env.stirred = true;
+        let roster = match self.state.roster.amended(amendment, reason) {
+            Ok(roster) => roster,
+            Err(why) => {
+                warn!(cx.env.logger, "skipped a change of membership ({reason}): {why}");
+                return Ok(());
+            }
+        };
+        if let Some(change) = amendment.conf_change() {
+            self.consensus.reconfigure(&change, &roster.conf_state())?;
+        }
+        if roster.version != self.state.roster.version {
+            info!(cx.env.logger, "membership changed: {reason}"; "version" => roster.version);
+            cx.env.emit(Output::Event(roster.event(self.state.index)));
+        }
+        self.state.sessions.forget_removed(&roster);
+        self.state.roster = roster;
+        Ok(())
+    }
+}

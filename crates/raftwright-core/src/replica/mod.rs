@@ -1,0 +1,347 @@
+//! A member: raft, the replicated state and snapshots, and while it leads, the leader's duties.
+
+mod apply;
+mod handover;
+mod lead;
+mod receive;
+mod report;
+
+use std::collections::BTreeMap;
+
+use raft::eraftpb::MessageType;
+
+use self::{apply::Applier, lead::Leadership};
+use crate::{
+    ClusterId, Error, LinkId, LogEntry, NodeId, Output, SnapshotFile, Time,
+    checkpoint::Checkpoint,
+    consensus::{Consensus, Log, Yield},
+    context::Context,
+    identity::{self, Standing},
+    link::Peer,
+    proto::{self as pb, Body},
+    read::Reads,
+    roster::Roster,
+    snapshot::{Download, Snapshot, Snapshots},
+    write::Writes,
+};
+
+/// The way to the leader. When it changes, whatever was sent along it is sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub leader: NodeId,
+    pub term: u64,
+    /// `None` when this node leads.
+    pub link: Option<LinkId>,
+}
+
+/// This node's own requests. They may arrive before it is a member.
+pub struct Requests {
+    pub writes: Writes,
+    pub reads: Reads,
+}
+
+pub struct Replica {
+    consensus: Consensus,
+    /// As of the last entry that has been handed to the state machine.
+    state: Checkpoint,
+    applier: Applier,
+    snapshots: Snapshots,
+    download: Option<Download>,
+    leadership: Option<Leadership>,
+    /// When this process last had a leader.
+    heard_leader: Option<Time>,
+    campaign_at: Time,
+    tidy_at: Time,
+}
+
+impl Replica {
+    /// Starts from what is stored, or with no snapshot as a newcomer.
+    pub fn new(
+        cx: &mut Context,
+        cluster: ClusterId,
+        snapshot: Option<Snapshot>,
+        mut log: Log,
+    ) -> Result<Self, Error> {
+        let (mut snapshots, mut applier) = (Snapshots::default(), Applier::default());
+        if let Some(snapshot) = &snapshot {
+            snapshots.adopt(&cx.env, &mut log, snapshot);
+            applier.restore(&mut cx.env, snapshot);
+        }
+        let state = snapshot.map_or_else(|| Checkpoint::empty(cluster), |s| s.checkpoint);
+        // At term 0 raft panics when it turns a pre-vote down.
+        cx.disk.hard.term = cx.disk.hard.term.max(1);
+        Standing::Member(cluster).store(&mut cx.disk);
+        cx.disk.flush(&mut cx.env);
+        cx.env.stirred = true;
+        Ok(Self {
+            consensus: Consensus::new(cx, log, &state)?,
+            state,
+            applier,
+            snapshots,
+            download: None,
+            leadership: None,
+            heard_leader: None,
+            campaign_at: cx.env.now,
+            tidy_at: cx.env.now,
+        })
+    }
+
+    /// Starts as one of a new cluster's founders.
+    pub fn found(cx: &mut Context, founding: &pb::Founding) -> Result<Self, Error> {
+        let snapshot = Snapshot { checkpoint: Checkpoint::founded(founding)?, file: None };
+        let (index, term) = snapshot.position();
+        let record = cx.disk.record_mut();
+        record.mut_vote().set_founding(founding.clone());
+        record.set_snapshot((&snapshot).into());
+        (record.base_index, record.base_term) = (index, term);
+        cx.disk.hard =
+            pb::HardState { term, commit: index, last_index: index, ..Default::default() };
+        Self::new(cx, snapshot.checkpoint.cluster, Some(snapshot), Log::new(index, term))
+    }
+
+    pub fn cluster(&self) -> ClusterId {
+        self.state.cluster
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.state.roster
+    }
+
+    pub fn consensus(&self) -> &Consensus {
+        &self.consensus
+    }
+
+    /// What the state machine has applied.
+    pub fn applied(&self) -> u64 {
+        self.applier.applied()
+    }
+
+    pub fn heard_leader(&self) -> Option<Time> {
+        self.heard_leader
+    }
+
+    /// A peer that is a member of this cluster, though perhaps not in this node's roster yet.
+    fn fellow<'a>(&self, cx: &'a Context, id: NodeId) -> Option<&'a Peer> {
+        cx.links.peer(id).filter(|peer| peer.standing() == Standing::Member(self.state.cluster))
+    }
+
+    /// The way to a leader that this node is in touch with.
+    pub fn route(&self, cx: &Context) -> Option<Route> {
+        let (leader, term) = (NodeId::new(self.consensus.raft().leader_id)?, self.consensus.term());
+        if leader == cx.me.id {
+            return Some(Route { leader, term, link: None });
+        }
+        let is_recent = |at: &Time| cx.env.now.since(*at) <= cx.env.settings.election_timeout;
+        self.consensus.heard(leader).filter(is_recent)?;
+        Some(Route { leader, term, link: Some(cx.links.route(leader)?) })
+    }
+
+    pub fn next_deadline(&self, now: Time) -> Time {
+        match &self.leadership {
+            _ if self.applier.has_more() => now,
+            Some(leadership) => leadership.next_deadline(),
+            None => Time::NEVER,
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        self.consensus.tick(cx);
+        self.follow_role(cx);
+        if let Some(leadership) = &mut self.leadership {
+            leadership.tick(cx, &mut self.consensus);
+        }
+        let term = self.consensus.term();
+        if let Some(old) = self.download.take_if(|d| d.message.term < term || d.is_stalled(&cx.env))
+        {
+            old.discard(&mut cx.env);
+        }
+        if cx.env.now >= self.tidy_at {
+            self.tidy_at = cx.env.now + cx.env.settings.election_timeout;
+            self.consensus.log_mut().age_runs();
+            self.trim(cx);
+            cx.disk.note_commit(&mut cx.env);
+        }
+    }
+
+    fn trim(&mut self, cx: &mut Context) {
+        let needed = self.leadership.as_ref().map(|l| l.needed_log(cx, &self.consensus));
+        self.snapshots.trim(cx, self.consensus.log_mut(), needed.into_iter().flatten());
+    }
+
+    /// Keeps `leadership` in step with raft. It lasts for one term.
+    fn follow_role(&mut self, cx: &mut Context) {
+        let term = self.consensus.is_leading().then(|| self.consensus.term());
+        if self.leadership.as_ref().map(Leadership::term) != term {
+            self.leadership = term.map(|term| Leadership::new(cx, term, self.state.elapsed));
+            cx.env.stirred = true;
+        }
+    }
+
+    /// Everything on the path of a write or a read. It runs in every turn.
+    pub fn advance(&mut self, cx: &mut Context, requests: &mut Requests) -> Result<(), Error> {
+        for id in cx.links.take_interrupted() {
+            self.consensus.report_unreachable(id);
+        }
+        self.run_raft(cx, &mut requests.reads)?;
+        self.apply(cx, &mut requests.writes)?;
+        self.send_requests(cx, requests);
+        loop {
+            self.run_raft(cx, &mut requests.reads)?;
+            let Some(leadership) = &mut self.leadership else { break };
+            if !leadership.advance(cx, &mut self.consensus) {
+                break;
+            }
+        }
+        requests.reads.release(&mut cx.env, self.state.index);
+        if let Some(download) = &mut self.download {
+            download.pull(cx);
+        }
+        self.consensus.log_mut().poll_fetches(&mut cx.env);
+        Ok(())
+    }
+
+    fn run_raft(&mut self, cx: &mut Context, reads: &mut Reads) -> Result<(), Error> {
+        self.follow_role(cx);
+        let mut out = Yield::default();
+        self.consensus.advance(cx, &mut out)?;
+        for message in out.messages {
+            let to = NodeId(message.to);
+            if let Some(leadership) = &mut self.leadership
+                && message.msg_type == MessageType::MsgSnapshot
+            {
+                leadership.transfers.begin(&cx.env, &message);
+            }
+            match self.fellow(cx, to).and(cx.links.route(to)) {
+                Some(link) => cx.env.emit(Output::Send { link, frame: pb::raft_frame(&message) }),
+                None => self.consensus.report_unreachable(to),
+            }
+        }
+        let Some(leadership) = &mut self.leadership else { return Ok(()) };
+        for state in out.reads {
+            for (link, round) in leadership.reads.finish(&state) {
+                let answer = pb::ReadAnswer { round, index: state.index, ..Default::default() };
+                match link {
+                    Some(link) => cx.send_on(link, Body::read_answer(answer)),
+                    None => reads.handle_answer(round, state.index),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn send_requests(&mut self, cx: &mut Context, requests: &mut Requests) {
+        self.follow_role(cx);
+        let route = self.route(cx).filter(|_| self.state.roster.member(cx.me.id).is_some());
+        let Some(route) = route else { return };
+        let (session, me) = (self.state.sessions.of(cx.me.id), cx.me.id);
+        let round = requests.reads.next_round(&cx.env, route);
+        if let Some(link) = route.link {
+            self.heard_leader = self.consensus.heard(route.leader);
+            requests.writes.send(cx, route, session, |cx, forward| {
+                cx.send_on(link, Body::forward(forward));
+                true
+            });
+            if let Some(round) = round {
+                cx.send_on(
+                    link,
+                    Body::read_request(pb::ReadRequest { round, ..Default::default() }),
+                );
+            }
+        } else if let Some(leadership) = &mut self.leadership {
+            requests.writes.send(cx, route, session, |cx, forward| {
+                leadership.append(cx, &mut self.consensus, me, forward)
+            });
+            round.into_iter().for_each(|round| leadership.reads.ask(None, round));
+        }
+    }
+
+    /// The duties that can wait for a tick, or for news of peers.
+    pub fn attend(&mut self, cx: &mut Context, is_stopping: bool) {
+        self.follow_role(cx);
+        let applied = self.applied();
+        if let Some(leadership) = &mut self.leadership {
+            leadership.attend(cx, &mut self.consensus, &self.state, applied, is_stopping);
+            self.heard_leader = leadership
+                .confirmed(cx, &self.consensus, &self.state.roster)
+                .max(self.heard_leader);
+        } else if self.heard_leader.is_none() && !is_stopping {
+            self.campaign_early(cx);
+        }
+        let is_sent = |file| self.leadership.as_ref().is_some_and(|l| l.transfers.is_sending(file));
+        self.snapshots.delete_old(cx, applied, is_sent);
+        let peers: Vec<_> = cx.links.peers().map(|peer| peer.id).collect();
+        for (id, error) in
+            peers.into_iter().filter_map(|id| Some((id, self.barred(cx, id)?))).collect::<Vec<_>>()
+        {
+            cx.links.dismiss(&mut cx.env, id, &error);
+        }
+    }
+
+    /// Spares a cluster that has just formed or restarted the wait for an election timeout. It asks
+    /// only for pre-votes, which disturb no leader.
+    fn campaign_early(&mut self, cx: &Context) {
+        let roster = &self.state.roster;
+        let peers = || roster.members().filter(|m| m.votes()).filter_map(|m| self.fellow(cx, m.id));
+        let is_first = peers().all(|peer| peer.presence.leader == 0 && peer.id > cx.me.id);
+        let has_quorum =
+            roster.margin(|id| id == cx.me.id || self.fellow(cx, id).is_some()).is_some();
+        let is_waiting = self.consensus.raft().state == raft::StateRole::Candidate
+            || self.consensus.raft().leader_id != raft::INVALID_ID;
+        if is_first
+            && has_quorum
+            && !is_waiting
+            && cx.env.now >= self.campaign_at
+            && self.consensus.campaign()
+        {
+            self.campaign_at = cx.env.now + cx.env.settings.election_timeout;
+        }
+    }
+
+    /// Why a node may not connect, if it was removed.
+    ///
+    /// Until a majority of the voters has applied the removal, an election may still need the
+    /// removed node's vote, so it is told only after that.
+    pub fn barred(&self, cx: &Context, id: NodeId) -> Option<Error> {
+        let roster = &self.state.roster;
+        let tombstone = roster.tombstone(id)?;
+        let knows = |voter| {
+            let version = self.fellow(cx, voter).map(|peer| peer.presence.roster_version);
+            voter == cx.me.id || version >= Some(tombstone.version)
+        };
+        let is_settled = roster.version > tombstone.version || roster.margin(knows).is_some();
+        is_settled.then(|| identity::removed(&tombstone.name, "its present one"))
+    }
+
+    /// The addresses to dial, each with the node that should answer.
+    pub fn targets(&self, cx: &Context) -> BTreeMap<String, Option<NodeId>> {
+        let mut targets = BTreeMap::new();
+        for member in self.roster().members() {
+            if member.id != cx.me.id && cx.links.peer(member.id).is_none() {
+                let addresses =
+                    [Some(member.profile.address.as_str()), cx.links.learnt_address(member.id)];
+                targets
+                    .extend(addresses.into_iter().flatten().map(|a| (a.into(), Some(member.id))));
+            }
+        }
+        if let Some(leadership) = &self.leadership {
+            let newcomers = leadership.admission.newcomers(cx);
+            targets.extend(newcomers.map(|peer| (peer.profile.address.clone(), Some(peer.id))));
+        }
+        targets
+    }
+
+    pub fn handle_applied(&mut self, index: u64) {
+        self.applier.handle_applied(index);
+    }
+
+    pub fn handle_fetched(&mut self, first: u64, entries: Vec<LogEntry>) -> Result<(), Error> {
+        self.consensus.handle_fetched(first, entries)
+    }
+
+    pub fn handle_snapshot_saved(&mut self, cx: &mut Context, file: SnapshotFile) {
+        self.snapshots.handle_saved(cx, self.consensus.log_mut(), file);
+        self.trim(cx);
+        // A follower may be waiting for this snapshot.
+        self.consensus.ping();
+    }
+}

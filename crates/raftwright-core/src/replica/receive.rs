@@ -1,0 +1,183 @@
+//! What a member does with each frame from a peer.
+
+use raft::eraftpb::{Message, MessageType};
+use slog::info;
+
+use super::{Replica, Requests};
+use crate::{
+    Error, ErrorCode, FileId, LinkId, NodeId,
+    consensus::Unfit,
+    context::Context,
+    proto::{self as pb, Body},
+    snapshot::{Download, Snapshot},
+};
+
+impl Replica {
+    pub fn handle(
+        &mut self,
+        cx: &mut Context,
+        requests: &mut Requests,
+        (from, link): (NodeId, LinkId),
+        body: Body,
+    ) -> Result<(), Error> {
+        self.follow_role(cx);
+        if self.fellow(cx, from).is_none() {
+            if let (Body::join(_), Some(leadership)) = (body, &mut self.leadership) {
+                leadership.admission.handle_join(cx, from);
+            }
+            return Ok(());
+        }
+        match (body, &mut self.leadership) {
+            (Body::raft(bytes), _) => match pb::decode("a Raft message", &bytes) {
+                Ok(message) => return self.handle_raft(cx, requests, from, message),
+                Err(error) => self.distrust(cx, from, error.message()),
+            },
+            (Body::read_answer(answer), _) => {
+                requests.reads.handle_answer(answer.round, answer.index)
+            }
+            (Body::chunk(chunk), _) => {
+                if let Some(download) = self.download.as_mut().filter(|d| d.is_of(from, chunk.file))
+                {
+                    download.handle_chunk(&mut cx.env, chunk);
+                }
+            }
+            (Body::forward(forward), Some(leadership))
+                if self.state.roster.member(from).is_some() =>
+            {
+                leadership.serve_follower(cx, &mut self.consensus);
+                leadership.append(cx, &mut self.consensus, from, forward);
+            }
+            (Body::read_request(request), Some(leadership)) => {
+                leadership.serve_follower(cx, &mut self.consensus);
+                leadership.reads.ask(Some(link), request.round);
+            }
+            (Body::chunk_request(request), Some(leadership)) => {
+                leadership.transfers.handle_request(&mut cx.env, from, link, &request);
+            }
+            (Body::transfer_end(end), Some(leadership)) => {
+                leadership.transfers.handle_end(&mut self.consensus, from, &end);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn distrust(&self, cx: &mut Context, from: NodeId, why: &str) {
+        cx.env.warn(format!("dropped a Raft message from {}: {why}", self.roster().name_of(from)));
+    }
+
+    fn handle_raft(
+        &mut self,
+        cx: &mut Context,
+        requests: &mut Requests,
+        from: NodeId,
+        message: Message,
+    ) -> Result<(), Error> {
+        match self.consensus.check(from, &message) {
+            Ok(()) if message.msg_type == MessageType::MsgSnapshot => {
+                match Snapshot::from_raft(message.get_snapshot()) {
+                    Ok(snapshot) if snapshot.checkpoint.cluster == self.cluster() => {
+                        return self.handle_snapshot(cx, requests, message, snapshot);
+                    }
+                    Ok(_) => self.distrust(cx, from, "its snapshot is of another cluster"),
+                    Err(error) => self.distrust(cx, from, error.message()),
+                }
+            }
+            Ok(()) => self.consensus.step(cx, message),
+            Err(Unfit::Stale) => {}
+            Err(Unfit::Malformed(why)) => self.distrust(cx, from, why),
+            Err(Unfit::Forgotten { commit }) => {
+                let message = format!(
+                    "the leader remembers that this node stored entry {commit}, and the log in {} \
+                     ends at {}. The directory was rolled back, so the node must not vote. Start \
+                     this machine under a new name with an empty directory.",
+                    cx.env.settings.data_dir,
+                    self.consensus.log().last()
+                );
+                return Err(Error::new(ErrorCode::Corrupt, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_snapshot(
+        &mut self,
+        cx: &mut Context,
+        requests: &mut Requests,
+        message: Message,
+        snapshot: Snapshot,
+    ) -> Result<(), Error> {
+        let (index, term) = snapshot.position();
+        let is_needless = message.term < self.consensus.term()
+            || index <= self.consensus.committed()
+            || self.consensus.raft().raft_log.match_term(index, term);
+        let Some(file) = snapshot.file.filter(|_| !is_needless) else {
+            return self.install(cx, requests, message, snapshot).map(drop);
+        };
+        match &mut self.download {
+            Some(download) if download.is_of(NodeId(message.from), file.id.0) => {
+                download.message.term = download.message.term.max(message.term);
+            }
+            // A delayed message must not replace the transfer that the leader now serves.
+            Some(download)
+                if (download.message.term, download.snapshot.checkpoint.index)
+                    > (message.term, index) => {}
+            slot => {
+                info!(cx.env.logger, "receiving a snapshot"; "index" => index, "bytes" => file.size);
+                let new = Download::new(&mut cx.env, message, snapshot, file);
+                slot.replace(new).inspect(|old| old.discard(&mut cx.env));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn handle_chunk_written(&mut self, file: FileId) {
+        if let Some(download) = &mut self.download {
+            download.handle_written(file);
+        }
+    }
+
+    pub fn handle_sealed(
+        &mut self,
+        cx: &mut Context,
+        requests: &mut Requests,
+        file: FileId,
+        sound: bool,
+    ) -> Result<(), Error> {
+        let Some(download) = self.download.take_if(|d| d.file().id == file) else { return Ok(()) };
+        let snapshot = Snapshot { file: Some(download.file()), ..download.snapshot.clone() };
+        if !sound {
+            cx.env
+                .warn("a snapshot from the leader failed its checksum; asking for another".into());
+        }
+        download.report(cx, sound);
+        if !sound || !self.install(cx, requests, download.message.clone(), snapshot)? {
+            download.discard(&mut cx.env);
+        }
+        Ok(())
+    }
+
+    /// Offers raft a snapshot whose file is durable, and returns whether raft took it.
+    fn install(
+        &mut self,
+        cx: &mut Context,
+        requests: &mut Requests,
+        message: Message,
+        snapshot: Snapshot,
+    ) -> Result<bool, Error> {
+        self.consensus.step(cx, message);
+        if !self.consensus.took_snapshot() {
+            return Ok(false);
+        }
+        info!(cx.env.logger, "installing a snapshot"; "index" => snapshot.checkpoint.index);
+        // The Ready runs at once, so that the snapshot and the emptied log are one write.
+        cx.disk.record_mut().set_snapshot((&snapshot).into());
+        self.run_raft(cx, &mut requests.reads)?;
+        self.snapshots.adopt(&cx.env, self.consensus.log_mut(), &snapshot);
+        self.applier.restore(&mut cx.env, &snapshot);
+        self.state = snapshot.checkpoint;
+        requests.writes.observe(&mut cx.env, self.state.sessions.of(cx.me.id), self.state.index);
+        cx.env.stirred = true;
+        Ok(true)
+    }
+}

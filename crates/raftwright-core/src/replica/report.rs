@@ -1,0 +1,148 @@
+//! A member's account of itself and of the others.
+
+use std::time::Duration;
+
+use super::Replica;
+use crate::{
+    Member, Membership, NodeId, autopilot,
+    context::Context,
+    proto as pb,
+    roster::{self, majority},
+};
+
+impl Replica {
+    /// What to tell peers, besides the standing.
+    pub fn presence(&self, cx: &Context) -> pb::Presence {
+        let leader = self.route(cx).map(|route| route.leader);
+        let profile =
+            leader.and_then(|id| cx.links.peer(id)).map_or(&cx.me.profile, |peer| &peer.profile);
+        pb::Presence {
+            term: self.consensus.term(),
+            leader: leader.map_or(0, NodeId::get),
+            leader_address: leader.map(|_| profile.address.clone()).unwrap_or_default(),
+            applied: self.applied(),
+            roster_version: self.roster().version,
+            health: self
+                .leadership
+                .iter()
+                .flat_map(|leadership| leadership.health.to_proto())
+                .collect(),
+            ..Default::default()
+        }
+    }
+
+    /// The leader's last announced judgement of a member, or without one, whether it answers here.
+    fn health(&self, cx: &Context, id: NodeId) -> pb::Health {
+        let announced = self.route(cx).and_then(|route| match route.link {
+            None => Some(cx.links.presence()),
+            Some(_) => cx.links.peer(route.leader).map(|peer| &peer.presence),
+        });
+        if let Some(health) =
+            announced.and_then(|p| p.health.iter().find(|health| health.id == id.0))
+        {
+            return health.clone();
+        }
+        let is_recent = |at| cx.env.now.since(at) <= cx.env.settings.election_timeout;
+        let applied = match self.fellow(cx, id).filter(|peer| is_recent(peer.presence_at)) {
+            _ if id == cx.me.id => Some(self.applied()),
+            peer => peer.map(|peer| peer.presence.applied),
+        };
+        let lag = applied.map_or(0, |applied| self.consensus.committed().saturating_sub(applied));
+        let (healthy, silent_ms) = (applied.is_some(), u64::from(applied.is_none()));
+        pb::Health { healthy, caught_up: healthy && lag == 0, lag, silent_ms, ..Default::default() }
+    }
+
+    pub fn membership(&self, cx: &Context) -> Option<Membership> {
+        let roster = Some(self.roster()).filter(|roster| roster.is_known())?;
+        let leader = self.route(cx).map(|route| route.leader);
+        let mut members: Vec<_> = (roster.members())
+            .map(|member| {
+                let health = self.health(cx, member.id);
+                Member {
+                    name: member.name().into(),
+                    id: member.id,
+                    address: member.profile.address.clone(),
+                    voter: member.voter,
+                    leader: leader == Some(member.id),
+                    healthy: health.healthy,
+                    lag: health.lag,
+                    note: self.note(cx, member, &health),
+                    tags: member.profile.tags.clone(),
+                }
+            })
+            .collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        let failure_tolerance = roster.margin(|id| self.health(cx, id).healthy).unwrap_or(0) as u32;
+        Some(Membership {
+            version: roster.version,
+            joint: roster.is_joint(),
+            failure_tolerance,
+            members,
+        })
+    }
+
+    fn note(&self, cx: &Context, member: &roster::Member, health: &pb::Health) -> Option<String> {
+        Some(match Duration::from_secs(health.silent_ms / 1000) {
+            silent if !silent.is_zero() => {
+                format!("silent for {}", humantime::format_duration(silent))
+            }
+            _ if health.silent_ms > 0 => "silent".into(),
+            _ if member.leaving => "leaving".into(),
+            _ if !health.healthy || !(member.voter || health.caught_up) => "catching up".into(),
+            _ if member.voter => return None,
+            _ if member.outgoing => "giving up its vote".into(),
+            _ => autopilot::explain(self.roster(), member, |m| self.health(cx, m.id).healthy),
+        })
+    }
+
+    /// Why a member that has a leader is not ready.
+    pub fn explain_catching_up(&self) -> String {
+        match &self.download {
+            Some(download) => {
+                let (received, size) = download.progress();
+                format!("receiving a snapshot from the leader: {received} of {size} bytes")
+            }
+            None if !self.roster().is_known() => {
+                "admitted, and waiting for the leader's snapshot".into()
+            }
+            None => format!(
+                "catching up: applied {} of {} known entries",
+                self.applied(),
+                self.consensus.committed()
+            ),
+        }
+    }
+
+    pub fn explain_no_leader(&self, cx: &Context) -> String {
+        let roster = self.roster();
+        let answers = |id| self.health(cx, id).healthy;
+        let voters = roster.members().filter(|member| member.votes());
+        let missing: Vec<_> = (voters.clone().filter(|voter| !answers(voter.id)))
+            .map(|voter| {
+                let address = &voter.profile.address;
+                let why = match cx.links.peer(voter.id) {
+                    Some(_) => "silent".into(),
+                    None => cx.links.describe(address),
+                };
+                format!("{} at {address}: {why}", voter.name())
+            })
+            .collect();
+        if roster.margin(answers).is_some() {
+            let missing = missing.iter().map(|voter| format!("; {voter}")).collect::<String>();
+            return format!(
+                "a majority of the voters is in touch, and an election is due{missing}"
+            );
+        }
+        let count = voters.count();
+        let needed = match roster.is_joint() {
+            true => "a majority of both the old and the new voters".into(),
+            false => majority(count).to_string(),
+        };
+        format!(
+            "{} of {count} voters are in touch, and a leader needs {needed}. Missing: {}. Start them; \
+             if they are lost for good, run `raftwright recover` on the survivor with the best log.",
+            count - missing.len(),
+            missing.join("; ")
+        )
+    }
+}

@@ -1,0 +1,242 @@
+//! The one replicated record of members, removed IDs, policy and recent history.
+
+mod amend;
+mod codec;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use raft::eraftpb::ConfState;
+
+pub use self::amend::{Amendment, Joint};
+use crate::{
+    Error, Event, HistoryEntry, NodeId, Policy, Role,
+    limits::{MAX_MEMBERS, same_name},
+    proto as pb,
+};
+
+/// The changes that the history keeps.
+const HISTORY_LEN: usize = 100;
+
+/// What a node says of itself, from its config and its build.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Profile {
+    pub name: String,
+    pub address: String,
+    pub role: Role,
+    pub tags: BTreeMap<String, String>,
+    pub feature_level: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub id: NodeId,
+    pub profile: Profile,
+    /// The roster version that admitted it.
+    pub since: u64,
+    /// A voter; while joint, of the new set.
+    pub voter: bool,
+    /// A voter of the old set, while joint.
+    pub outgoing: bool,
+    /// Removed once the joint state ends.
+    pub leaving: bool,
+}
+
+impl Member {
+    pub fn learner(id: NodeId, profile: Profile) -> Self {
+        Self { id, profile, since: 0, voter: false, outgoing: false, leaving: false }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.profile.name
+    }
+
+    /// Whether it counts towards a quorum now.
+    pub fn votes(&self) -> bool {
+        self.voter || self.outgoing
+    }
+}
+
+/// A removed ID, kept for ever.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tombstone {
+    pub name: String,
+    /// The roster version that removed it.
+    pub version: u64,
+}
+
+/// The default is the roster of a newcomer that has yet to learn the real one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Roster {
+    pub version: u64,
+    pub feature_level: u32,
+    pub policy: Policy,
+    members: BTreeMap<NodeId, Member>,
+    removed: BTreeMap<NodeId, Tombstone>,
+    history: VecDeque<HistoryEntry>,
+}
+
+impl Roster {
+    pub fn founded(founding: &pb::Founding) -> Result<Self, Error> {
+        let mut roster = Self { policy: founding.get_policy().into(), ..Self::default() };
+        for founder in &founding.founders {
+            let founder = Member { since: 1, voter: true, ..founder.try_into()? };
+            roster.members.insert(founder.id, founder);
+        }
+        roster.feature_level = roster.supported_level();
+        roster.check().map_err(|why| pb::corrupt("the founding", why))?;
+        roster.record("the cluster formed".into());
+        Ok(roster)
+    }
+
+    pub fn member(&self, id: NodeId) -> Option<&Member> {
+        self.members.get(&id)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Member> {
+        self.members().find(|member| same_name(member.name(), name))
+    }
+
+    /// A node's name, or its ID if it is not a member.
+    pub fn name_of(&self, id: NodeId) -> String {
+        self.member(id).map_or_else(|| id.to_string(), |member| member.name().into())
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.values()
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members().filter(|member| member.voter)
+    }
+
+    pub fn outgoing(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members().filter(|member| member.outgoing)
+    }
+
+    pub fn tombstone(&self, id: NodeId) -> Option<&Tombstone> {
+        self.removed.get(&id)
+    }
+
+    pub fn history(&self) -> impl Iterator<Item = &HistoryEntry> {
+        self.history.iter()
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.version > 0
+    }
+
+    pub fn is_joint(&self) -> bool {
+        self.outgoing().next().is_some()
+    }
+
+    /// The highest feature level that every member supports.
+    pub fn supported_level(&self) -> u32 {
+        self.members().map(|member| member.profile.feature_level).min().unwrap_or(0)
+    }
+
+    /// How many of the voters that `counts` picks could be lost with a quorum left, in both sets
+    /// while joint. `None` if they are no quorum.
+    pub fn margin(&self, counts: impl Fn(NodeId) -> bool) -> Option<usize> {
+        let margin = |set: &mut dyn Iterator<Item = &Member>| {
+            let (all, counted) = set.fold((0, 0), |(all, counted), member| {
+                (all + 1, counted + usize::from(counts(member.id)))
+            });
+            counted.checked_sub(majority(all))
+        };
+        let new = margin(&mut self.voters());
+        if self.is_joint() { new.min(margin(&mut self.outgoing())) } else { new }
+    }
+
+    /// Raft's view of this roster, with each set in order.
+    pub fn conf_state(&self) -> ConfState {
+        let ids = |pick: fn(&Member) -> bool| {
+            self.members().filter(|member| pick(member)).map(|member| member.id.0).collect()
+        };
+        ConfState {
+            voters: ids(|m| m.voter),
+            voters_outgoing: ids(|m| m.outgoing),
+            learners: ids(|m| !m.votes() && !m.leaving),
+            learners_next: ids(|m| m.outgoing && !m.voter && !m.leaving),
+            ..ConfState::default()
+        }
+    }
+
+    pub fn event(&self, index: u64) -> Event {
+        let ids = |pick: fn(&Member) -> bool| {
+            self.members().filter(|member| pick(member)).map(|member| member.id).collect()
+        };
+        Event::Membership {
+            index,
+            version: self.version,
+            voters: ids(|m| m.voter),
+            outgoing: ids(|m| m.outgoing),
+            learners: ids(|m| !m.votes()),
+        }
+    }
+
+    /// Starts a new version.
+    fn record(&mut self, reason: String) {
+        self.version += 1;
+        let (voters, outgoing) = (names(self.voters()), names(self.outgoing()));
+        self.history.push_back(HistoryEntry { version: self.version, voters, outgoing, reason });
+        if self.history.len() > HISTORY_LEN {
+            self.history.pop_front();
+        }
+    }
+
+    /// The invariants, checked after each amendment and on each roster that is read in.
+    fn check(&self) -> Result<(), String> {
+        if self.voters().next().is_none() {
+            return Err("no voter would remain".into());
+        }
+        if self.members.len() > MAX_MEMBERS {
+            return Err(format!("a cluster has at most {MAX_MEMBERS} members"));
+        }
+        let mut taken = BTreeSet::new();
+        for member in self.members() {
+            let name = member.name();
+            if !taken.insert(name.to_lowercase()) {
+                return Err(format!("two members would be named {name:?}"));
+            } else if self.removed.contains_key(&member.id) {
+                return Err(format!("{name:?} has the ID of a removed member"));
+            } else if member.leaving && (member.voter || !self.is_joint()) {
+                return Err(format!("{name:?} would leave outside a joint change"));
+            } else if member.profile.feature_level < self.feature_level {
+                return Err(format!("{name:?} lacks feature level {}", self.feature_level));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn majority(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+/// These members' names, in order.
+pub fn names<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<String> {
+    let mut names: Vec<String> = members.into_iter().map(|member| member.name().into()).collect();
+    names.sort();
+    names
+}
+
+#[cfg(test)]
+impl Profile {
+    pub fn for_test(n: u64) -> Self {
+        let (name, address) = (format!("n{n}"), format!("n{n}:7400"));
+        Self { name, address, role: Role::Voter, tags: BTreeMap::new(), feature_level: 1 }
+    }
+}
+
+#[cfg(test)]
+impl Roster {
+    /// Members n1, n2 and so on, with IDs to match; the voters come first.
+    pub fn for_test(voters: u64, learners: u64) -> Self {
+        let member = |n| {
+            let learner = Member::learner(NodeId(n), Profile::for_test(n));
+            (NodeId(n), Member { since: n, voter: n <= voters, ..learner })
+        };
+        let members = (1..=voters + learners).map(member).collect();
+        Self { version: 1, feature_level: 1, members, ..Self::default() }
+    }
+}

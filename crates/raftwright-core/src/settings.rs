@@ -1,0 +1,160 @@
+//! What the core is told at start.
+
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// A node's settings. The driver checks them first, with [`limits`](crate::limits).
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Left out, the stored name, or at first start `host_name`.
+    pub name: Option<String>,
+    /// The machine's name.
+    pub host_name: String,
+    /// Where other nodes dial this one.
+    pub advertise: String,
+    /// Nodes join and found only under one cluster name.
+    pub cluster: String,
+    /// Where to look for the cluster.
+    pub seeds: Vec<String>,
+    /// How many empty nodes found a cluster. Without it, this node never founds.
+    pub expect: Option<u32>,
+    /// Whether the node is willing to vote.
+    pub role: Role,
+    /// Labels that every member can read.
+    pub tags: BTreeMap<String, String>,
+    /// The policy of a cluster that this node founds. A `min_voters` of 0 stands for `expect`.
+    pub policy: Policy,
+    /// The time between a leader's heartbeats.
+    pub heartbeat: Duration,
+    /// How long a leader may be silent before an election. At least four heartbeats.
+    pub election_timeout: Duration,
+    /// Commands between snapshots. Left out, a snapshot is taken when the log has grown by as much
+    /// as the last one weighs, so that snapshots cost no more than the writes do.
+    pub snapshot_every: Option<u64>,
+    /// Commands to keep in the log behind a snapshot. Left out, a few MiB are kept.
+    pub keep_log: Option<u64>,
+    /// The data directory's path, for messages.
+    pub data_dir: String,
+    /// Bytes that stay the same for this directory, and differ for a copy of it.
+    pub fingerprint: Vec<u8>,
+    /// What this build can speak. Only the simulator changes it.
+    pub versions: Versions,
+}
+
+impl Settings {
+    /// The defaults, for a node at this address.
+    pub fn new(advertise: impl Into<String>) -> Self {
+        Self {
+            name: None,
+            host_name: "localhost".into(),
+            advertise: advertise.into(),
+            cluster: "default".into(),
+            seeds: Vec::new(),
+            expect: None,
+            role: Role::Voter,
+            tags: BTreeMap::new(),
+            policy: Policy::default(),
+            heartbeat: Duration::from_millis(100),
+            election_timeout: Duration::from_secs(1),
+            snapshot_every: None,
+            keep_log: None,
+            data_dir: String::new(),
+            fingerprint: Vec::new(),
+            versions: Versions::default(),
+        }
+    }
+}
+
+/// Whether a node is willing to vote.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// It may be made a voter.
+    #[default]
+    Voter,
+    /// It holds a copy and serves requests, and autopilot never makes it a voter.
+    Learner,
+}
+
+/// How autopilot keeps the voters. It is part of the roster, so all members share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Policy {
+    /// How many voters to have.
+    pub voters: Voters,
+    /// The floor: the voters never go below it unless a change is forced.
+    pub min_voters: u32,
+    /// How long a learner must stay caught up before it can be promoted.
+    #[serde(with = "duration_text")]
+    pub stable_for: Duration,
+    /// How long a voter may be silent before another node takes its vote.
+    #[serde(with = "duration_text")]
+    pub replace_after: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            voters: Voters::Auto,
+            min_voters: 0,
+            stable_for: Duration::from_secs(1),
+            replace_after: Duration::from_secs(30),
+        }
+    }
+}
+
+/// How many voters a cluster should have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Voters {
+    /// Grow to the largest odd number of willing nodes, up to seven.
+    Auto,
+    /// Change no voter unasked.
+    Manual,
+    /// Hold this many.
+    #[serde(untagged)]
+    Exactly(u32),
+}
+
+impl fmt::Display for Voters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Manual => f.write_str("manual"),
+            Self::Exactly(count) => count.fmt(f),
+        }
+    }
+}
+
+/// The versions that a build supports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Versions {
+    /// Two peers speak the highest protocol version that both ranges hold.
+    pub protocol: RangeInclusive<u32>,
+    /// The highest feature level. A rule that runs at apply time changes only with the level, and
+    /// the roster's level rises only when every member supports it.
+    pub feature_level: u32,
+}
+
+impl Default for Versions {
+    fn default() -> Self {
+        Self { protocol: 1..=1, feature_level: 1 }
+    }
+}
+
+mod duration_text {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&humantime::format_duration(*duration))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        humantime::parse_duration(&String::deserialize(from)?).map_err(de::Error::custom)
+    }
+}

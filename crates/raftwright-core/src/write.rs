@@ -1,0 +1,376 @@
+//! The proposer's half of exactly-once writes.
+//!
+//! Commands wait in packs. A pack gets its session's next number when it is first sent, and from
+//! then on is sent again until it applies, even if nobody waits for it any more: the later numbers
+//! depend on it. So a write that fails before numbering never applies, and one that fails after it
+//! has an unknown outcome.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    Error, ErrorCode, RequestId, Time,
+    context::{Context, Env},
+    entry::{pack, unpack},
+    limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
+    proto::{self as pb, HeaderKind},
+    replica::Route,
+    session::Session,
+};
+
+/// A pack takes no more commands past this size or count.
+const PACK_BYTES: usize = 256 << 10;
+const PACK_COMMANDS: usize = 8192;
+/// A pack with room left is sent only while fewer than this many are in flight. Nothing waits for a
+/// timer, yet under load commands gather behind the syncs that are under way.
+const PARTIAL_PACKS_IN_FLIGHT: usize = 3;
+/// Full packs are sent up to this size together. It also bounds a leader's uncommitted log.
+const BYTES_IN_FLIGHT: usize = 4 << 20;
+
+struct Pack<Data> {
+    data: Data,
+    /// One for each command; `None` once it has been answered.
+    requests: Vec<Option<RequestId>>,
+    deadlines: Vec<Time>,
+    earliest: Time,
+}
+
+impl<Data: AsRef<[u8]>> Pack<Data> {
+    fn weight(&self) -> usize {
+        self.data.as_ref().len() + self.requests.len() * REQUEST_OVERHEAD
+    }
+
+    /// Fails the requests whose deadline is at or before `time`.
+    fn fail(&mut self, env: &mut Env, time: Time, error: &Error) {
+        self.earliest = Time::NEVER;
+        for (request, &deadline) in self.requests.iter_mut().zip(&self.deadlines) {
+            match request.take_if(|_| deadline <= time) {
+                Some(request) => env.fail(request, error.clone()),
+                None if request.is_some() => self.earliest = self.earliest.min(deadline),
+                None => {}
+            }
+        }
+    }
+}
+
+impl Pack<Vec<u8>> {
+    fn new() -> Self {
+        Self {
+            data: Vec::new(),
+            requests: Vec::new(),
+            deadlines: Vec::new(),
+            earliest: Time::NEVER,
+        }
+    }
+
+    fn push(&mut self, request: RequestId, command: &[u8], deadline: Time) {
+        pack(&mut self.data, command);
+        self.requests.push(Some(request));
+        self.deadlines.push(deadline);
+        self.earliest = self.earliest.min(deadline);
+    }
+
+    fn drop_answered(&mut self) {
+        let old = std::mem::replace(self, Self::new());
+        for ((command, request), deadline) in unpack(&old.data).zip(old.requests).zip(old.deadlines)
+        {
+            if let Some(request) = request {
+                self.push(request, command, deadline);
+            }
+        }
+    }
+}
+
+pub struct Writes {
+    session: u64,
+    /// The log index by which the session was open.
+    opened_at: Option<u64>,
+    /// The session that the last request to open this one named.
+    replaces: Option<u64>,
+    waiting: VecDeque<Pack<Vec<u8>>>,
+    numbered: VecDeque<Pack<Bytes>>,
+    /// The first of `numbered`'s number.
+    oldest: u64,
+    /// How many of `numbered` have gone along `route` since the last resend.
+    sent: usize,
+    route: Option<Route>,
+    resend_at: Time,
+    patience: Duration,
+    weight: usize,
+    earliest: Time,
+}
+
+impl Writes {
+    pub fn new(env: &mut Env) -> Self {
+        Self {
+            session: env.mint(),
+            opened_at: None,
+            replaces: None,
+            waiting: VecDeque::new(),
+            numbered: VecDeque::new(),
+            oldest: 1,
+            sent: 0,
+            route: None,
+            resend_at: Time::NEVER,
+            patience: Duration::ZERO,
+            weight: 0,
+            earliest: Time::NEVER,
+        }
+    }
+
+    /// This start's session went through the log at this index. Having applied it, the node has
+    /// everything that was committed before it started.
+    pub fn opened_at(&self) -> Option<u64> {
+        self.opened_at
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+            && self.numbered.iter().all(|p| p.requests.iter().all(Option::is_none))
+    }
+
+    /// No request's deadline is before this.
+    pub fn earliest_deadline(&self) -> Time {
+        self.earliest
+    }
+
+    pub fn push(
+        &mut self,
+        request: RequestId,
+        command: &[u8],
+        deadline: Time,
+    ) -> Result<(), Error> {
+        let len = command.len();
+        if len > MAX_COMMAND_BYTES {
+            let message = format!(
+                "the command has {len} bytes, and the limit is {MAX_COMMAND_BYTES}. Split it, or \
+                 keep the data elsewhere and replicate a reference to it."
+            );
+            return Err(Error::new(ErrorCode::TooLarge, message));
+        }
+        if self.weight + len + REQUEST_OVERHEAD > MAX_WAITING_BYTES {
+            let message = format!(
+                "{MAX_WAITING_BYTES} bytes of writes are waiting on this node, which is the limit. \
+                 Let some finish, and try again."
+            );
+            return Err(Error::new(ErrorCode::Overloaded, message));
+        }
+        let has_room = |pack: &Pack<Vec<u8>>| {
+            pack.data.len() + len < PACK_BYTES && pack.requests.len() < PACK_COMMANDS
+        };
+        if !self.waiting.back().is_some_and(has_room) {
+            self.waiting.push_back(Pack::new());
+        }
+        let pack = self.waiting.back_mut().expect("a pack was just added");
+        self.weight -= pack.weight();
+        pack.push(request, command, deadline);
+        self.weight += pack.weight();
+        self.earliest = self.earliest.min(deadline);
+        Ok(())
+    }
+
+    /// Fails the writes whose deadline is at or before `time`. `error` is for those that were
+    /// never sent; it is also the cause given for the others' unknown outcome.
+    pub fn fail(&mut self, env: &mut Env, time: Time, error: &Error) {
+        let unknown = outcome_unknown(error.message());
+        for pack in self.numbered.iter_mut().filter(|pack| pack.earliest <= time) {
+            pack.fail(env, time, &unknown);
+        }
+        for pack in self.waiting.iter_mut().filter(|pack| pack.earliest <= time) {
+            self.weight -= pack.weight();
+            pack.fail(env, time, error);
+            pack.drop_answered();
+            self.weight += pack.weight();
+        }
+        self.waiting.retain(|pack| !pack.requests.is_empty());
+        let waiting = self.waiting.iter().map(|pack| pack.earliest);
+        self.earliest =
+            waiting.chain(self.numbered.iter().map(|p| p.earliest)).min().unwrap_or(Time::NEVER);
+    }
+
+    /// Takes note that commands of this node have applied, and returns who waits for them.
+    pub fn applied(&mut self, commands: &pb::Commands) -> Vec<Option<RequestId>> {
+        let is_next = commands.session == self.session && commands.number == self.oldest;
+        is_next.then(|| self.retire()).flatten().map(|pack| pack.requests).unwrap_or_default()
+    }
+
+    fn retire(&mut self) -> Option<Pack<Bytes>> {
+        let pack = self.numbered.pop_front()?;
+        self.weight -= pack.weight();
+        self.oldest += 1;
+        self.sent = self.sent.saturating_sub(1);
+        (self.resend_at, self.patience) = (Time::NEVER, Duration::ZERO);
+        Some(pack)
+    }
+
+    /// Compares this node's session with the replicated one, as of `index`.
+    pub fn observe(&mut self, env: &mut Env, current: Session, index: u64) {
+        let is_current = current.id == self.session;
+        if !is_current && self.opened_at.is_none() {
+            return;
+        }
+        if self.opened_at.is_none() {
+            self.opened_at = Some(index);
+            (self.resend_at, self.patience) = (Time::NEVER, Duration::ZERO);
+        }
+        while (!is_current || self.oldest < current.next)
+            && let Some(mut pack) = self.retire()
+        {
+            let why = "the node caught up by a snapshot, which skipped the write's result";
+            let why = if is_current { why } else { "the node's session was closed" };
+            pack.fail(env, Time::NEVER, &outcome_unknown(why));
+        }
+        if !is_current {
+            (self.session, self.opened_at, self.replaces, self.oldest) =
+                (env.mint(), None, None, 1);
+        }
+    }
+
+    /// Sends what is due along `route`. `deliver` says whether it took the entry.
+    pub fn send(
+        &mut self,
+        cx: &mut Context,
+        route: Route,
+        current: Session,
+        mut deliver: impl FnMut(&mut Context, pb::Forward) -> bool,
+    ) {
+        let (now, timeout, node) = (cx.env.now, cx.env.settings.election_timeout, cx.me.id.0);
+        let is_new_route = self.route.replace(route) != Some(route);
+        if is_new_route || now >= self.resend_at {
+            self.patience = if is_new_route { Duration::ZERO } else { self.patience * 2 };
+            (self.sent, self.replaces, self.resend_at) = (0, None, Time::NEVER);
+        }
+        let (session, oldest) = (self.session, self.oldest);
+        let forward = |kind, data| {
+            let header = Some(pb::Header { kind: Some(kind), ..Default::default() }).into();
+            pb::Forward { header, data, oldest, ..Default::default() }
+        };
+        if self.opened_at.is_none() {
+            let open =
+                pb::OpenSession { node, session, replaces: current.id, ..Default::default() };
+            if self.replaces != Some(current.id)
+                && deliver(cx, forward(HeaderKind::open_session(open), Bytes::new()))
+            {
+                self.replaces = Some(current.id);
+            }
+        } else {
+            while self.sent < self.numbered.len() || self.number_next() {
+                let pack = &self.numbered[self.sent];
+                let (number, count) = (oldest + self.sent as u64, pack.requests.len() as u32);
+                let commands = pb::Commands { node, session, number, count, ..Default::default() };
+                if !deliver(cx, forward(HeaderKind::commands(commands), pack.data.clone())) {
+                    break;
+                }
+                self.sent += 1;
+            }
+        }
+        if self.resend_at == Time::NEVER && (self.opened_at.is_none() || self.sent > 0) {
+            self.patience = self.patience.clamp(timeout / 2, timeout * 2);
+            self.resend_at = now + self.patience;
+        }
+    }
+
+    fn number_next(&mut self) -> bool {
+        let is_full = self.waiting.len() > 1;
+        let may_send = is_full || self.numbered.len() < PARTIAL_PACKS_IN_FLIGHT;
+        let in_flight = || self.numbered.iter().map(Pack::weight).sum::<usize>();
+        let Some(pack) = self.waiting.pop_front_if(|_| may_send && in_flight() < BYTES_IN_FLIGHT)
+        else {
+            return false;
+        };
+        let Pack { mut data, requests, deadlines, earliest } = pack;
+        // The log's tail keeps these bytes, and counts only their length.
+        data.shrink_to_fit();
+        self.numbered.push_back(Pack { data: data.into(), requests, deadlines, earliest });
+        true
+    }
+}
+
+fn outcome_unknown(cause: &str) -> Error {
+    let message = format!(
+        "the write was sent, and may or may not apply; it will not apply twice. Read to find out \
+         before writing it again. Cause: {cause}"
+    );
+    Error::new(ErrorCode::OutcomeUnknown, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{NodeId, Output};
+
+    fn at(seconds: u64) -> Time {
+        Time::from_start(Duration::from_secs(seconds))
+    }
+
+    fn open() -> (Writes, Context) {
+        let mut cx = Context::for_test();
+        let mut writes = Writes::new(&mut cx.env);
+        writes.observe(&mut cx.env, Session { id: writes.session, next: 1 }, 2);
+        (writes, cx)
+    }
+
+    /// The number and the commands of each entry that is sent to the leader of `term`.
+    fn send(writes: &mut Writes, cx: &mut Context, term: u64) -> Vec<(u64, String)> {
+        let mut sent = Vec::new();
+        writes.send(
+            cx,
+            Route { leader: NodeId(9), term, link: None },
+            Session::default(),
+            |_, f| {
+                let text = unpack(&f.data).map(String::from_utf8_lossy).collect();
+                sent.push((f.get_header().get_commands().number, text));
+                true
+            },
+        );
+        sent
+    }
+
+    fn failures(cx: &mut Context) -> Vec<(u64, ErrorCode)> {
+        let failure = |output| match output {
+            Output::Done { request, result: Err(error) } => (request.0, error.code()),
+            other => panic!("{other:?}"),
+        };
+        cx.env.outputs.drain(..).map(failure).collect()
+    }
+
+    #[test]
+    fn an_expired_write_is_dropped_before_numbering_and_sent_on_after_it() {
+        let (mut writes, mut cx) = open();
+        writes.push(RequestId(1), b"a", at(1)).unwrap();
+        assert_eq!(send(&mut writes, &mut cx, 1), [(1, "a".into())]);
+        writes.push(RequestId(2), b"b", at(9)).unwrap();
+        writes.push(RequestId(3), b"c", at(1)).unwrap();
+        writes.push(RequestId(4), b"d", at(9)).unwrap();
+        writes.fail(&mut cx.env, at(1), &Error::new(ErrorCode::NoLeader, ""));
+        assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown), (3, ErrorCode::NoLeader)]);
+        assert_eq!(send(&mut writes, &mut cx, 2), [(1, "a".into()), (2, "bd".into())]);
+        assert_eq!(send(&mut writes, &mut cx, 2), []);
+    }
+
+    #[test]
+    fn a_result_that_a_snapshot_skipped_is_unknown() {
+        let (mut writes, mut cx) = open();
+        for request in 1..=2 {
+            writes.push(RequestId(request), b"x", at(9)).unwrap();
+            send(&mut writes, &mut cx, 1);
+        }
+        writes.observe(&mut cx.env, Session { id: writes.session, next: 2 }, 50);
+        assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
+        let second = pb::Commands { session: writes.session, number: 2, ..Default::default() };
+        assert_eq!(writes.applied(&second), [Some(RequestId(2))]);
+        assert_eq!(writes.weight, 0);
+    }
+
+    #[test]
+    fn limits_refuse_at_once() {
+        let (mut writes, _) = open();
+        let mut push = |len| writes.push(RequestId(0), &vec![0; len], at(1)).map_err(|e| e.code());
+        assert_eq!(push(MAX_COMMAND_BYTES + 1), Err(ErrorCode::TooLarge));
+        (0..7).for_each(|_| assert_eq!(push(MAX_COMMAND_BYTES), Ok(())));
+        assert_eq!(push(MAX_COMMAND_BYTES), Err(ErrorCode::Overloaded));
+    }
+}
