@@ -1,0 +1,76 @@
+//! Measures a three-node cluster on loopback TCP, with every acknowledgement behind a real sync.
+
+mod counter;
+mod footprint;
+mod latencies;
+mod speed;
+
+use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand, value_parser};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Measures Raftwright. Without a command: its speed, at 1, 64 and 4096 requests in flight.
+#[derive(Parser)]
+struct Arguments {
+    /// Where the nodes' data and the results go. It must be on a real disk.
+    #[arg(long, global = true, default_value = "target/bench")]
+    dir: PathBuf,
+    /// Each figure is the median of this many rounds.
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of each measurement.
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// The numbers of requests in flight.
+    #[arg(long, value_delimiter = ',', default_value = "1,64,4096", value_parser = value_parser!(u32).range(1..=65536))]
+    in_flight: Vec<u32>,
+    #[command(subcommand)]
+    mode: Option<Mode>,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    /// Memory and CPU of three node processes: idle, then under writes, then idle again.
+    Footprint {
+        /// How many commands to write.
+        #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(10..))]
+        writes: u64,
+        /// How long to watch the idle nodes, each time.
+        #[arg(long, default_value_t = 15, value_parser = value_parser!(u64).range(1..=86400))]
+        idle_seconds: u64,
+    },
+    /// One of the processes that `footprint` measures.
+    #[command(hide = true)]
+    Node { number: usize, addresses: Vec<String> },
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("raftwright-bench: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { dir, rounds, seconds, in_flight, mode }: Arguments) -> Result<()> {
+    fs::create_dir_all(&dir).map_err(|error| format!("cannot create {dir:?}: {error}"))?;
+    if let Some(Mode::Node { number, addresses }) = &mode {
+        return footprint::serve(&dir, *number, addresses);
+    }
+    if cfg!(debug_assertions) {
+        eprintln!("This build is not optimised, so its figures mean little. Use --release.");
+    }
+    let cores = std::thread::available_parallelism()?;
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    println!("{cores} cores, load average {}", load.split(' ').next().unwrap_or_default());
+    match mode {
+        Some(Mode::Footprint { writes, idle_seconds }) => {
+            footprint::run(&dir, writes, Duration::from_secs(idle_seconds))
+        }
+        _ => speed::run(&dir, rounds, Duration::from_secs(seconds.into()), &in_flight),
+    }
+}

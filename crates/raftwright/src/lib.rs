@@ -1,0 +1,69 @@
+//! Raft that a service embeds and an operator cannot easily break.
+//!
+//! Implement [`StateMachine`], and start a [`Node`] with a [`Config`]. The node keeps its log on
+//! disk, finds its peers, and applies every command on every member, once and in one order.
+//!
+//! ```
+//! use raftwright::{Command, Config, Consistency, Fatal, Node, Snapshot, StateMachine};
+//!
+//! #[derive(Default)]
+//! struct Counter(u64);
+//!
+//! impl StateMachine for Counter {
+//!     type Output = u64;
+//!
+//!     fn apply(&mut self, _: Command<'_>) -> Result<u64, Fatal> {
+//!         self.0 += 1;
+//!         Ok(self.0)
+//!     }
+//!
+//!     fn snapshot(&self) -> Result<Snapshot, Fatal> {
+//!         Ok(Snapshot::bytes(self.0.to_string()))
+//!     }
+//!
+//!     fn restore(&mut self, from: &mut dyn std::io::Read) -> Result<(), Fatal> {
+//!         self.0 = std::io::read_to_string(from)?.parse()?;
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # let data_dir = tempfile::tempdir()?;
+//! let config = Config::new(data_dir.path(), "127.0.0.1:0").name("n1").expect(1);
+//! let node = Node::start(config, Counter::default())?;
+//! node.ready().wait()?;
+//! assert_eq!(node.propose("+1").wait()?, 1);
+//! assert_eq!(node.read(Consistency::Linearizable, |counter| counter.0).wait()?, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Admin`] asks any running node about its cluster, [`kv`] is a ready state machine, and
+//! [`testing`] starts a whole cluster for a test.
+
+mod admin;
+mod apply;
+mod clock;
+pub mod config;
+pub mod kv;
+mod logger;
+mod machine;
+mod net;
+mod node;
+mod notice;
+mod protocol;
+mod request;
+mod start;
+mod state_machine;
+mod storage;
+pub mod testing;
+mod thread;
+
+pub use admin::Admin;
+pub use config::Config;
+pub use node::{Node, WithTimeout};
+pub use raftwright_core::{
+    ClusterId, Error, ErrorCode, HistoryEntry, Member, Membership, NodeId, Policy, Role, State,
+    Status, Voters, limits,
+};
+pub use request::{Consistency, Handle, ReadHandle};
+pub use slog;
+pub use state_machine::{Command, Fatal, Position, Snapshot, StateMachine};

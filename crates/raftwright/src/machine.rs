@@ -1,0 +1,219 @@
+//! The lock around the state machine.
+//!
+//! A reader may be a task on an executor, so it never blocks on the lock. It queues, and the apply
+//! thread invites it in between two jobs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    task::{Context, Poll, Waker},
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
+use raftwright_core::{Error, ErrorCode, Time};
+
+use crate::{
+    clock::Clock,
+    notice::Notifier,
+    protocol::MAX_SLEEP,
+    request::{self, Instance, Wakers, Within},
+};
+
+/// How long the apply thread waits for the readers that it has woken. Without a wait, steady
+/// writes would starve them; with a long one, a stalled executor would stall the node.
+const INVITATION: Duration = Duration::from_millis(2);
+
+pub(crate) struct Machine<M> {
+    guarded: RwLock<Guarded<M>>,
+    queue: Mutex<Queue>,
+    /// Signalled when the last invited reader has come.
+    all_came: Condvar,
+    /// Set when the node ends, to what a read is told from then on.
+    ended: OnceLock<Error>,
+    applied: AtomicU64,
+    instance: Instance,
+    clock: Clock,
+    notifier: Notifier,
+}
+
+struct Guarded<M> {
+    state: M,
+    condition: Condition,
+}
+
+enum Condition {
+    /// The snapshot on disk has not been restored yet.
+    Empty,
+    Sound,
+    /// A change failed halfway, and nobody may see what it left.
+    Broken(Error),
+}
+
+/// A reader's place in the queue.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket {
+    deadline: Time,
+    number: u64,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: BTreeMap<Ticket, Waker>,
+    invited: BTreeSet<Ticket>,
+    issued: u64,
+}
+
+type Reading<'a, M> = Result<MappedRwLockReadGuard<'a, M>, Error>;
+
+impl<M> Machine<M> {
+    pub fn new(state: M, awaits_restore: bool, clock: Clock, notifier: Notifier) -> Self {
+        let condition = if awaits_restore { Condition::Empty } else { Condition::Sound };
+        Self {
+            guarded: RwLock::new(Guarded { state, condition }),
+            queue: Mutex::default(),
+            all_came: Condvar::new(),
+            ended: OnceLock::new(),
+            applied: AtomicU64::new(0),
+            instance: Instance::new(),
+            clock,
+            notifier,
+        }
+    }
+
+    pub fn instance(&self) -> Instance {
+        self.instance
+    }
+
+    /// The last log entry that the apply thread has finished.
+    pub fn applied(&self) -> u64 {
+        self.applied.load(Ordering::Acquire)
+    }
+
+    pub fn set_applied(&self, index: u64) {
+        self.applied.store(index, Ordering::Release);
+    }
+
+    /// Why the node has ended, if it has.
+    pub fn ended(&self) -> Option<&Error> {
+        self.ended.get()
+    }
+
+    /// Halts the apply thread at its next command, and turns away the readers that wait.
+    pub fn end(&self, cause: Option<&Error>) {
+        self.ended.get_or_init(|| cause.cloned().unwrap_or_else(|| request::stopped(None)));
+        self.expire(Time::NEVER);
+    }
+
+    /// Changes the state. `change` must catch its panics; after an error no read sees the state.
+    pub fn change(&self, change: impl FnOnce(&mut M) -> Result<(), Error>) -> Result<(), Error> {
+        self.await_invited();
+        let mut guarded = self.guarded.write();
+        let entered = self.instance.enter(Within::StateMachine);
+        let result = change(&mut guarded.state);
+        guarded.condition = result.clone().map_or_else(Condition::Broken, |()| Condition::Sound);
+        drop((entered, guarded));
+        self.invite();
+        result
+    }
+
+    /// Looks at the state from the apply thread, beside any readers.
+    pub fn inspect<T>(&self, inspect: impl FnOnce(&M) -> T) -> T {
+        let _entered = self.instance.enter(Within::StateMachine);
+        inspect(&self.guarded.read().state)
+    }
+
+    fn invite(&self) {
+        let mut wakers = Wakers::default();
+        let mut queue = self.queue.lock();
+        for (ticket, waker) in mem::take(&mut queue.waiting) {
+            queue.invited.insert(ticket);
+            wakers.push(waker);
+        }
+    }
+
+    fn await_invited(&self) {
+        let mut queue = self.queue.lock();
+        if !queue.invited.is_empty() {
+            let until = Instant::now() + INVITATION;
+            self.all_came.wait_while_until(&mut queue, |queue| !queue.invited.is_empty(), until);
+            queue.invited.clear();
+        }
+    }
+
+    fn try_read(&self) -> Option<Reading<'_, M>> {
+        let guarded = self.guarded.try_read()?;
+        match &guarded.condition {
+            Condition::Empty => None,
+            Condition::Broken(error) => Some(Err(error.clone())),
+            Condition::Sound => Some(Ok(RwLockReadGuard::map(guarded, |guarded| &guarded.state))),
+        }
+    }
+
+    pub fn poll_read(
+        &self,
+        ticket: &mut Option<Ticket>,
+        deadline: Time,
+        context: &Context<'_>,
+    ) -> Poll<Reading<'_, M>> {
+        let reading = self.try_read();
+        self.withdraw(ticket);
+        if let Some(reading) = reading {
+            return Poll::Ready(reading);
+        }
+        // The apply thread takes this lock after it frees the other, so with it held a second
+        // failure means that an invitation is still to come.
+        let mut queue = self.queue.lock();
+        if let Some(reading) = self.try_read() {
+            return Poll::Ready(reading);
+        }
+        if let Some(error) = self.ended() {
+            return Poll::Ready(Err(error.clone()));
+        }
+        let left = deadline.since(self.clock.now());
+        if left.is_zero() {
+            return Poll::Ready(Err(Error::new(
+                ErrorCode::Timeout,
+                "the state machine was busy until the read's deadline; look for a slow `apply`, \
+                 `restore` or read, or allow more time",
+            )));
+        }
+        queue.issued += 1;
+        let place = *ticket.insert(Ticket { deadline, number: queue.issued });
+        queue.waiting.insert(place, context.waker().clone());
+        drop(queue);
+        // The protocol thread keeps the deadline, and sees a distant one in time by itself.
+        if left <= MAX_SLEEP {
+            self.notifier.wake();
+        }
+        Poll::Pending
+    }
+
+    pub fn withdraw(&self, ticket: &mut Option<Ticket>) {
+        let Some(ticket) = ticket.take() else { return };
+        let mut queue = self.queue.lock();
+        let waker = queue.waiting.remove(&ticket);
+        if queue.invited.remove(&ticket) && queue.invited.is_empty() {
+            self.all_came.notify_one();
+        }
+        // Dropping a waker can drop a task, and with it another read.
+        drop((queue, waker));
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        self.queue.lock().waiting.keys().next().map_or(Time::NEVER, |ticket| ticket.deadline)
+    }
+
+    /// Wakes the readers whose deadlines have passed.
+    pub fn expire(&self, now: Time) {
+        let mut wakers = Wakers::default();
+        let mut queue = self.queue.lock();
+        while let Some(first) = queue.waiting.first_entry().filter(|e| e.key().deadline <= now) {
+            wakers.push(first.remove());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The node's connections, all on the protocol thread. The core decides whom to dial and when.
+
+pub(crate) mod frame;
+mod link;
+mod resolve;
+mod socket;
+
+use std::{
+    collections::BTreeMap,
+    io::{self, ErrorKind},
+    net::SocketAddr,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use link::{Link, closed_by};
+use mio::{Events, Poll, Token, Waker};
+use raftwright_core::{Closed, Core, Error, ErrorCode, LinkId, Time};
+pub(crate) use resolve::{Lookup, Resolver, system_lookup};
+pub(crate) use socket::Listener;
+use socket::Socket;
+
+// A link's token is its number, and those count up from the bottom.
+const WAKER: Token = Token(usize::MAX - 1);
+const LISTENER: Token = Token(usize::MAX - 2);
+
+/// Large enough for a turn's worth of small frames, and small enough to stay in the cache.
+const READ_BUFFER_BYTES: usize = 128 << 10;
+const ACCEPTS_PER_TURN: usize = 32;
+/// Out of descriptors, a connection stays in the backlog and every accept fails at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Network {
+    poll: Poll,
+    events: Events,
+    listener: Listener,
+    /// When to try to accept next.
+    accept_at: Time,
+    accept_failing: bool,
+    links: BTreeMap<LinkId, Link>,
+    buffer: Box<[u8]>,
+    logger: slog::Logger,
+}
+
+impl Network {
+    /// The waker ends a [`wait`](Self::wait) from another thread.
+    pub fn new(mut listener: Listener, logger: slog::Logger) -> io::Result<(Self, Waker)> {
+        let poll = Poll::new()?;
+        listener.register(poll.registry(), LISTENER)?;
+        let waker = Waker::new(poll.registry(), WAKER)?;
+        let network = Self {
+            poll,
+            events: Events::with_capacity(256),
+            listener,
+            accept_at: Time::NEVER,
+            accept_failing: false,
+            links: BTreeMap::new(),
+            buffer: vec![0; READ_BUFFER_BYTES].into(),
+            logger,
+        };
+        Ok((network, waker))
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        if self.links.values().any(Link::has_input) { Time::default() } else { self.accept_at }
+    }
+
+    pub fn wait(&mut self, timeout: Duration) -> Result<(), Error> {
+        match self.poll.poll(&mut self.events, Some(timeout)) {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
+            Err(error) => {
+                let message = format!(
+                    "cannot wait for the node's sockets: {error}; check that the host does not \
+                     close descriptors that are not its own"
+                );
+                return Err(Error::new(ErrorCode::Internal, message));
+            }
+        }
+        for event in &self.events {
+            match event.token() {
+                WAKER => {}
+                LISTENER if self.accept_at == Time::NEVER => self.accept_at = Time::default(),
+                LISTENER => {}
+                Token(number) => {
+                    if let Some(link) = self.links.get_mut(&LinkId(number as u64)) {
+                        link.note(event);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the core the connections, frames and closures that have arrived.
+    pub fn receive(&mut self, core: &mut Core, now: Time) {
+        if self.accept_at <= now {
+            self.accept(core, now);
+        }
+        self.links.retain(|&id, link| {
+            let received =
+                if link.has_input() { link.receive(id, core, &mut self.buffer) } else { Ok(()) };
+            received.map_err(|why| core.handle_closed(id, why)).is_ok()
+        });
+    }
+
+    fn accept(&mut self, core: &mut Core, now: Time) {
+        for _ in 0..ACCEPTS_PER_TURN {
+            match self.listener.accept() {
+                Ok((socket, from)) => {
+                    let id = core.handle_accepted(from);
+                    if let Err(why) = self.adopt(id, socket, true) {
+                        core.handle_closed(id, why);
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    (self.accept_at, self.accept_failing) = (Time::NEVER, false);
+                    return;
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut self.accept_failing, true) {
+                        slog::warn!(self.logger,
+                            "cannot accept connections; check the limit on open files";
+                            "error" => %error);
+                    }
+                    self.accept_at = now + ACCEPT_PAUSE;
+                    return;
+                }
+            }
+        }
+    }
+
+    fn adopt(&mut self, id: LinkId, mut socket: Socket, connected: bool) -> Result<(), Closed> {
+        socket.register(self.poll.registry(), Token(id.0 as usize)).map_err(closed_by)?;
+        self.links.insert(id, Link::new(socket, connected));
+        Ok(())
+    }
+
+    pub fn dial(&mut self, id: LinkId, to: SocketAddr) -> Result<(), Closed> {
+        self.adopt(id, Socket::dial(to).map_err(closed_by)?, false)
+    }
+
+    /// Queues a frame for the next [`flush`](Self::flush). False if the link's queue is full.
+    pub fn send(&mut self, id: LinkId, frame: Bytes) -> bool {
+        self.links.get_mut(&id).is_none_or(|link| link.push(frame))
+    }
+
+    pub fn flush(&mut self) {
+        self.links.values_mut().for_each(Link::flush);
+    }
+
+    pub fn close(&mut self, id: LinkId) {
+        if let Some(mut link) = self.links.remove(&id) {
+            link.flush();
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! A running node, as its host sees it.
+
+use std::{fmt, sync::Arc, thread::JoinHandle, time::Duration};
+
+use parking_lot::Mutex;
+use raftwright_core::{Error, HistoryEntry, Status, Time};
+
+use crate::{
+    Config, Consistency, Handle, ReadHandle, StateMachine,
+    clock::Clock,
+    machine::Machine,
+    net,
+    notice::{Notice, Notifier},
+    protocol::{Ending, Report},
+    request::{Inbox, Kind, Request, Slot, Wakers, Within},
+    start,
+};
+
+/// How long `status` waits for the protocol thread before it answers from the last report.
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a node's handle and its protocol thread share.
+pub(crate) struct Shared<M: StateMachine> {
+    pub machine: Arc<Machine<M>>,
+    pub inbox: Inbox<M::Output>,
+    pub notifier: Notifier,
+    pub report: Mutex<Report>,
+    pub ending: Ending,
+    pub clock: Clock,
+    pub logger: slog::Logger,
+}
+
+/// One node of a cluster, with its state machine.
+///
+/// Every method takes `&self`, so threads can share it by reference or in an [`Arc`]. Dropping it
+/// [stops](Self::stop) it.
+pub struct Node<M: StateMachine> {
+    pub(crate) shared: Arc<Shared<M>>,
+    pub(crate) address: String,
+    pub(crate) request_timeout: Duration,
+    pub(crate) protocol: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl<M: StateMachine> Node<M> {
+    /// Starts a node with an empty state machine, and returns once it listens, with or without a
+    /// cluster. [`ready`](Self::ready) waits for one.
+    ///
+    /// # Errors
+    ///
+    /// `invalid_config` for a bad setting or a port in use, before anything is written;
+    /// `data_dir_locked` if another node has the directory; `storage`, `corrupt`,
+    /// `incompatible_version` or `name_mismatch` for what it holds.
+    pub fn start(config: Config, machine: M) -> Result<Self, Error> {
+        start::start(&config, machine, net::system_lookup())
+    }
+
+    /// Sends a command to be applied on every member, and gives this node's output for it.
+    ///
+    /// It works on any node, and never blocks. The command applies at most once, whatever happens
+    /// to the leader, and one thread's commands apply in the order that it proposed them.
+    ///
+    /// # Errors
+    ///
+    /// After `outcome_unknown` the command may have applied, or may yet. After any other error it
+    /// did not apply and never will: `too_large` over
+    /// [`MAX_COMMAND_BYTES`](crate::limits::MAX_COMMAND_BYTES), `overloaded` over
+    /// [`MAX_WAITING_BYTES`](crate::limits::MAX_WAITING_BYTES), `no_leader` or `timeout` at the
+    /// deadline, `stopped`, or `misuse` from inside the state machine.
+    pub fn propose(&self, command: impl AsRef<[u8]>) -> Handle<M::Output> {
+        self.with_timeout(self.request_timeout).propose(command)
+    }
+
+    /// Runs `read` on this node's state, once that is as fresh as `consistency` asks.
+    ///
+    /// Reads run side by side, on the threads that wait for them. Commands wait while one runs.
+    ///
+    /// # Errors
+    ///
+    /// `no_leader` or `timeout` at the deadline, `overloaded`, `stopped`, or the node's failure.
+    pub fn read<T, F>(&self, consistency: Consistency, read: F) -> ReadHandle<M, F>
+    where
+        F: FnOnce(&M) -> T,
+    {
+        self.with_timeout(self.request_timeout).read(consistency, read)
+    }
+
+    /// Ends once the node is a member, in touch with a leader and caught up, or with the error that
+    /// ended the node.
+    ///
+    /// A cluster waits for its seeds however long they take, so this has no deadline unless
+    /// [`with_timeout`](Self::with_timeout) gives one. [`status`](Self::status) says what it
+    /// waits for.
+    pub fn ready(&self) -> Handle<()> {
+        self.with_timeout(Duration::MAX).ready()
+    }
+
+    /// The same requests with another timeout than the config's `request_timeout`. It runs from
+    /// the moment that each request is made.
+    pub fn with_timeout(&self, timeout: Duration) -> WithTimeout<'_, M> {
+        WithTimeout { shared: &self.shared, timeout }
+    }
+
+    /// What the node is doing and why, and its view of the cluster. It needs no leader, and still
+    /// answers after the node has ended.
+    pub fn status(&self) -> Status {
+        self.refresh_report();
+        self.shared.report.lock().status.clone()
+    }
+
+    /// The recent changes of membership, oldest first.
+    pub fn history(&self) -> Vec<HistoryEntry> {
+        self.refresh_report();
+        self.shared.report.lock().history.clone()
+    }
+
+    fn refresh_report(&self) {
+        let machine = &self.shared.machine;
+        if machine.ended().is_none() && machine.instance().within() != Some(Within::Protocol) {
+            let (asked, answered) = crossbeam_channel::bounded(0);
+            self.shared.notifier.send(Notice::Report(asked));
+            let _ = answered.recv_timeout(REPORT_PATIENCE);
+        }
+    }
+
+    /// The address that the node advertises, with the real port if it was configured with 0.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Stops the node, which stays a member. It finishes the requests that it has accepted, joins
+    /// its threads, and frees its port and data directory. A second call gives the same result.
+    ///
+    /// # Errors
+    ///
+    /// The node's failure, if it had one. `timeout` if a thread is still stuck after 10 seconds:
+    /// that thread is left behind, and keeps the data directory locked until it ends. `misuse`
+    /// from code that the node itself has called; the node then runs on.
+    pub fn stop(&self) -> Result<(), Error> {
+        if let Some(within) = self.shared.machine.instance().within() {
+            return Err(within.misuse());
+        }
+        self.begin_stop();
+        let outcome = self.shared.ending.wait()?;
+        if let Some(protocol) = self.protocol.lock().take() {
+            // Announcing the outcome was its last act.
+            let _ = protocol.join();
+        }
+        outcome.of_stop()
+    }
+
+    pub(crate) fn begin_stop(&self) {
+        self.shared.inbox.close(None);
+        self.shared.notifier.send(Notice::Stop);
+    }
+
+    /// Ends when the node has ended and freed its port and data directory: with `Ok` after a
+    /// [`stop`](Self::stop), and otherwise with the cause. It has no deadline.
+    pub fn stopped(&self) -> Handle<()> {
+        Handle::new(self.shared.ending.subscribe(), self.shared.machine.instance())
+    }
+}
+
+impl<M: StateMachine> Drop for Node<M> {
+    fn drop(&mut self) {
+        // One of the node's own threads cannot wait for the stop, but can still begin it.
+        self.begin_stop();
+        let _ = self.stop();
+    }
+}
+
+impl<M: StateMachine> fmt::Debug for Node<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+/// A node's requests, with the timeout that was given to [`Node::with_timeout`].
+pub struct WithTimeout<'a, M: StateMachine> {
+    shared: &'a Shared<M>,
+    timeout: Duration,
+}
+
+impl<M: StateMachine> WithTimeout<'_, M> {
+    /// As [`Node::propose`].
+    pub fn propose(&self, command: impl AsRef<[u8]>) -> Handle<M::Output> {
+        let instance = self.shared.machine.instance();
+        let slot = Slot::new();
+        if instance.within() == Some(Within::StateMachine) {
+            // Every member would propose it, and again in every replay. The handle may well be
+            // dropped unread, so the log says so too.
+            let error = Within::StateMachine.misuse();
+            slog::warn!(self.shared.logger, "refused a write"; "error" => %error);
+            slot.fill(Err(error), &mut Wakers::default());
+        } else {
+            let request = Request { kind: Kind::Write(slot.clone()), deadline: self.deadline() };
+            self.shared.inbox.submit(request, command.as_ref());
+        }
+        Handle::for_write(slot, instance)
+    }
+
+    /// As [`Node::read`].
+    pub fn read<T, F>(&self, consistency: Consistency, read: F) -> ReadHandle<M, F>
+    where
+        F: FnOnce(&M) -> T,
+    {
+        let (machine, deadline) = (&self.shared.machine, self.deadline());
+        // The inbox of a node that has ended refuses with the reason.
+        let asks = consistency == Consistency::Linearizable || machine.ended().is_some();
+        let barrier = asks.then(|| self.submit(Kind::Barrier, deadline));
+        ReadHandle::new(machine.clone(), barrier, read, deadline)
+    }
+
+    /// As [`Node::ready`]. At the deadline it fails with `timeout`, and says what the node waits
+    /// for.
+    pub fn ready(&self) -> Handle<()> {
+        self.submit(Kind::Ready, self.deadline())
+    }
+
+    fn submit(&self, kind: fn(Arc<Slot<()>>) -> Kind<M::Output>, deadline: Time) -> Handle<()> {
+        let slot = Slot::new();
+        self.shared.inbox.submit(Request { kind: kind(slot.clone()), deadline }, &[]);
+        Handle::new(slot, self.shared.machine.instance())
+    }
+
+    fn deadline(&self) -> Time {
+        self.shared.clock.now() + self.timeout
+    }
+}
+
+impl<M: StateMachine> Clone for WithTimeout<'_, M> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<M: StateMachine> Copy for WithTimeout<'_, M> {}
+
+impl<M: StateMachine> fmt::Debug for WithTimeout<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WithTimeout").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}

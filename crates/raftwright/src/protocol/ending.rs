@@ -1,0 +1,164 @@
+//! How a node ends: every request is answered, every thread joined, and only then is it announced.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Condvar, Mutex};
+use raftwright_core::{Error, ErrorCode, State};
+
+use super::Protocol;
+use crate::{
+    StateMachine,
+    notice::Notice,
+    request::{Slot, Wakers},
+    thread::catch,
+};
+
+/// From the start of a stop until a stuck thread is left behind.
+const STOP_LIMIT: Duration = Duration::from_secs(10);
+/// How much longer `stop` waits, in case the stuck thread is the protocol thread itself.
+const STOP_MARGIN: Duration = Duration::from_secs(1);
+/// How long committed writes may wait for their results once the core has stopped.
+const APPLY_GRACE: Duration = Duration::from_secs(3);
+/// The apply thread does not report each job, so that wait looks this often.
+const APPLY_CHECK: Duration = Duration::from_millis(1);
+
+#[derive(Clone)]
+pub(crate) struct Outcome {
+    cause: Option<Error>,
+    left_behind: Option<Error>,
+}
+
+impl Outcome {
+    /// The caller of `stop` must learn above all that a thread still runs.
+    pub fn of_stop(self) -> Result<(), Error> {
+        self.left_behind.or(self.cause).map_or(Ok(()), Err)
+    }
+
+    fn of_node(self) -> Result<(), Error> {
+        self.cause.or(self.left_behind).map_or(Ok(()), Err)
+    }
+}
+
+/// Where a node's end is announced.
+#[derive(Default)]
+pub(crate) struct Ending {
+    progress: Mutex<Progress>,
+    announced: Condvar,
+}
+
+#[derive(Default)]
+struct Progress {
+    deadline: Option<Instant>,
+    outcome: Option<Outcome>,
+    subscribers: Vec<Arc<Slot<()>>>,
+}
+
+impl Ending {
+    /// When to give up on the threads. The first call sets it.
+    fn deadline(&self) -> Instant {
+        *self.progress.lock().deadline.get_or_insert_with(|| Instant::now() + STOP_LIMIT)
+    }
+
+    pub fn subscribe(&self) -> Arc<Slot<()>> {
+        let slot = Slot::new();
+        let mut progress = self.progress.lock();
+        if let Some(outcome) = progress.outcome.clone() {
+            slot.fill(outcome.of_node(), &mut Wakers::default());
+        } else {
+            // A `select!` in a loop makes and drops a handle on each pass.
+            progress.subscribers.retain(|slot| Arc::strong_count(slot) > 1);
+            progress.subscribers.push(slot.clone());
+        }
+        slot
+    }
+
+    /// Waits for the end of a stop that has begun.
+    pub fn wait(&self) -> Result<Outcome, Error> {
+        let until = self.deadline() + STOP_MARGIN;
+        let mut progress = self.progress.lock();
+        self.announced.wait_while_until(&mut progress, |p| p.outcome.is_none(), until);
+        progress.outcome.clone().ok_or_else(|| left_behind(&["protocol"]))
+    }
+
+    fn announce(&self, outcome: Outcome) {
+        let mut wakers = Wakers::default();
+        let mut progress = self.progress.lock();
+        for slot in progress.subscribers.drain(..) {
+            slot.fill(outcome.clone().of_node(), &mut wakers);
+        }
+        progress.outcome = Some(outcome);
+        self.announced.notify_all();
+    }
+}
+
+fn left_behind(threads: &[&str]) -> Error {
+    let message = format!(
+        "the node's {} thread was still busy {} s into the stop, and was left behind. The data \
+         directory stays locked until it ends, or the process does",
+        threads.join(" and "),
+        STOP_LIMIT.as_secs()
+    );
+    Error::new(ErrorCode::Timeout, message)
+}
+
+impl<M: StateMachine> Protocol<M> {
+    /// Nothing here uses the core, which may have panicked.
+    pub(super) fn end(self, mut cause: Option<Error>) {
+        let Self { core, shared, notices, network, workers, mut backlog, mut pending, .. } = self;
+        let deadline = shared.ending.deadline();
+        let set_status = |cause: &Option<Error>| {
+            let status = &mut shared.report.lock().status;
+            if let Some(cause) = cause.as_ref().filter(|_| status.state != State::Failed) {
+                (status.state, status.reason) = (State::Failed, Some(cause.to_string()));
+                status.leader = None;
+                return true;
+            }
+            false
+        };
+        // The core logs the failures that it knows of.
+        let mut unlogged = set_status(&cause);
+        drop((core, network));
+
+        shared.inbox.close(cause.as_ref());
+        let mut wakers = Wakers::default();
+        while !backlog.is_empty() || !shared.inbox.is_empty() {
+            shared.inbox.refill(&mut backlog);
+            while let Some((request, _)) = backlog.pop() {
+                request.fail(request.refusal(cause.as_ref()), &mut wakers);
+            }
+        }
+        drop(wakers);
+
+        let grace = deadline.min(Instant::now() + APPLY_GRACE);
+        while pending.waits_for_apply() && Instant::now() < grace {
+            let applying = workers.is_applying();
+            match notices.recv_timeout(APPLY_CHECK) {
+                Ok(Notice::Failed(error)) => cause = cause.or(Some(error)),
+                Err(_) if !applying => break,
+                _ => {}
+            }
+            let now = shared.clock.now();
+            pending.expire(now);
+            shared.machine.expire(now);
+        }
+        drop(notices);
+        shared.machine.end(cause.as_ref());
+        // Slots may hold the last outputs, and dropping those runs the user's code.
+        let _ = catch(|| pending.abandon(cause.as_ref()));
+
+        let (failure, stuck) = workers.join(deadline);
+        let cause = cause.or(failure);
+        unlogged |= set_status(&cause);
+        let left_behind = (!stuck.is_empty()).then(|| left_behind(&stuck));
+        // The logger may be what panicked.
+        let _ = catch(|| {
+            for error in cause.iter().filter(|_| unlogged).chain(&left_behind) {
+                slog::error!(shared.logger, "the node did not end cleanly"; "error" => %error);
+            }
+        });
+        shared.ending.announce(Outcome { cause, left_behind });
+    }
+}

@@ -1,0 +1,247 @@
+//! The protocol thread: one loop that owns the core and the sockets, and waits for nothing else.
+
+mod ending;
+mod workers;
+
+use std::{convert::Infallible, ops::ControlFlow, sync::Arc, time::Duration};
+
+use crossbeam_channel::{Receiver, Sender};
+pub(crate) use ending::Ending;
+use raftwright_core::{Core, Error, Event, HistoryEntry, Job, Output, Status};
+pub(crate) use workers::Workers;
+
+use crate::{
+    StateMachine,
+    apply::Task,
+    net::{Network, Resolver},
+    node::Shared,
+    notice::Notice,
+    request::{Kind, Pending, Requests, Wakers, Within},
+    thread,
+};
+
+/// The longest sleep, so that nobody need wake the thread for a deadline further off than this.
+pub(crate) const MAX_SLEEP: Duration = Duration::from_secs(1);
+
+// A turn takes in no more than this, a few milliseconds' work, so that no burst delays a heartbeat.
+const NOTICES_PER_TURN: usize = 256;
+const REQUESTS_PER_TURN: usize = 8192;
+const COMMAND_BYTES_PER_TURN: usize = 4 << 20;
+
+/// What the core last said of itself.
+pub(crate) struct Report {
+    pub status: Status,
+    pub history: Vec<HistoryEntry>,
+}
+
+impl Report {
+    pub fn of(core: &Core) -> Self {
+        Self { status: core.status(), history: core.history() }
+    }
+}
+
+pub(crate) struct Protocol<M: StateMachine> {
+    core: Core,
+    shared: Arc<Shared<M>>,
+    notices: Receiver<Notice>,
+    network: Network,
+    resolver: Resolver,
+    workers: Workers<M::Output>,
+    /// Taken from the inbox, and not yet given to the core.
+    backlog: Requests<M::Output>,
+    pending: Pending<M::Output>,
+    stop: Stop,
+    report_due: bool,
+    report_askers: Vec<Sender<Infallible>>,
+}
+
+#[derive(PartialEq)]
+enum Stop {
+    NotAsked,
+    /// Requests that came before it are still on their way to the core.
+    Asked,
+    Begun,
+}
+
+impl<M: StateMachine> Protocol<M> {
+    pub fn new(
+        core: Core,
+        shared: Arc<Shared<M>>,
+        notices: Receiver<Notice>,
+        network: Network,
+        resolver: Resolver,
+        workers: Workers<M::Output>,
+    ) -> Self {
+        Self {
+            core,
+            shared,
+            notices,
+            network,
+            resolver,
+            workers,
+            backlog: Requests::new(),
+            pending: Pending::new(),
+            stop: Stop::NotAsked,
+            report_due: false,
+            report_askers: Vec::new(),
+        }
+    }
+
+    pub fn run(mut self) {
+        let _entered = self.shared.machine.instance().enter(Within::Protocol);
+        let ended = thread::catch(|| {
+            loop {
+                if let ControlFlow::Break(cause) = self.turn() {
+                    return cause;
+                }
+                if let Err(error) = self.sleep() {
+                    self.core.handle_failure(error);
+                }
+            }
+        });
+        self.end(ended.unwrap_or_else(|why| Some(thread::panicked("protocol", &why))));
+    }
+
+    /// Breaks when the core has stopped, with its failure if it had one.
+    fn turn(&mut self) -> ControlFlow<Option<Error>> {
+        let now = self.shared.clock.now();
+        self.core.handle_time(now);
+        self.core.handle_applied(self.shared.machine.applied());
+        self.take_notices();
+        self.network.receive(&mut self.core, now);
+        self.take_requests();
+
+        let mut wakers = Wakers::default();
+        let flow = self.carry_out(&mut wakers);
+        // A result is waited for, and the followers' syncs take longer to hear of than this node's.
+        self.workers.release_tasks();
+        self.network.flush();
+        self.workers.release_writes();
+        if std::mem::take(&mut self.report_due) || flow.is_break() {
+            let report = Report::of(&self.core);
+            *self.shared.report.lock() = report;
+            self.report_askers.clear();
+        }
+        drop(wakers);
+
+        self.pending.expire(now);
+        self.shared.machine.expire(now);
+        flow
+    }
+
+    fn take_notices(&mut self) {
+        let core = &mut self.core;
+        for notice in self.notices.try_iter().take(NOTICES_PER_TURN) {
+            match notice {
+                Notice::Written(number) => core.handle_written(number),
+                Notice::Fetched { first, entries } => core.handle_fetched(first, entries),
+                Notice::Applied(index) => core.handle_applied(index),
+                Notice::SnapshotSaved(file) => core.handle_snapshot_saved(file),
+                Notice::ChunkRead { link, file, offset, data } => {
+                    core.handle_chunk_read(link, file, offset, data);
+                }
+                Notice::ChunkWritten(file) => core.handle_chunk_written(file),
+                Notice::Sealed { file, sound } => core.handle_sealed(file, sound),
+                Notice::Resolved { address, answers } => {
+                    self.resolver.finished(&address);
+                    core.handle_resolved(&address, answers);
+                }
+                Notice::Failed(error) => core.handle_failure(error),
+                Notice::Report(asker) => {
+                    self.report_due = true;
+                    self.report_askers.push(asker);
+                }
+                Notice::Stop if self.stop == Stop::NotAsked => self.stop = Stop::Asked,
+                Notice::Stop => {}
+            }
+        }
+    }
+
+    fn take_requests(&mut self) {
+        self.shared.inbox.refill(&mut self.backlog);
+        let mut bytes = 0;
+        for _ in 0..REQUESTS_PER_TURN {
+            let Some((request, command)) = self.backlog.pop() else { break };
+            let (deadline, pending) = (request.deadline, &mut self.pending);
+            match request.kind {
+                Kind::Write(_) => {
+                    self.core.handle_propose(pending.insert(request), command, deadline)
+                }
+                Kind::Barrier(_) => self.core.handle_barrier(pending.insert(request), deadline),
+                Kind::Ready(_) => self.core.handle_ready(pending.insert(request), deadline),
+            }
+            bytes += command.len();
+            if bytes >= COMMAND_BYTES_PER_TURN {
+                break;
+            }
+        }
+        if self.stop == Stop::Asked && !self.has_requests() {
+            self.stop = Stop::Begun;
+            self.core.handle_stop();
+        }
+    }
+
+    fn has_requests(&self) -> bool {
+        !self.backlog.is_empty() || !self.shared.inbox.is_empty()
+    }
+
+    fn carry_out(&mut self, wakers: &mut Wakers) -> ControlFlow<Option<Error>> {
+        while let Some(output) = self.core.poll_output() {
+            match output {
+                Output::Resolve(address) => {
+                    if let Some(answers) = self.resolver.begin(&address) {
+                        self.core.handle_resolved(&address, answers);
+                    }
+                }
+                Output::Dial { link, to } => {
+                    if let Err(why) = self.network.dial(link, to) {
+                        self.core.handle_closed(link, why);
+                    }
+                }
+                Output::Send { link, frame } => {
+                    if !self.network.send(link, frame) {
+                        self.core.handle_dropped(link);
+                    }
+                }
+                Output::Close(link) => self.network.close(link),
+                Output::Write(write) => self.workers.write(write),
+                Output::Fetch { indexes, max_bytes } => self.workers.fetch(indexes, max_bytes),
+                Output::Apply(job) => self.hand_to_apply(job),
+                Output::File(job) => self.workers.file(job),
+                Output::Done { request, result } => self.pending.finish(request, result, wakers),
+                Output::Event(event) => self.report_due |= event == Event::Status,
+                Output::Stopped(cause) => return ControlFlow::Break(cause),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn hand_to_apply(&mut self, job: Job) {
+        let handed = match &job {
+            Job::Commands(batch) if !batch.requests.is_empty() => {
+                Some(self.pending.hand_over(batch.requests.iter().copied()))
+            }
+            Job::Barrier(reads) => Some(self.pending.hand_over(reads.iter().copied().map(Some))),
+            _ => None,
+        };
+        self.workers.apply(Task { job, handed });
+    }
+
+    /// Waits for the next deadline or input. With work left over, it only looks at the sockets.
+    fn sleep(&mut self) -> Result<(), Error> {
+        let shared = &self.shared;
+        shared.notifier.going_to_sleep();
+        let timeout = if self.has_requests() || !self.notices.is_empty() {
+            shared.notifier.woke();
+            Duration::ZERO
+        } else {
+            let deadline = (self.core.next_deadline().min(self.network.next_deadline()))
+                .min(self.pending.next_deadline())
+                .min(shared.machine.next_deadline());
+            deadline.since(shared.clock.now()).min(MAX_SLEEP)
+        };
+        let result = self.network.wait(timeout);
+        shared.notifier.woke();
+        result
+    }
+}

@@ -1,0 +1,155 @@
+//! A result to come, for a thread that blocks or a task on any executor.
+
+use std::{
+    fmt, mem,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+    thread::{self, Thread},
+};
+
+use parking_lot::Mutex;
+use raftwright_core::{Error, ErrorCode};
+
+use super::{Instance, Within};
+
+/// Where a result is left for its handle.
+pub(crate) struct Slot<T>(Mutex<Content<T>>);
+
+enum Content<T> {
+    Awaited(Option<Waker>),
+    Filled(Result<T, Error>),
+    Taken,
+}
+
+impl<T> Slot<T> {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Content::Awaited(None))))
+    }
+
+    /// The first result stands: a deadline and the apply thread may race to give one.
+    pub fn fill(&self, result: Result<T, Error>, wakers: &mut Wakers) {
+        let mut content = self.0.lock();
+        if let Content::Awaited(waker) = &mut *content {
+            wakers.0.extend(waker.take());
+            *content = Content::Filled(result);
+        }
+    }
+
+    /// Takes the result, or leaves `waker` to be woken by it.
+    fn take(&self, waker: Option<&Waker>) -> Option<Result<T, Error>> {
+        let mut content = self.0.lock();
+        if let Content::Awaited(held) = &mut *content {
+            *held = waker.cloned();
+            return None;
+        }
+        match mem::replace(&mut *content, Content::Taken) {
+            Content::Filled(result) => Some(result),
+            _ => Some(Err(polled_again())),
+        }
+    }
+}
+
+pub(super) fn polled_again() -> Error {
+    Error::new(ErrorCode::Misuse, "this handle has already given its result; keep the first one")
+}
+
+/// Wakes its waiters when dropped. Filling a whole batch of slots first lets a caller with many
+/// handles wake once, instead of once for each.
+#[derive(Default)]
+pub(crate) struct Wakers(Vec<Waker>);
+
+impl Wakers {
+    pub fn push(&mut self, waker: Waker) {
+        self.0.push(waker);
+    }
+}
+
+impl Drop for Wakers {
+    fn drop(&mut self) {
+        for waker in self.0.drain(..) {
+            // One broken executor must not cost the other waiters their results.
+            let _ = crate::thread::catch(|| waker.wake());
+        }
+    }
+}
+
+/// The result of a request that is already on its way. Call [`wait`](Self::wait), or `.await` it on
+/// any executor. The request's deadline holds either way.
+///
+/// Dropping the handle does not withdraw the request.
+#[must_use = "only the handle can tell whether the request succeeded"]
+pub struct Handle<T> {
+    slot: Arc<Slot<T>>,
+    instance: Instance,
+    is_write: bool,
+}
+
+impl<T> Handle<T> {
+    pub(crate) fn new(slot: Arc<Slot<T>>, instance: Instance) -> Self {
+        Self { slot, instance, is_write: false }
+    }
+
+    pub(crate) fn for_write(slot: Arc<Slot<T>>, instance: Instance) -> Self {
+        Self { slot, instance, is_write: true }
+    }
+
+    /// Blocks until the request ends.
+    pub fn wait(self) -> Result<T, Error> {
+        if let Some(result) = self.slot.take(None) {
+            return result;
+        }
+        match self.instance.within() {
+            Some(within) => Err(self.cannot_wait(within)),
+            None => block_on(self),
+        }
+    }
+
+    fn cannot_wait(&self, within: Within) -> Error {
+        let misuse = within.misuse();
+        if self.is_write {
+            // Any other code would promise that the write will never apply.
+            return Error::new(ErrorCode::OutcomeUnknown, format!("the write may apply: {misuse}"));
+        }
+        misuse
+    }
+}
+
+impl<T> Future for Handle<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.slot.take(Some(context.waker())) {
+            Some(result) => Poll::Ready(result),
+            None if self.instance.within() == Some(Within::StateMachine) => {
+                Poll::Ready(Err(self.cannot_wait(Within::StateMachine)))
+            }
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Handle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ended = !matches!(*self.slot.0.lock(), Content::Awaited(_));
+        f.debug_struct("Handle").field("ended", &ended).finish()
+    }
+}
+
+pub(super) fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    loop {
+        match Pin::new(&mut future).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}

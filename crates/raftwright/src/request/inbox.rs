@@ -1,0 +1,123 @@
+//! Where callers leave requests for the protocol thread.
+
+use std::{collections::VecDeque, mem};
+
+use parking_lot::Mutex;
+use raftwright_core::{
+    Error, ErrorCode,
+    limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
+};
+
+use super::{Request, Wakers};
+use crate::notice::Notifier;
+
+/// What a buffer may keep after a burst. Steady load fits, and so allocates nothing here.
+const KEPT_BYTES: usize = 1 << 20;
+const KEPT_REQUESTS: usize = 8192;
+
+/// Requests in order, with their commands end to end in one buffer.
+pub(crate) struct Requests<O> {
+    requests: VecDeque<(Request<O>, usize)>,
+    commands: Vec<u8>,
+    taken: usize,
+}
+
+impl<O> Requests<O> {
+    pub fn new() -> Self {
+        Self { requests: VecDeque::new(), commands: Vec::new(), taken: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    pub fn pop(&mut self) -> Option<(Request<O>, &[u8])> {
+        let (request, len) = self.requests.pop_front()?;
+        self.taken += len;
+        Some((request, &self.commands[self.taken - len..self.taken]))
+    }
+
+    fn weight(&self) -> usize {
+        self.commands.len() + self.requests.len() * REQUEST_OVERHEAD
+    }
+}
+
+pub(crate) struct Inbox<O> {
+    state: Mutex<State<O>>,
+    notifier: Notifier,
+}
+
+struct State<O> {
+    waiting: Requests<O>,
+    closed: bool,
+    cause: Option<Error>,
+}
+
+impl<O> Inbox<O> {
+    pub fn new(notifier: Notifier) -> Self {
+        let state = State { waiting: Requests::new(), closed: false, cause: None };
+        Self { state: Mutex::new(state), notifier }
+    }
+
+    /// Queues the request, or fails it at once. `command` is empty unless it is a write.
+    pub fn submit(&self, request: Request<O>, command: &[u8]) {
+        let refuse = |error| request.fail(error, &mut Wakers::default());
+        if command.len() > MAX_COMMAND_BYTES {
+            return refuse(too_large(command.len()));
+        }
+        let mut state = self.state.lock();
+        if state.closed {
+            return refuse(request.refusal(state.cause.as_ref()));
+        }
+        let waiting = &mut state.waiting;
+        if waiting.weight() + command.len() + REQUEST_OVERHEAD > MAX_WAITING_BYTES {
+            return refuse(overloaded());
+        }
+        let first = waiting.is_empty();
+        waiting.commands.extend_from_slice(command);
+        waiting.requests.push_back((request, command.len()));
+        drop(state);
+        if first {
+            self.notifier.wake();
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().waiting.is_empty()
+    }
+
+    /// If `backlog` is used up, trades it for what has arrived.
+    pub fn refill(&self, backlog: &mut Requests<O>) {
+        if backlog.is_empty() {
+            backlog.taken = 0;
+            backlog.commands.clear();
+            backlog.commands.shrink_to(KEPT_BYTES);
+            backlog.requests.shrink_to(KEPT_REQUESTS);
+            mem::swap(&mut self.state.lock().waiting, backlog);
+        }
+    }
+
+    /// Refuses requests from now on. `cause` is the node's failure, if it has one.
+    pub fn close(&self, cause: Option<&Error>) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        state.cause = state.cause.take().or_else(|| cause.cloned());
+    }
+}
+
+fn too_large(len: usize) -> Error {
+    let message = format!(
+        "the command has {len} bytes, and the limit is {MAX_COMMAND_BYTES}; split it into smaller \
+         commands"
+    );
+    Error::new(ErrorCode::TooLarge, message)
+}
+
+fn overloaded() -> Error {
+    let message = format!(
+        "{} MiB of requests are waiting on this node, so this one did not apply; wait for earlier \
+         results before sending more",
+        MAX_WAITING_BYTES >> 20
+    );
+    Error::new(ErrorCode::Overloaded, message)
+}

@@ -1,0 +1,58 @@
+//! A request's way from its caller to its result.
+//!
+//! The caller puts it in the [`Inbox`] and keeps a [`Handle`]. The protocol thread numbers it in
+//! [`Pending`] and gives it to the core. Whichever thread learns the result fills the [`Slot`].
+
+mod handle;
+mod inbox;
+mod pending;
+mod read;
+mod within;
+
+use std::sync::Arc;
+
+pub use handle::Handle;
+pub(crate) use handle::{Slot, Wakers};
+pub(crate) use inbox::{Inbox, Requests};
+pub(crate) use pending::{Handed, Pending};
+use raftwright_core::{Error, ErrorCode, Time};
+pub use read::{Consistency, ReadHandle};
+pub(crate) use within::{Instance, Within};
+
+/// Someone who waits for a result. `O` is the state machine's output.
+pub(crate) struct Request<O> {
+    pub kind: Kind<O>,
+    pub deadline: Time,
+}
+
+pub(crate) enum Kind<O> {
+    Write(Arc<Slot<O>>),
+    Barrier(Arc<Slot<()>>),
+    Ready(Arc<Slot<()>>),
+}
+
+impl<O> Request<O> {
+    pub fn fail(&self, error: Error, wakers: &mut Wakers) {
+        match &self.kind {
+            Kind::Write(slot) => slot.fill(Err(error), wakers),
+            Kind::Barrier(slot) | Kind::Ready(slot) => slot.fill(Err(error), wakers),
+        }
+    }
+
+    /// The error for this request if the node ends before it is numbered. `cause` is the failure,
+    /// if any. A write keeps the code that says it did not apply.
+    pub fn refusal(&self, cause: Option<&Error>) -> Error {
+        match (&self.kind, cause) {
+            (Kind::Barrier(_) | Kind::Ready(_), Some(cause)) => cause.clone(),
+            _ => stopped(cause),
+        }
+    }
+}
+
+pub(crate) fn stopped(cause: Option<&Error>) -> Error {
+    let message = match cause {
+        Some(cause) => format!("this node has failed, so the request did not apply: {cause}"),
+        None => "this node was stopped, so the request did not apply; use another node".into(),
+    };
+    Error::new(ErrorCode::Stopped, message)
+}

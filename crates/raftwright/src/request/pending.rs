@@ -1,0 +1,146 @@
+//! The protocol thread's account of the requests that have no result yet.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use raftwright_core::{Error, ErrorCode, RequestId, Time};
+use slab::Slab;
+
+use super::{Kind, Request, Wakers};
+
+/// What the slab may keep after a burst.
+const KEPT_REQUESTS: usize = 16384;
+
+/// The requests of one job. The apply thread answers them, unless their deadlines come first.
+pub(crate) struct Handed<O> {
+    pub requests: Vec<Option<Request<O>>>,
+    answered: AtomicBool,
+}
+
+impl<O> Handed<O> {
+    pub fn mark_answered(&self) {
+        self.answered.store(true, Ordering::Release);
+    }
+}
+
+pub(crate) struct Pending<O> {
+    /// The core keeps these requests' deadlines. A `RequestId` is a key here.
+    with_core: Slab<Request<O>>,
+    /// In the apply thread's order, each with its earliest deadline that has not passed.
+    with_apply: VecDeque<(Time, Arc<Handed<O>>)>,
+    /// No later than any deadline in `with_apply`.
+    next_deadline: Time,
+}
+
+impl<O> Pending<O> {
+    pub fn new() -> Self {
+        Self { with_core: Slab::new(), with_apply: VecDeque::new(), next_deadline: Time::NEVER }
+    }
+
+    pub fn insert(&mut self, request: Request<O>) -> RequestId {
+        RequestId(self.with_core.insert(request) as u64)
+    }
+
+    fn remove(&mut self, id: RequestId) -> Request<O> {
+        self.with_core.try_remove(id.0 as usize).expect("the core names each request once")
+    }
+
+    /// Ends a request that did not reach the state machine.
+    pub fn finish(&mut self, id: RequestId, result: Result<(), Error>, wakers: &mut Wakers) {
+        let request = self.remove(id);
+        match (&request.kind, result) {
+            (_, Err(error)) => request.fail(error, wakers),
+            (Kind::Barrier(slot) | Kind::Ready(slot), Ok(())) => slot.fill(Ok(()), wakers),
+            (Kind::Write(_), Ok(())) => request.fail(unknown("its result was lost"), wakers),
+        }
+    }
+
+    /// Takes requests over from the core, to be shared with the apply thread.
+    pub fn hand_over(&mut self, ids: impl Iterator<Item = Option<RequestId>>) -> Arc<Handed<O>> {
+        let requests: Vec<_> = ids.map(|id| id.map(|id| self.remove(id))).collect();
+        let deadlines = requests.iter().flatten().map(|request| request.deadline);
+        let earliest = deadlines.min().unwrap_or(Time::NEVER);
+        let handed = Arc::new(Handed { requests, answered: AtomicBool::new(false) });
+        self.with_apply.push_back((earliest, handed.clone()));
+        self.next_deadline = self.next_deadline.min(earliest);
+        handed
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        self.next_deadline
+    }
+
+    pub fn waits_for_apply(&self) -> bool {
+        !self.with_apply.is_empty()
+    }
+
+    /// Forgets what the apply thread has answered, and fails what it is too late for.
+    pub fn expire(&mut self, now: Time) {
+        let answered =
+            |(_, handed): &mut (_, Arc<Handed<O>>)| handed.answered.load(Ordering::Acquire);
+        while self.with_apply.pop_front_if(answered).is_some() {}
+        if self.with_core.is_empty() && self.with_core.capacity() > KEPT_REQUESTS {
+            self.with_core = Slab::new();
+        }
+        if now < self.next_deadline {
+            return;
+        }
+        let mut wakers = Wakers::default();
+        self.next_deadline = Time::NEVER;
+        for (earliest, handed) in &mut self.with_apply {
+            if *earliest <= now {
+                let expired_before = std::mem::replace(earliest, Time::NEVER);
+                for request in handed.requests.iter().flatten() {
+                    if request.deadline > now {
+                        *earliest = request.deadline.min(*earliest);
+                    } else if request.deadline >= expired_before {
+                        request.fail(too_late(request), &mut wakers);
+                    }
+                }
+            }
+            self.next_deadline = self.next_deadline.min(*earliest);
+        }
+    }
+
+    /// Fails every request, because the node has ended.
+    pub fn abandon(&mut self, cause: Option<&Error>) {
+        let why = match cause {
+            Some(cause) => format!("this node failed first ({cause})"),
+            None => "this node was stopped first".into(),
+        };
+        let mut wakers = Wakers::default();
+        let handed =
+            self.with_apply.iter().flat_map(|(_, handed)| handed.requests.iter().flatten());
+        for request in handed.chain(self.with_core.iter().map(|(_, request)| request)) {
+            let error = match request.kind {
+                Kind::Write(_) => unknown(&why),
+                _ => request.refusal(cause),
+            };
+            request.fail(error, &mut wakers);
+        }
+        *self = Self::new();
+    }
+}
+
+fn unknown(why: &str) -> Error {
+    let message = format!(
+        "the write was sent on, but {why}. It applies at most once; read to learn whether it did"
+    );
+    Error::new(ErrorCode::OutcomeUnknown, message)
+}
+
+fn too_late<O>(request: &Request<O>) -> Error {
+    match request.kind {
+        Kind::Write(_) => unknown("this node's state machine had not applied it by the deadline"),
+        _ => Error::new(
+            ErrorCode::Timeout,
+            "this node's state machine had not caught up by the read's deadline; look for a slow \
+             or blocked `apply`, or allow more time",
+        ),
+    }
+}

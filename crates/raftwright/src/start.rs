@@ -1,0 +1,86 @@
+//! Starting a node: the checks, then the port, then the disk, then the threads.
+
+use std::{ffi::CStr, io, sync::Arc};
+
+use parking_lot::Mutex;
+use raftwright_core::{Core, Error, ErrorCode, limits};
+
+use crate::{
+    Config, Node, StateMachine,
+    clock::Clock,
+    config::Checked,
+    logger,
+    machine::Machine,
+    net::{Listener, Lookup, Network, Resolver},
+    node::Shared,
+    notice::Notifier,
+    protocol::{Ending, Protocol, Report, Workers},
+    request::Inbox,
+    storage::{DataDir, DirLock},
+    thread,
+};
+
+pub(crate) fn start<M: StateMachine>(
+    config: &Config,
+    state: M,
+    lookup: Lookup,
+) -> Result<Node<M>, Error> {
+    let Checked { data_dir, listen, mut settings, request_timeout, logger } = config.check()?;
+    let logger = logger.unwrap_or_else(logger::to_log_facade);
+
+    // A node started twice has both its port and its directory in use, and the directory tells
+    // more. Locking it writes nothing.
+    let lock = DirLock::existing(&data_dir)?;
+    let listener = Listener::bind(&listen)?;
+    if let Some(host) = settings.advertise.strip_suffix(":0") {
+        settings.advertise = format!("{host}:{}", listener.port());
+    }
+    let (network, waker) = Network::new(listener, logger.clone()).map_err(no_resources)?;
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed)
+        .map_err(|error| no_resources(io::Error::other(error.to_string())))?;
+
+    let lock = lock.map_or_else(|| DirLock::create(&data_dir), Ok)?;
+    let directory = Arc::new(DataDir::open_or_create(lock)?);
+    let log = directory.open_log()?;
+    let stored = log.load()?;
+    let snapshot = stored.snapshot_file();
+    directory.keep_only_snapshot(snapshot)?;
+
+    settings.fingerprint = directory.fingerprint().to_vec();
+    settings.host_name = host_name();
+    let address = settings.advertise.clone();
+    let clock = Clock::start();
+    let core = Core::new(settings, stored, seed, clock.now(), logger.clone())?;
+
+    let (notifier, notices) = Notifier::new(waker);
+    let machine = Arc::new(Machine::new(state, snapshot.is_some(), clock, notifier.clone()));
+    let workers = Workers::spawn(&machine, directory, log, &notifier)?;
+    let resolver = Resolver::new(lookup, notifier.clone());
+    let shared = Arc::new(Shared {
+        machine,
+        inbox: Inbox::new(notifier.clone()),
+        notifier,
+        report: Mutex::new(Report::of(&core)),
+        ending: Ending::default(),
+        clock,
+        logger,
+    });
+    let protocol = Protocol::new(core, shared.clone(), notices, network, resolver, workers);
+    let protocol = Mutex::new(Some(thread::spawn("protocol", move || protocol.run())?));
+    Ok(Node { shared, address, request_timeout, protocol })
+}
+
+fn no_resources(error: io::Error) -> Error {
+    let message = format!("the system refused to set a node up: {error}; check its limits");
+    Error::new(ErrorCode::Internal, message)
+}
+
+/// The machine's name, if it will do for a node's.
+fn host_name() -> String {
+    let mut buffer = [0u8; 256];
+    // SAFETY: the length given is less than the buffer's, so a terminating zero remains.
+    unsafe { libc::gethostname(buffer.as_mut_ptr().cast(), buffer.len() - 1) };
+    let name = CStr::from_bytes_until_nul(&buffer).ok().and_then(|name| name.to_str().ok());
+    name.filter(|name| limits::check_name(name).is_ok()).unwrap_or("localhost").to_owned()
+}

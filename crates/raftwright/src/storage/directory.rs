@@ -1,0 +1,239 @@
+//! The data directory: its lock, its creation and its identity file.
+//!
+//! Files that are not the node's may lie beside its own. They are never touched.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::UNIX_EPOCH,
+};
+
+use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile};
+
+use super::{Log, corrupt, failed, log, sync_parent, too_new};
+
+const FORMAT: u32 = 1;
+/// The identity file is this, the format number and a newline. Later formats keep that much.
+const IDENTITY_PREFIX: &str = "Raftwright data directory, format ";
+
+const IDENTITY: &str = "identity";
+/// The identity file's name until the rest of the directory is durable.
+const UNFINISHED: &str = "identity.new";
+const LOG: &str = "log";
+const SNAPSHOTS: &str = "snapshots";
+const SNAPSHOT_SUFFIX: &str = ".snapshot";
+
+/// The right to use a directory. The lock is on the directory itself, so there is no lock file to
+/// delete by mistake, and it excludes other nodes in this process too.
+pub(crate) struct DirLock {
+    path: PathBuf,
+    directory: File,
+}
+
+impl DirLock {
+    /// Locks the directory if it exists. Writes nothing.
+    pub fn existing(path: &Path) -> Result<Option<Self>, Error> {
+        // The host may change its working directory later.
+        let path = std::path::absolute(path).map_err(|error| unusable(path, &error))?;
+        let directory = match File::options().read(true).custom_flags(libc::O_DIRECTORY).open(&path)
+        {
+            Ok(directory) => directory,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(unusable(&path, &error)),
+        };
+        match directory.try_lock() {
+            Ok(()) => Ok(Some(Self { path, directory })),
+            Err(TryLockError::WouldBlock) => Err(locked(&path)),
+            Err(TryLockError::Error(error)) => Err(failed("lock", &path, error)),
+        }
+    }
+
+    /// Creates the directory and any missing parents, and locks it.
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let create = || {
+            let path = std::path::absolute(path)?;
+            let missing: Vec<_> = path.ancestors().take_while(|path| !path.exists()).collect();
+            fs::create_dir_all(&path)?;
+            missing.into_iter().try_for_each(sync_parent)
+        };
+        create().map_err(|error| unusable(path, &error))?;
+        Self::existing(path)?.ok_or_else(|| unusable(path, &ErrorKind::NotFound.into()))
+    }
+}
+
+impl Drop for DirLock {
+    /// A child process that the host is just starting holds a copy of the descriptor, so closing
+    /// it might not free the lock.
+    fn drop(&mut self) {
+        let _ = self.directory.unlock();
+    }
+}
+
+pub(super) fn locked(path: &Path) -> Error {
+    let message = format!(
+        "the data directory {path:?} is in use by another node; stop that node, or give this one \
+         its own `data_dir`"
+    );
+    Error::new(ErrorCode::DataDirLocked, message)
+}
+
+fn unusable(path: &Path, error: &io::Error) -> Error {
+    use ErrorKind::*;
+    match error.kind() {
+        NotFound | NotADirectory | AlreadyExists | PermissionDenied | ReadOnlyFilesystem
+        | InvalidInput | InvalidFilename => Error::new(
+            ErrorCode::InvalidConfig,
+            format!(
+                "cannot use {path:?} as the data directory: {error}; set `data_dir` to a \
+                 directory that this user can write"
+            ),
+        ),
+        _ => failed("set up", path, error),
+    }
+}
+
+/// A locked data directory of a known format.
+pub(crate) struct DataDir {
+    lock: DirLock,
+    fingerprint: Vec<u8>,
+}
+
+impl DataDir {
+    pub fn open_or_create(lock: DirLock) -> Result<Self, Error> {
+        let identity = lock.path.join(IDENTITY);
+        if !identity.try_exists().map_err(|error| unusable(&lock.path, &error))? {
+            create(&lock.path)?;
+        }
+        Self::open(lock)
+    }
+
+    /// Opens a directory that a node has created. Writes nothing.
+    pub fn open(lock: DirLock) -> Result<Self, Error> {
+        let path = lock.path.join(IDENTITY);
+        let read = || {
+            let (file, mut text) = (File::open(&path)?, Vec::new());
+            (&file).take(4096).read_to_end(&mut text)?;
+            io::Result::Ok((file.metadata()?, text))
+        };
+        let (metadata, text) = read().map_err(|error| failed("read", &path, error))?;
+        let text = String::from_utf8_lossy(&text);
+        let line = text.strip_prefix(IDENTITY_PREFIX).and_then(|rest| rest.split_once('\n'));
+        match line.and_then(|(number, _)| number.parse().ok()) {
+            Some(FORMAT) => {}
+            Some(found) if found > FORMAT => return Err(too_new(&path, found, FORMAT)),
+            _ => return Err(corrupt(&path, "is damaged, or is not a Raftwright identity file")),
+        }
+        // The change time would differ after `chown`, and the device number after a reboot. Some
+        // file systems keep no birth time, and there the inode must do.
+        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let born = born.unwrap_or_default().as_nanos() as u64;
+        Ok(Self { lock, fingerprint: [metadata.ino().to_be_bytes(), born.to_be_bytes()].concat() })
+    }
+
+    /// Stays the same for this directory, and differs for a copy of it.
+    pub fn fingerprint(&self) -> &[u8] {
+        &self.fingerprint
+    }
+
+    /// The log keeps the directory locked for as long as it is open.
+    pub fn open_log(self: &Arc<Self>) -> Result<Log, Error> {
+        Log::open(self.lock.path.join(LOG), self.clone())
+    }
+
+    pub fn snapshot_path(&self, file: FileId) -> PathBuf {
+        self.lock.path.join(SNAPSHOTS).join(format!("{file}{SNAPSHOT_SUFFIX}"))
+    }
+
+    /// Deletes the snapshots that an earlier run left unfinished, or had finished with.
+    pub fn keep_only_snapshot(&self, in_use: Option<SnapshotFile>) -> Result<(), Error> {
+        let in_use = in_use.map(|file| self.snapshot_path(file.id));
+        // Without that file, one of the others may be all that is left of the data.
+        if let Some(path) = &in_use
+            && !path.try_exists().map_err(|error| failed("read", path, error))?
+        {
+            return Err(corrupt(path, "is missing, and the log starts from it"));
+        }
+        let snapshots = self.lock.path.join(SNAPSHOTS);
+        let sweep = || {
+            create_private(&snapshots)?;
+            for entry in fs::read_dir(&snapshots)? {
+                let path = entry?.path();
+                if is_snapshot(&path) && Some(&path) != in_use.as_ref() {
+                    fs::remove_file(path)?;
+                }
+            }
+            io::Result::Ok(())
+        };
+        sweep().map_err(|error| failed("tidy", &snapshots, error))
+    }
+}
+
+fn is_snapshot(path: &Path) -> bool {
+    let id = path.file_name().and_then(|name| name.to_str()?.strip_suffix(SNAPSHOT_SUFFIX));
+    id.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+fn create_private(path: &Path) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
+        created => created.and_then(|()| sync_parent(path)),
+    }
+}
+
+/// The identity file comes first, under another name, and gets its own name last. So a crash leaves
+/// either a whole directory or one that is plainly unfinished, and the next start carries on.
+fn create(root: &Path) -> Result<(), Error> {
+    let unfinished = root.join(UNFINISHED);
+    let text = format!("{IDENTITY_PREFIX}{FORMAT}\n");
+    match fs::read(&unfinished) {
+        Ok(found) if text.as_bytes().starts_with(&found) || found.iter().all(|&b| b == 0) => {}
+        Ok(_) => return Err(in_the_way(&unfinished)),
+        Err(error) if error.kind() == ErrorKind::NotFound => check_unused(root)?,
+        Err(error) => return Err(unusable(root, &error)),
+    }
+    let begin = || {
+        let mut options = File::options();
+        let mut file = options.write(true).create(true).mode(0o600).open(&unfinished)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        sync_parent(&unfinished)?;
+        create_private(&root.join(LOG))?;
+        create_private(&root.join(SNAPSHOTS))
+    };
+    begin().map_err(|error| unusable(root, &error))?;
+    log::create(&root.join(LOG))?;
+    let identity = root.join(IDENTITY);
+    let finish = fs::rename(&unfinished, &identity).and_then(|()| sync_parent(&identity));
+    finish.map_err(|error| failed("create", &identity, error))
+}
+
+/// Checks that the names a node needs are free, and makes an empty directory private.
+fn check_unused(root: &Path) -> Result<(), Error> {
+    if log::exists(&root.join(LOG)) {
+        return Err(corrupt(&root.join(IDENTITY), "is missing, but there is a log beside it"));
+    }
+    for name in [LOG, SNAPSHOTS] {
+        let path = root.join(name);
+        let empty = fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
+        if path.symlink_metadata().is_ok() && !empty {
+            return Err(in_the_way(&path));
+        }
+    }
+    let mut entries = fs::read_dir(root).map_err(|error| unusable(root, &error))?;
+    if entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found")) {
+        // A mount point may belong to someone else. What the node puts in it is private anyway.
+        let _ = fs::set_permissions(root, Permissions::from_mode(0o700));
+    }
+    Ok(())
+}
+
+fn in_the_way(path: &Path) -> Error {
+    let message = format!(
+        "{path:?} is not a Raftwright node's, and a new node needs that name; set `data_dir` to \
+         an empty directory"
+    );
+    Error::new(ErrorCode::InvalidConfig, message)
+}

@@ -1,0 +1,76 @@
+//! The disk thread. Writes that arrive during one sync share the next.
+
+use std::{collections::VecDeque, ops::Range};
+
+use crossbeam_channel::{Receiver, Sender};
+use raftwright_core::{Error, Write};
+
+use super::{Log, exit};
+use crate::{
+    notice::{Notice, Notifier},
+    thread::Worker,
+};
+
+pub(crate) enum Task {
+    Write(Vec<Write>),
+    Fetch {
+        indexes: Range<u64>,
+        max_bytes: usize,
+    },
+    /// Finish the writes that came before, and close the log.
+    Close,
+}
+
+/// The way to the disk thread. Dropping it closes the log.
+pub(crate) struct Queue(Sender<Task>);
+
+impl Queue {
+    pub fn send(&self, task: Task) {
+        let _ = self.0.send(task);
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.send(Task::Close);
+    }
+}
+
+pub(crate) fn spawn(log: Log, notifier: &Notifier) -> Result<(Queue, Worker), Error> {
+    let (sender, tasks) = crossbeam_channel::unbounded();
+    let registration = exit::register(sender.clone());
+    let worker = Worker::spawn("disk", notifier, move |notifier| {
+        let _registration = registration;
+        run(log, &tasks, notifier)
+    })?;
+    Ok((Queue(sender), worker))
+}
+
+fn run(log: Log, tasks: &Receiver<Task>, notifier: &Notifier) -> Result<(), Error> {
+    let (mut writes, mut fetches) = (Vec::new(), VecDeque::new());
+    loop {
+        let first =
+            if fetches.is_empty() { Some(tasks.recv().unwrap_or(Task::Close)) } else { None };
+        let mut closing = false;
+        for task in first.into_iter().chain(tasks.try_iter()) {
+            match task {
+                Task::Write(more) => writes.extend(more),
+                Task::Fetch { indexes, max_bytes } => fetches.push_back((indexes, max_bytes)),
+                Task::Close => closing = true,
+            }
+        }
+        if let Some(last) = writes.last() {
+            log.write(&writes)?;
+            notifier.send(Notice::Written(last.number));
+            writes.clear();
+        }
+        if closing {
+            return log.close();
+        }
+        // One at a time, so that peers who are catching up delay a write by one read at most.
+        if let Some((indexes, max_bytes)) = fetches.pop_front() {
+            let first = indexes.start;
+            notifier.send(Notice::Fetched { first, entries: log.fetch(indexes, max_bytes)? });
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The files thread. It serves and receives snapshots, apart from the thread that writes new ones.
+
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+};
+
+use bytes::Bytes;
+use crossbeam_channel::Receiver;
+use raftwright_core::{Error, ErrorCode, FileJob, SnapshotFile};
+
+use super::{DataDir, failed, snapshot, sync_parent};
+use crate::notice::{Notice, Notifier};
+
+pub(crate) fn run(
+    directory: &DataDir,
+    jobs: Receiver<FileJob>,
+    notifier: &Notifier,
+    ended: &dyn Fn() -> bool,
+) -> Result<(), Error> {
+    for job in jobs {
+        match job {
+            FileJob::Read { file, offset, len, link } => {
+                let data = read(&directory.snapshot_path(file), offset, len)?;
+                notifier.send(Notice::ChunkRead { link, file, offset, data });
+            }
+            FileJob::Append { file, data } => {
+                append(&directory.snapshot_path(file), &data)?;
+                notifier.send(Notice::ChunkWritten(file));
+            }
+            FileJob::Seal(file) => {
+                let sound = seal(&directory.snapshot_path(file.id), file, ended);
+                if ended() {
+                    break;
+                }
+                notifier.send(Notice::Sealed { file: file.id, sound: sound? });
+            }
+            FileJob::Delete(file) => delete(&directory.snapshot_path(file))?,
+        }
+    }
+    Ok(())
+}
+
+fn read(path: &Path, offset: u64, len: usize) -> Result<Bytes, Error> {
+    let mut data = vec![0; len];
+    let read = File::open(path).and_then(|file| file.read_exact_at(&mut data, offset));
+    read.map_err(|error| snapshot::unreadable(path, &error))?;
+    Ok(data.into())
+}
+
+fn append(path: &Path, data: &[u8]) -> Result<(), Error> {
+    let append = || {
+        let mut file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        let before = file.metadata()?.len();
+        file.write_all(data)?;
+        snapshot::pace(&file, before, before + data.len() as u64)
+    };
+    append().map_err(|error| failed("write", path, error))
+}
+
+/// Whether the file arrived whole. If so, it is durable.
+fn seal(path: &Path, file: SnapshotFile, ended: &dyn Fn() -> bool) -> Result<bool, Error> {
+    match snapshot::Reader::open(path, file, ended) {
+        Ok(_) => {}
+        Err(error) if error.code() == ErrorCode::Corrupt => return Ok(false),
+        Err(error) => return Err(error),
+    }
+    let synced = File::open(path).and_then(|file| file.sync_all()).and_then(|()| sync_parent(path));
+    synced.map(|()| true).map_err(|error| failed("write", path, error))
+}
+
+fn delete(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(failed("delete", path, error)),
+        _ => Ok(()),
+    }
+}

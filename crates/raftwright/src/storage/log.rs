@@ -1,0 +1,246 @@
+//! The log, in RocksDB.
+//!
+//! An entry's key is `e` and its big-endian index. The other keys sort after all entries, so a new
+//! table overlaps only the newest of the old ones, and compaction leaves the rest alone.
+
+use std::{
+    fs,
+    ops::{ControlFlow, Range},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use raftwright_core::{Error, ErrorCode, LogEntry, Stored, Write};
+use rocksdb::{
+    BlockBasedOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, LogLevel, Options,
+    ReadOptions, WriteBatch, WriteOptions,
+};
+
+use super::{DataDir, corrupt, directory, failed};
+use crate::thread::SignalsBlocked;
+
+const HARD_STATE: &[u8] = b"hard_state";
+const RECORD: &[u8] = b"record";
+/// Written at creation, to tell this log from an empty database.
+const MARK: &[u8] = b"raftwright";
+
+/// At most two memtables exist, and they are nearly all of RocksDB's memory.
+const MEMTABLE_BYTES: usize = 8 << 20;
+
+fn entry_key(index: u64) -> [u8; 9] {
+    let mut key = [b'e'; 9];
+    key[1..].copy_from_slice(&index.to_be_bytes());
+    key
+}
+
+fn options() -> Result<Options, rocksdb::Error> {
+    // Every read sorts the memtable's range deletions anew, so their number is bounded.
+    let mut options =
+        Options::default().get_options_from_string("memtable_max_range_deletions=256")?;
+    options.set_paranoid_checks(true);
+    // A last record that is cut short was never acknowledged. Any other damage refuses the open,
+    // where the default mode would silently drop everything after it. This rules out recycling
+    // log files, whose stale tails look like damage.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_track_and_verify_wals_in_manifest(true);
+    options.set_compression_type(DBCompressionType::None);
+
+    options.set_write_buffer_size(MEMTABLE_BYTES);
+    options.set_max_write_buffer_number(2);
+    // There is one writer.
+    options.set_allow_concurrent_memtable_write(false);
+    options.set_enable_write_thread_adaptive_yield(false);
+    options.set_target_file_size_base(16 << 20);
+    options.set_max_open_files(64);
+    options.set_table_cache_num_shard_bits(0);
+    options.set_max_file_opening_threads(1);
+    // Tables are written out steadily, so that a sync of the log never queues behind a whole one.
+    options.set_bytes_per_sync(1 << 20);
+    // Entries are read rarely, once and in order, so a cache would not be hit.
+    let mut table = BlockBasedOptions::default();
+    table.disable_cache();
+    table.set_block_size(64 << 10);
+    options.set_block_based_table_factory(&table);
+
+    options.set_max_manifest_file_size(4 << 20);
+    options.set_manifest_preallocation_size(64 << 10);
+    options.set_log_level(LogLevel::Warn);
+    options.set_max_log_file_size(1 << 20);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    Ok(options)
+}
+
+fn open_database(path: &Path, create: bool) -> Result<DB, Error> {
+    // RocksDB starts its background threads here.
+    let _blocked = SignalsBlocked::new();
+    let opened = options().and_then(|mut options| {
+        options.create_if_missing(create);
+        DB::open(&options, path)
+    });
+    opened.map_err(|error| explain("open", path, &error))
+}
+
+fn explain(action: &str, path: &Path, error: &rocksdb::Error) -> Error {
+    let text = error.as_ref();
+    match error.kind() {
+        // Only on a network file system does a second node get past the directory's own lock.
+        ErrorKind::IOError if text.contains("While lock file") => directory::locked(path),
+        ErrorKind::IOError if text.contains("No such file") && action == "open" => {
+            corrupt(path, format_args!("has lost a file ({text})"))
+        }
+        ErrorKind::Corruption | ErrorKind::NotFound | ErrorKind::NotSupported => {
+            corrupt(path, format_args!("is damaged ({text})"))
+        }
+        _ => failed(action, path, text),
+    }
+}
+
+pub(super) fn exists(path: &Path) -> bool {
+    path.join("CURRENT").exists()
+}
+
+/// Creates an empty log, or finishes creating one.
+pub(super) fn create(path: &Path) -> Result<(), Error> {
+    let database = open_database(path, true)?;
+    let marked = database.put_opt(MARK, b"", &write_options(true));
+    marked.map_err(|error| explain("create", path, &error))
+}
+
+fn write_options(sync: bool) -> WriteOptions {
+    let mut options = WriteOptions::default();
+    options.set_sync(sync);
+    options
+}
+
+pub(crate) struct Log {
+    // Fields drop in order: the database closes while the directory is still locked.
+    database: DB,
+    path: PathBuf,
+    _directory: Arc<DataDir>,
+}
+
+impl Log {
+    pub(super) fn open(path: PathBuf, directory: Arc<DataDir>) -> Result<Self, Error> {
+        let lost = || corrupt(&path, "is missing or has lost files, but this node has run before");
+        // RocksDB always has a write-ahead file, but would open without one, as of its last flush.
+        let has_wal = match fs::read_dir(&path) {
+            Ok(files) => {
+                files.flatten().any(|file| file.path().extension() == Some("log".as_ref()))
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
+            Err(error) => return Err(failed("read", &path, error)),
+        };
+        if !has_wal || !exists(&path) {
+            return Err(lost());
+        }
+        let database = open_database(&path, false)?;
+        let log = Self { database, path: path.clone(), _directory: directory };
+        log.get(MARK)?.ok_or_else(lost)?;
+        Ok(log)
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.database.get(key).map_err(|error| explain("read", &self.path, &error))
+    }
+
+    /// Reads everything that the core starts from.
+    pub fn load(&self) -> Result<Stored, Error> {
+        let (record, hard_state) = (self.get(RECORD)?, self.get(HARD_STATE)?);
+        let stored = Stored::new(record.as_deref(), hard_state.as_deref());
+        let mut stored = stored.map_err(|error| self.locate(error))?;
+        self.scan(0..u64::MAX, |entry, _| stored.push(&entry).map(ControlFlow::Continue))?;
+        Ok(stored)
+    }
+
+    /// The entries from the start of `indexes`, up to the one that passes `max_bytes` or a gap.
+    pub fn fetch(&self, indexes: Range<u64>, max_bytes: usize) -> Result<Vec<LogEntry>, Error> {
+        let (first, mut entries, mut bytes) = (indexes.start, Vec::new(), 0);
+        self.scan(indexes, |entry, len| {
+            if entry.index() != first + entries.len() as u64 {
+                return Ok(ControlFlow::Break(()));
+            }
+            entries.push(entry);
+            bytes += len;
+            Ok(if bytes > max_bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        Ok(entries)
+    }
+
+    fn scan(
+        &self,
+        indexes: Range<u64>,
+        mut visit: impl FnMut(LogEntry, usize) -> Result<ControlFlow<()>, Error>,
+    ) -> Result<(), Error> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(entry_key(indexes.end));
+        let mut cursor = self.database.raw_iterator_opt(options);
+        cursor.seek(entry_key(indexes.start));
+        while let Some(value) = cursor.value() {
+            let entry = LogEntry::decode(Bytes::copy_from_slice(value));
+            let flow = entry.and_then(|entry| visit(entry, value.len()));
+            if flow.map_err(|error| self.locate(error))?.is_break() {
+                break;
+            }
+            cursor.next();
+        }
+        cursor.status().map_err(|error| explain("read", &self.path, &error))
+    }
+
+    /// The core does not know where the bytes that it refuses came from.
+    fn locate(&self, error: Error) -> Error {
+        match error.code() {
+            code @ (ErrorCode::Corrupt | ErrorCode::IncompatibleVersion) => {
+                Error::new(code, format!("in {:?}: {}", self.path, error.message()))
+            }
+            _ => error,
+        }
+    }
+
+    /// Makes the writes as one, with one sync if any of them needs it.
+    pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
+        let mut batch = WriteBatch::default();
+        let mut buffer = Vec::new();
+        let (mut record, mut hard_state, mut sync) = (None, None, false);
+        let mut deleted: Vec<Range<u64>> = Vec::new();
+        for write in writes {
+            for range in write.delete.iter().filter(|range| !range.is_empty()) {
+                batch.delete_range(entry_key(range.start), entry_key(range.end));
+                deleted.push(range.clone());
+            }
+            for entry in &write.entries {
+                buffer.clear();
+                entry.encode_into(&mut buffer);
+                batch.put(entry_key(entry.index()), &buffer);
+                deleted.retain(|range| !range.contains(&entry.index()));
+            }
+            record = write.record.as_ref().or(record);
+            hard_state = Some(&write.hard_state);
+            sync |= write.sync;
+        }
+        for (key, value) in [(RECORD, record), (HARD_STATE, hard_state)] {
+            if let Some(value) = value {
+                batch.put(key, value);
+            }
+        }
+        let explain = |error| explain("write to", &self.path, &error);
+        // Tables may go only once the deletion that covers them is durable.
+        let options = write_options(sync || !deleted.is_empty());
+        self.database.write_opt(batch, &options).map_err(explain)?;
+        for range in deleted {
+            // Compaction would free the space too, but only after more writes. This call includes
+            // its last key.
+            let (first, last) = (entry_key(range.start), entry_key(range.end - 1));
+            self.database.delete_file_in_range(first, last).map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    /// Moves everything into tables. Unlike a write-ahead file's, their lengths are on record, so
+    /// the next start notices one that was cut short.
+    pub fn close(self) -> Result<(), Error> {
+        self.database.flush().map_err(|error| explain("write to", &self.path, &error))
+    }
+}

@@ -1,0 +1,299 @@
+//! Snapshot files. Numbers are big-endian.
+//!
+//! ```text
+//! 8 bytes   "RAFTWSNP"
+//! 4         the format number
+//! 4         the checkpoint's length
+//! ...       the checkpoint: the core's own state
+//! ...       the state machine's stream
+//! 8         the stream's length
+//! 4         the CRC-32 of everything before it
+//! ```
+//!
+//! Every format keeps the first two fields and the last, so that a newer file can be told from a
+//! damaged one.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Take, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+};
+
+use raftwright_core::{Error, FileId, SnapshotFile};
+
+use super::{corrupt, failed, sync_parent, too_new};
+
+const MAGIC: &[u8; 8] = b"RAFTWSNP";
+const FORMAT: u32 = 1;
+const HEADER_BYTES: u64 = 16;
+const TRAILER_BYTES: u64 = 12;
+const BUFFER_BYTES: usize = 64 << 10;
+/// A large file is synced as it grows, so that the log's syncs never queue behind all of it.
+const SYNC_EVERY_BYTES: u64 = 8 << 20;
+
+/// To be called when a file has grown from `before` to `after` bytes.
+pub(super) fn pace(file: &File, before: u64, after: u64) -> io::Result<()> {
+    if before / SYNC_EVERY_BYTES == after / SYNC_EVERY_BYTES { Ok(()) } else { file.sync_data() }
+}
+
+pub(super) fn unreadable(path: &Path, error: &io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => corrupt(path, "is missing"),
+        ErrorKind::UnexpectedEof => corrupt(path, "has been cut short"),
+        _ => failed("read", path, error),
+    }
+}
+
+/// A file as the state machine uses it. It fails once the node has ended, and it remembers its
+/// first error, which the state machine might ignore or report as its own.
+struct Watched<'a> {
+    file: File,
+    ended: &'a dyn Fn() -> bool,
+    error: Option<io::Error>,
+}
+
+impl Watched<'_> {
+    fn attempt<T>(&mut self, action: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
+        let error = match self.error.take() {
+            Some(error) => error,
+            None if (self.ended)() => io::Error::other("the node has stopped"),
+            None => match action(&mut self.file) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => error,
+                result => return result,
+            },
+        };
+        let copy = io::Error::new(error.kind(), error.to_string());
+        self.error = Some(error);
+        Err(copy)
+    }
+}
+
+impl Read for Watched<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.attempt(|file| match file.read(buffer)? {
+            // Reads stay within the length that was checked.
+            0 if !buffer.is_empty() => Err(ErrorKind::UnexpectedEof.into()),
+            count => Ok(count),
+        })
+    }
+}
+
+struct Summing<'a> {
+    to: Watched<'a>,
+    hasher: crc32fast::Hasher,
+    len: u64,
+}
+
+impl Write for Summing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min(SYNC_EVERY_BYTES as usize)];
+        let (before, after) = (self.len, self.len + bytes.len() as u64);
+        self.to.attempt(|file| file.write_all(bytes).and_then(|()| pace(file, before, after)))?;
+        self.hasher.update(bytes);
+        self.len = after;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes a new file, durably, with what `stream` writes. A failure leaves no file.
+pub(crate) fn save(
+    path: &Path,
+    id: FileId,
+    checkpoint: &[u8],
+    ended: &dyn Fn() -> bool,
+    stream: impl FnOnce(&mut dyn Write) -> Result<(), Error>,
+) -> Result<SnapshotFile, Error> {
+    let cannot_write = |error| failed("write", path, error);
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+    let to = Watched { file: file.map_err(cannot_write)?, ended, error: None };
+    let summing = Summing { to, hasher: crc32fast::Hasher::new(), len: 0 };
+    let mut writer = BufWriter::with_capacity(BUFFER_BYTES, summing);
+
+    let write = || {
+        let checkpoint_len = (checkpoint.len() as u32).to_be_bytes();
+        let header = [MAGIC, &FORMAT.to_be_bytes()[..], &checkpoint_len, checkpoint].concat();
+        writer.write_all(&header).map_err(cannot_write)?;
+        let streamed = stream(&mut writer);
+        // The disk's fault comes first, whatever the stream made of it.
+        writer
+            .flush()
+            .and_then(|()| writer.get_mut().to.attempt(|_| Ok(())))
+            .map_err(cannot_write)?;
+        streamed?;
+        let checksum = finish(writer.get_mut(), header.len() as u64, path).map_err(cannot_write)?;
+        Ok(SnapshotFile { id, size: writer.get_ref().len, checksum })
+    };
+    write().inspect_err(|_| {
+        // On a full disk, the next start needs the space.
+        let _ = fs::remove_file(path);
+    })
+}
+
+fn finish(summing: &mut Summing<'_>, stream_start: u64, path: &Path) -> io::Result<u32> {
+    summing.write_all(&(summing.len - stream_start).to_be_bytes())?;
+    let checksum = summing.hasher.clone().finalize();
+    summing.write_all(&checksum.to_be_bytes())?;
+    summing.to.file.sync_all()?;
+    sync_parent(path)?;
+    Ok(checksum)
+}
+
+/// The state machine's stream in a file that has been verified.
+pub(crate) struct Reader<'a> {
+    path: &'a Path,
+    stream: BufReader<Take<Watched<'a>>>,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads the whole file, to check that it is sound and is the one expected.
+    pub fn open(
+        path: &'a Path,
+        expected: SnapshotFile,
+        ended: &'a dyn Fn() -> bool,
+    ) -> Result<Self, Error> {
+        let cannot_read = |error| unreadable(path, &error);
+        let file = File::open(path).map_err(cannot_read)?;
+        let size = file.metadata().map_err(cannot_read)?.len();
+        if size != expected.size || size < HEADER_BYTES + TRAILER_BYTES {
+            return Err(corrupt(path, format_args!("has {size} bytes, not {}", expected.size)));
+        }
+        let mut from = Watched { file, ended, error: None };
+        let computed = checksum(&mut from, size - 4).map_err(cannot_read)?;
+        let file = &mut from.file;
+        let recorded = u32::from_be_bytes(field(file, size - 4).map_err(cannot_read)?);
+        if computed != recorded || computed != expected.checksum {
+            return Err(corrupt(path, "fails its checksum"));
+        }
+
+        let magic = field(file, 0).map_err(cannot_read)?;
+        let format = u32::from_be_bytes(field(file, 8).map_err(cannot_read)?);
+        if magic == *MAGIC && format > FORMAT {
+            return Err(too_new(path, format, FORMAT));
+        }
+        let checkpoint_len = u32::from_be_bytes(field(file, 12).map_err(cannot_read)?);
+        let start = HEADER_BYTES + u64::from(checkpoint_len);
+        let len = u64::from_be_bytes(field(file, size - TRAILER_BYTES).map_err(cannot_read)?);
+        if magic != *MAGIC
+            || format != FORMAT
+            || (size - TRAILER_BYTES).checked_sub(start) != Some(len)
+        {
+            return Err(corrupt(path, "is not a Raftwright snapshot"));
+        }
+        file.seek(SeekFrom::Start(start)).map_err(cannot_read)?;
+        Ok(Self { path, stream: BufReader::with_capacity(BUFFER_BYTES, from.take(len)) })
+    }
+
+    /// Whether every read succeeded.
+    pub fn finish(self) -> Result<(), Error> {
+        let error = self.stream.into_inner().into_inner().error;
+        error.map_or(Ok(()), |error| Err(unreadable(self.path, &error)))
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer)
+    }
+}
+
+fn checksum(from: &mut impl Read, mut len: u64) -> io::Result<u32> {
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; BUFFER_BYTES]);
+    while len > 0 {
+        let part = &mut buffer[..len.min(BUFFER_BYTES as u64) as usize];
+        from.read_exact(part)?;
+        hasher.update(part);
+        len -= part.len() as u64;
+    }
+    Ok(hasher.finalize())
+}
+
+fn field<const N: usize>(file: &File, offset: u64) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use raftwright_core::ErrorCode;
+
+    use super::*;
+
+    fn save_state(path: &Path, state: &[u8]) -> SnapshotFile {
+        let stream = |to: &mut dyn Write| {
+            to.write_all(state).unwrap();
+            Ok(())
+        };
+        save(path, FileId::new(1).unwrap(), b"checkpoint", &|| false, stream).unwrap()
+    }
+
+    fn read(path: &Path, file: SnapshotFile) -> Result<Vec<u8>, Error> {
+        let (mut reader, mut state) = (Reader::open(path, file, &|| false)?, Vec::new());
+        reader.read_to_end(&mut state).unwrap();
+        reader.finish().map(|()| state)
+    }
+
+    #[test]
+    fn the_reader_gives_exactly_the_stream() {
+        let directory = tempfile::tempdir().unwrap();
+        for len in [0, 1, BUFFER_BYTES, SYNC_EVERY_BYTES as usize + 3] {
+            let path = directory.path().join(len.to_string());
+            let state: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();
+            let file = save_state(&path, &state);
+            assert!(read(&path, file).unwrap() == state, "{len} bytes");
+        }
+    }
+
+    #[test]
+    fn any_changed_byte_or_length_is_corrupt() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("snapshot");
+        let file = save_state(&path, b"state");
+        let sound = fs::read(&path).unwrap();
+        for at in 0..sound.len() {
+            let mut flipped = sound.clone();
+            flipped[at] ^= 0x40;
+            for damaged in [&flipped[..], &sound[..at]] {
+                fs::write(&path, damaged).unwrap();
+                assert_eq!(read(&path, file).unwrap_err().code(), ErrorCode::Corrupt, "byte {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("snapshot");
+        let file = save_state(&path, b"state");
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[11] = 2;
+        bytes.truncate(bytes.len() - 4);
+        let checksum = crc32fast::hash(&bytes);
+        fs::write(&path, [&bytes[..], &checksum.to_be_bytes()].concat()).unwrap();
+        let error = read(&path, SnapshotFile { checksum, ..file }).unwrap_err();
+        assert_eq!(error.code(), ErrorCode::IncompatibleVersion);
+        assert!(error.message().contains("format 2"), "{error}");
+    }
+
+    #[test]
+    fn a_stream_that_ignores_a_failed_write_leaves_no_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("snapshot");
+        let failing = Cell::new(false);
+        let saved = save(&path, FileId::new(1).unwrap(), b"", &|| failing.get(), |to| {
+            to.flush().unwrap();
+            failing.set(true);
+            assert!(to.write_all(&[0; 2 * BUFFER_BYTES]).is_err());
+            failing.set(false);
+            Ok(())
+        });
+        assert_eq!(saved.unwrap_err().code(), ErrorCode::Storage);
+        assert!(!path.exists());
+    }
+}

@@ -1,0 +1,123 @@
+//! What a node does to its process. Each test runs this binary again, to have a process to itself.
+#![cfg(target_os = "linux")]
+
+use std::{
+    env, fs,
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::{self, Command},
+    thread,
+};
+
+use raftwright::{Admin, Config, ErrorCode};
+
+use crate::{ledger::Ledger, rig::*};
+
+const DATA_DIR: &str = "HOST_TEST_DATA_DIR";
+const ADDRESS: &str = "HOST_TEST_ADDRESS";
+
+/// In the test's own process, runs the test again in a child and gives `None`. In that child, gives
+/// the site's config.
+fn in_child(site: &Site) -> Option<Config> {
+    if let (Some(data_dir), Ok(address)) = (env::var_os(DATA_DIR), env::var(ADDRESS)) {
+        // The child may exit without dropping anything.
+        fs::remove_dir(site.root.path()).unwrap();
+        return Some(
+            Config::new(data_dir, address).name("solo").expect(1).request_timeout(PATIENCE),
+        );
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+    let output =
+        command.env(DATA_DIR, site.data_dir()).env(ADDRESS, &site.address).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(site.data_dir().exists(), "the child ran no node: {output:?}");
+    None
+}
+
+fn set_limit(resource: libc::c_int, to: u64) {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a pointer to a local `rlimit`.
+    unsafe {
+        assert_eq!(libc::getrlimit(resource as _, &mut limit), 0);
+        limit.rlim_cur = to;
+        assert_eq!(libc::setrlimit(resource as _, &limit), 0);
+    }
+}
+
+fn threads() -> Vec<PathBuf> {
+    files(Path::new("/proc/self/task"))
+}
+
+#[test]
+fn threads_block_signals_and_end_with_the_node() {
+    let Some(config) = in_child(&Site::new()) else { return };
+    let field = |thread: &Path, name: &str| {
+        let status = fs::read_to_string(thread.join("status")).unwrap_or_default();
+        status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
+    };
+    let own_mask = || field(Path::new("/proc/thread-self"), "SigBlk:");
+    let (hosts, mask_before) = (threads(), own_mask());
+    let node = ready(config, Ledger::default());
+    assert_eq!(own_mask(), mask_before);
+
+    let started: Vec<_> = threads().into_iter().filter(|thread| !hosts.contains(thread)).collect();
+    assert!(started.len() >= 5);
+    for mask in started.iter().filter_map(|thread| field(thread, "SigBlk:")) {
+        let mask = u64::from_str_radix(&mask, 16).unwrap();
+        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGPIPE, libc::SIGCHLD, libc::SIGUSR1] {
+            assert_ne!(mask & 1 << (signal - 1), 0, "a thread takes signal {signal}");
+        }
+    }
+    node.stop().unwrap();
+    // RocksDB's pool belongs to the process.
+    let ours =
+        |thread: &PathBuf| field(thread, "Name:").is_some_and(|name| name.starts_with("raft-"));
+    eventually("the node's threads are gone", || !threads().iter().any(ours));
+}
+
+#[test]
+fn a_host_that_exits_under_load_exits_cleanly_and_loses_nothing() {
+    for _ in 0..3 {
+        let site = Site::new();
+        if let Some(config) = in_child(&site) {
+            let node = &*Box::leak(Box::new(ready(config, Ledger::default())));
+            let line = "x".repeat(100_000);
+            (0..100).for_each(|_| assert!(node.propose(&line).wait().is_ok()));
+            thread::spawn(move || while node.propose(&line).wait().is_ok() {});
+            node.propose("last").wait().unwrap();
+            process::exit(0);
+        }
+        assert!(lines(&site.start(Ledger::default())).iter().any(|line| line == "last"));
+    }
+}
+
+#[test]
+fn a_disk_that_refuses_a_write_stops_the_node_and_a_restart_recovers() {
+    let site = Site::new();
+    if let Some(config) = in_child(&site) {
+        let node = ready(config, Ledger::default());
+        node.propose("kept").wait().unwrap();
+        set_limit(libc::RLIMIT_FSIZE as _, 1 << 20);
+        let too_much = node.propose("x".repeat(2 << 20)).wait();
+        assert_fails(too_much, ErrorCode::OutcomeUnknown, &[]);
+        return assert_fails(block_on(node.stopped()), ErrorCode::Storage, &["File too large"]);
+    }
+    assert_eq!(lines(&site.start(Ledger::default())), ["kept"]);
+}
+
+#[test]
+fn out_of_descriptors_the_node_says_so_and_accepts_again_later() {
+    let Some(config) = in_child(&Site::new()) else { return };
+    let logs = Logs::default();
+    let node = ready(config.logger(logs.logger()), Ledger::default());
+    node.propose("a").wait().unwrap();
+    set_limit(libc::RLIMIT_NOFILE as _, 64);
+    let mut held: Vec<_> = std::iter::from_fn(|| fs::File::open("/dev/null").ok()).collect();
+    held.pop();
+    let _waiting = TcpStream::connect(node.address()).unwrap();
+    eventually("the failure is logged", || logs.contains("cannot accept connections"));
+    assert_eq!(node.propose("b").wait(), Ok(2));
+    drop(held);
+    assert!(Admin::connect_timeout(node.address(), PATIENCE).is_ok());
+}

@@ -1,0 +1,161 @@
+//! Ways to start nodes and to wait for them.
+
+use std::{
+    fmt::{self, Debug, Write},
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+    thread::{self, Thread},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use raftwright::{
+    Config, Consistency, Error, ErrorCode, Node,
+    slog::{self, KV},
+    testing::Cluster,
+};
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use crate::ledger::Ledger;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A deadline that is meant to pass.
+pub const SHORT: Duration = Duration::from_millis(50);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Checks an error's code, and that its message has each of `words`.
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: Result<T, Error>, code: ErrorCode, words: &[&str]) {
+    let error = result.unwrap_err();
+    assert_eq!(error.code(), code, "{error}");
+    for word in words {
+        assert!(error.message().contains(word), "no {word:?} in {error}");
+    }
+}
+
+/// An executor with no timer, so a future ends only if the node wakes it.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        thread::park_timeout(deadline.saturating_duration_since(Instant::now()));
+        assert!(Instant::now() < deadline, "the future was never woken");
+    }
+}
+
+pub fn cluster(size: usize) -> Cluster<Ledger> {
+    Cluster::start_with(size, Ledger::default, |config| config.request_timeout(PATIENCE)).unwrap()
+}
+
+pub fn lines(node: &Node<Ledger>) -> Vec<String> {
+    let copy = |ledger: &Ledger| ledger.lines.iter().map(|line| line.to_string()).collect();
+    node.read(Consistency::Linearizable, copy).wait().unwrap()
+}
+
+pub fn files(directory: &Path) -> Vec<PathBuf> {
+    fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+/// The place of one node, which is a cluster by itself.
+pub struct Site {
+    pub root: TempDir,
+    pub address: String,
+    /// Bound and not listening, which keeps other tests off the port.
+    _holder: Socket,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        let holder = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        holder.set_reuse_address(true).unwrap();
+        holder.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let address = holder.local_addr().unwrap().as_socket().unwrap().to_string();
+        Self { root: tempfile::tempdir().unwrap(), address, _holder: holder }
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.root.path().join("data")
+    }
+
+    pub fn config(&self) -> Config {
+        Config::new(self.data_dir(), &self.address).name("solo").expect(1).request_timeout(PATIENCE)
+    }
+
+    pub fn try_start(&self) -> Result<Node<Ledger>, Error> {
+        Node::start(self.config(), Ledger::default())
+    }
+
+    pub fn start(&self, ledger: Ledger) -> Node<Ledger> {
+        ready(self.config(), ledger)
+    }
+
+    /// A node that waits for a seed where nothing listens.
+    pub fn start_waiting_for(&self, seed: &Site) -> Node<Ledger> {
+        let config = self.config().seeds([&self.address, &seed.address]).expect(2);
+        Node::start(config, Ledger::default()).unwrap()
+    }
+}
+
+pub fn ready(config: Config, ledger: Ledger) -> Node<Ledger> {
+    let node = Node::start(config, ledger).unwrap();
+    node.with_timeout(PATIENCE).ready().wait().unwrap();
+    node
+}
+
+/// What a node has logged.
+#[derive(Clone, Default)]
+pub struct Logs(Arc<Mutex<String>>);
+
+impl std::panic::RefUnwindSafe for Logs {}
+impl std::panic::UnwindSafe for Logs {}
+
+impl Logs {
+    pub fn logger(&self) -> slog::Logger {
+        slog::Logger::root(self.clone(), slog::o!())
+    }
+
+    pub fn contains(&self, text: &str) -> bool {
+        self.0.lock().contains(text)
+    }
+}
+
+impl slog::Drain for Logs {
+    type Ok = ();
+    type Err = slog::Never;
+
+    fn log(&self, record: &slog::Record<'_>, _: &slog::OwnedKVList) -> Result<(), slog::Never> {
+        write!(self.0.lock(), "\n{}", record.msg()).unwrap();
+        record.kv().serialize(record, &mut self.clone()).unwrap();
+        Ok(())
+    }
+}
+
+impl slog::Serializer for Logs {
+    fn emit_arguments(&mut self, key: slog::Key, value: &fmt::Arguments<'_>) -> slog::Result {
+        Ok(write!(self.0.lock(), " {key}={value}")?)
+    }
+}

@@ -1,0 +1,66 @@
+//! Runs the counter as its documentation says to.
+
+use std::{
+    collections::BTreeSet,
+    io::{BufRead, BufReader},
+    net::TcpListener,
+    path::Path,
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, Receiver},
+    thread,
+    time::Duration,
+};
+
+struct Counter {
+    process: Child,
+    lines: Receiver<String>,
+}
+
+impl Counter {
+    fn start(directory: &Path, name: &str, listen: &str, seeds: &[String]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_counter"));
+        command.current_dir(directory).args([name, listen]).args(seeds).stdout(Stdio::piped());
+        let mut process = command.spawn().unwrap();
+        let output = BufReader::new(process.stdout.take().unwrap());
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            output.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
+        });
+        Self { process, lines }
+    }
+
+    fn next_count(&self) -> u64 {
+        let line = self.lines.recv_timeout(Duration::from_secs(60)).unwrap();
+        line.strip_prefix("the count is ").unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Counter {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[test]
+fn one_counter_counts_alone() {
+    let directory = tempfile::tempdir().unwrap();
+    let counter = Counter::start(directory.path(), "n1", "127.0.0.1:0", &[]);
+    assert_eq!([counter.next_count(), counter.next_count()], [1, 2]);
+}
+
+#[test]
+fn three_counters_share_a_count_that_survives_killing_them_all() {
+    let directory = tempfile::tempdir().unwrap();
+    let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let seeds = listeners.map(|listener| listener.local_addr().unwrap().to_string());
+    let mut highest = 0;
+    for _ in 0..2 {
+        let counters = [0, 1, 2]
+            .map(|n| Counter::start(directory.path(), &format!("n{}", n + 1), &seeds[n], &seeds));
+        let counts: BTreeSet<u64> = counters.iter().map(Counter::next_count).collect();
+        assert_eq!(counts.len(), 3, "two nodes were given the same count");
+        assert!(counts.iter().all(|&count| count > highest), "{counts:?} after {highest}");
+        highest = *counts.last().unwrap();
+    }
+}
