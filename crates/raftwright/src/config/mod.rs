@@ -1,0 +1,235 @@
+//! A node's configuration, from code, a file, variables or flags.
+//!
+//! Every source has the same keys:
+//!
+//! | Key | Default | Meaning |
+//! |---|---|---|
+//! | `data_dir` | required | The directory that holds this node's identity, log and snapshots. |
+//! | `listen` | required | The `host:port` to accept peers and admin clients on. |
+//! | `advertise` | `listen` | Where other nodes dial this one. |
+//! | `name` | the stored name, at first the host name | What people call this node. |
+//! | `cluster` | `default` | Nodes join and found only under one cluster name. |
+//! | `seeds` | none | Where to look for the cluster. |
+//! | `expect` | none | How many empty nodes found a cluster, from 1 to 7. |
+//! | `role` | `voter` | `learner` for a node that is never to vote. |
+//! | `tags` | none | Labels that every member can read. |
+//! | `insecure` | `false` | Allows listening beyond loopback without authentication. |
+//! | `snapshot_every` | by size | Commands between snapshots. |
+//! | `keep_log` | a few MiB | Commands to keep in the log behind a snapshot. |
+//! | `heartbeat` | `100ms` | The time between a leader's heartbeats. |
+//! | `election_timeout` | `1s` | How long a leader may be silent. At least four heartbeats. |
+//! | `request_timeout` | `5s` | The deadline of a request that gives none. |
+//! | `stable_for` | `1s` | A learner's probation, in a cluster that this node founds. |
+//!
+//! Letter case, `-` and `_` do not count in a key. [`Loader`] combines several sources.
+
+mod address;
+mod check;
+mod file;
+mod keys;
+mod loader;
+#[cfg(test)]
+mod tests;
+mod value;
+mod variables;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use raftwright_core::{Error, ErrorCode, Role};
+
+pub(crate) use self::check::Checked;
+pub use self::loader::{Claimed, Loaded, Loader};
+use self::value::{Entry, Value};
+
+/// How to run a node. The [module](self) lists the keys and their defaults.
+///
+/// Builder methods never fail. A node checks its config when it starts, before it writes anything.
+///
+/// ```
+/// let config = raftwright::Config::new("data/n1", "127.0.0.1:7401")
+///     .name("n1")
+///     .seeds(["127.0.0.1:7401", "127.0.0.1:7402", "127.0.0.1:7403"])
+///     .expect(3);
+/// config.validate()?;
+/// # Ok::<(), raftwright::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Config {
+    data_dir: PathBuf,
+    listen: String,
+    advertise: Option<String>,
+    name: Option<String>,
+    cluster: Option<String>,
+    seeds: Vec<String>,
+    expect: Option<u32>,
+    role: Role,
+    tags: BTreeMap<String, String>,
+    insecure: bool,
+    snapshot_every: Option<u64>,
+    keep_log: Option<u64>,
+    heartbeat: Option<Duration>,
+    election_timeout: Option<Duration>,
+    request_timeout: Option<Duration>,
+    stable_for: Option<Duration>,
+    logger: Option<slog::Logger>,
+    /// Where each key's value was typed, so that a later check can point at it.
+    places: BTreeMap<&'static str, String>,
+}
+
+impl Config {
+    /// A node that keeps its data in `data_dir` and listens on `listen`, which is `host:port`.
+    /// Port 0 takes a free port.
+    pub fn new(data_dir: impl Into<PathBuf>, listen: impl ToString) -> Self {
+        Self { data_dir: data_dir.into(), listen: listen.to_string(), ..Self::default() }
+    }
+
+    /// Reads a TOML or JSON file. To let variables and flags override it, use a [`Loader`].
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(Loader::new().file(path.as_ref()).load()?.config)
+    }
+
+    /// Reads TOML or JSON text.
+    pub fn from_text(text: &str) -> Result<Self, Error> {
+        Ok(Loader::new().text(text).load()?.config)
+    }
+
+    /// Sets a key from text, as a person would type it. After an error the config is unchanged.
+    ///
+    /// ```
+    /// let mut config = raftwright::Config::new("data/n1", "127.0.0.1:7401");
+    /// config.set("election-timeout", "1500ms")?;
+    /// assert!(config.set("expcet", "3").unwrap_err().message().contains("expect"));
+    /// # Ok::<(), raftwright::Error>(())
+    /// ```
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        let entry = Entry { key: key.into(), value: Value::Text(value.into()), place: None };
+        match keys::find(key) {
+            Some(key) => key.store(self, &entry),
+            None => Err(entry.refuse(keys::unknown(key, &[], str::to_owned))),
+        }
+    }
+
+    /// Runs the checks that a node runs at start, and touches nothing.
+    pub fn validate(&self) -> Result<(), Error> {
+        self.check().map(drop)
+    }
+
+    /// Whether [`insecure`](Self::insecure) is set, for a host that opens ports of its own.
+    pub fn is_insecure(&self) -> bool {
+        self.insecure
+    }
+
+    /// What people call this node: letters, digits, `-`, `_` and `.`, unique in the cluster.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self.set_in_code("name")
+    }
+
+    /// Where other nodes dial this one, if that is not where it listens. The port may be left out.
+    pub fn advertise(mut self, address: impl ToString) -> Self {
+        self.advertise = Some(address.to_string());
+        self.set_in_code("advertise")
+    }
+
+    /// The cluster's name. A node joins and founds only with nodes that have the same one.
+    pub fn cluster(mut self, name: impl Into<String>) -> Self {
+        self.cluster = Some(name.into());
+        self.set_in_code("cluster")
+    }
+
+    /// Where to look for the cluster. Every node may get the same list, its own address included.
+    /// A seed without a port has this node's.
+    pub fn seeds(mut self, seeds: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.seeds = seeds.into_iter().map(|seed| seed.to_string()).collect();
+        self.set_in_code("seeds")
+    }
+
+    /// How many empty nodes found a cluster, from 1 to 7. Without it the node only ever joins, and
+    /// once a cluster exists it means nothing.
+    pub fn expect(mut self, nodes: u32) -> Self {
+        self.expect = Some(nodes);
+        self.set_in_code("expect")
+    }
+
+    /// Whether the node is willing to vote.
+    pub fn role(mut self, role: Role) -> Self {
+        self.role = role;
+        self.set_in_code("role")
+    }
+
+    /// Adds a label that every member can read.
+    pub fn tag(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.tags.insert(key.into(), value.into());
+        self.set_in_code("tags")
+    }
+
+    /// Allows listening beyond loopback, where anyone who can reach the port can read and change
+    /// the cluster's data.
+    pub fn insecure(mut self, insecure: bool) -> Self {
+        self.insecure = insecure;
+        self.set_in_code("insecure")
+    }
+
+    /// Takes a snapshot after this many commands. By default one is taken when the log has grown by
+    /// as much as the last snapshot weighs.
+    pub fn snapshot_every(mut self, commands: u64) -> Self {
+        self.snapshot_every = Some(commands);
+        self.set_in_code("snapshot_every")
+    }
+
+    /// Keeps this many commands in the log behind a snapshot, so that a member that was briefly
+    /// away needs no snapshot.
+    pub fn keep_log(mut self, commands: u64) -> Self {
+        self.keep_log = Some(commands);
+        self.set_in_code("keep_log")
+    }
+
+    /// The time between a leader's heartbeats.
+    pub fn heartbeat(mut self, interval: Duration) -> Self {
+        self.heartbeat = Some(interval);
+        self.set_in_code("heartbeat")
+    }
+
+    /// How long a leader may be silent before an election. At least four heartbeats.
+    pub fn election_timeout(mut self, timeout: Duration) -> Self {
+        self.election_timeout = Some(timeout);
+        self.set_in_code("election_timeout")
+    }
+
+    /// The deadline of a request that gives none.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.request_timeout = Some(timeout);
+        self.set_in_code("request_timeout")
+    }
+
+    /// How long a learner must stay caught up before it can be promoted. It becomes the policy of a
+    /// cluster that this node founds, and changes no other.
+    pub fn stable_for(mut self, probation: Duration) -> Self {
+        self.stable_for = Some(probation);
+        self.set_in_code("stable_for")
+    }
+
+    /// Where the node logs. By default it logs through the `log` crate.
+    pub fn logger(mut self, logger: slog::Logger) -> Self {
+        self.logger = Some(logger);
+        self
+    }
+
+    fn set_in_code(mut self, key: &str) -> Self {
+        self.places.remove(key);
+        self
+    }
+}
+
+fn invalid(place: Option<&str>, problem: impl std::fmt::Display) -> Error {
+    let message = match place {
+        Some(place) => format!("{place}: {problem}"),
+        None => problem.to_string(),
+    };
+    Error::new(ErrorCode::InvalidConfig, message)
+}
