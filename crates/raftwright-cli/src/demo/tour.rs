@@ -1,0 +1,206 @@
+//! The demo's steps. A line that starts with `ok` follows a check that could have failed.
+
+use std::time::Instant;
+
+use raftwright::{Membership, State};
+use raftwright_cli::local::{Cluster, Result, Writers, ensure};
+use rustix::process::Signal;
+
+use crate::{
+    operator::{history, members},
+    terminal,
+};
+
+pub const NODES: usize = 5;
+/// Between two steps, to show that the cluster is at work.
+const WRITES: usize = 500;
+
+pub fn run(cluster: &mut Cluster) -> Result {
+    say(&format!(
+        "Five real processes on this machine, with their data in {}.\nCtrl-C stops them and removes it.",
+        terminal::escaped(&cluster.directory().display().to_string())
+    ));
+    form(cluster)?;
+    let writers = start_writing(cluster)?;
+    add_standby(cluster, &writers)?;
+    grow(cluster, &writers)?;
+    let killed = kill_leader(cluster, &writers)?;
+    restart(cluster, &writers, killed)?;
+    compare(cluster, writers)
+}
+
+fn form(cluster: &mut Cluster) -> Result {
+    step("1. Three nodes form a cluster. All have the same seeds, and any may start first.");
+    start(cluster, 0)?;
+    let reason = cluster.wait_for("n1 to name its missing seeds", || {
+        let status = cluster.status(0)?;
+        let reason = status.reason.unwrap_or_default();
+        let names_both = [1, 2].iter().all(|seed| reason.contains(&cluster[*seed].address()));
+        ensure(status.state == State::Forming && names_both, || reason.clone())?;
+        Ok(reason)
+    })?;
+    ok(&format!("Alone, n1 stays up and says why: {reason}"));
+    start(cluster, 1)?;
+    start(cluster, 2)?;
+    let leader = cluster.wait_for_voters(3)?;
+    show_members(cluster, leader)?;
+    ok(&format!("One cluster of three voters, led by {}.", cluster[leader].name));
+    Ok(())
+}
+
+fn start_writing(cluster: &Cluster) -> Result<Writers> {
+    step("2. Any node takes writes, and any node reads them.");
+    show(&format!("$ curl -X PUT -d hello http://{}/kv/greeting", cluster[0].http_address()));
+    cluster[0].client.send("PUT", "/kv/greeting", "hello")?.success()?;
+    show(&format!("$ curl http://{}/kv/greeting", cluster[2].http_address()));
+    let value = String::from_utf8(cluster[2].client.get("/kv/greeting")?.success()?)?;
+    ensure(value == "hello", || format!("n3 read {value:?}"))?;
+    show(&value);
+
+    show(&format!(
+        "From here on, {} clients append unique tokens without a pause.",
+        Writers::COUNT
+    ));
+    let writers = Writers::start(cluster.clients(0..3));
+    writes_go_on(cluster, &writers)?;
+    Ok(writers)
+}
+
+fn add_standby(cluster: &mut Cluster, writers: &Writers) -> Result {
+    step("3. A fourth node starts, with the same flags.");
+    start(cluster, 3)?;
+    let leader = cluster.wait_for_voters(3)?;
+    let membership = cluster.wait_for("n4 to be a standby", || {
+        let membership = cluster.wait_for_health(leader)?;
+        let fourth = membership.members.iter().find(|member| member.name == cluster[3].name);
+        let note = fourth.filter(|member| !member.voter).and_then(|member| member.note.as_ref());
+        ensure(note.is_some_and(|note| note.contains("standby")), || format!("{membership:?}"))?;
+        Ok(membership)
+    })?;
+    show_table(cluster, leader, &membership);
+    let value = cluster[3].client.get("/kv/greeting")?.success()?;
+    ensure(value == b"hello", || "n4 read another greeting".into())?;
+    ok("n4 has caught up and serves requests, but waits as a standby.");
+    writers.go_through(cluster.clients(0..4));
+    writes_go_on(cluster, writers)
+}
+
+fn grow(cluster: &mut Cluster, writers: &Writers) -> Result {
+    step("4. A fifth node starts, and three voters become five.");
+    let (started, before) = (Instant::now(), writers.tally().acknowledged);
+    start(cluster, 4)?;
+    let leader = cluster.wait_for_voters(5)?;
+    let (took, during) = (started.elapsed(), writers.tally().acknowledged - before);
+    show_members(cluster, leader)?;
+    ok(&format!(
+        "Five voters {:.2} s after n5 started, with {during} writes meanwhile.",
+        took.as_secs_f64()
+    ));
+
+    let changes = cluster[leader].history()?;
+    show(&format!("\n$ raftwright history --addr {}", cluster[leader].address()));
+    show(&history::render(&changes));
+    let joint = changes.iter().filter(|change| !change.outgoing.is_empty());
+    let joint: Vec<_> = joint.map(|change| (change.outgoing.len(), change.voters.len())).collect();
+    let never_four = changes.iter().all(|change| change.voters.len() != 4);
+    ensure(joint == [(3, 5)] && never_four, || "that was not one joint change from 3 to 5".into())?;
+    ok("One joint change did it. There were never four voters.");
+    writers.go_through(cluster.clients(0..NODES));
+    writes_go_on(cluster, writers)
+}
+
+fn kill_leader(cluster: &mut Cluster, writers: &Writers) -> Result<usize> {
+    let old = cluster.wait_for_voters(5)?;
+    step(&format!(
+        "5. The leader, {}, is killed while clients write through the others.",
+        cluster[old].name
+    ));
+    writers.go_through(cluster.clients((0..NODES).filter(|node| *node != old)));
+    cluster.wait_for_writes(writers, Writers::COUNT)?;
+    show(&format!("$ kill -KILL {}", cluster[old].process()?.id()));
+    let killed = Instant::now();
+    cluster[old].end(Signal::KILL)?;
+    let new = cluster.wait_for_voters(5)?;
+    let took = killed.elapsed();
+    show_members(cluster, new)?;
+    ok(&format!("{} took over within {:.2} s.", cluster[new].name, took.as_secs_f64()));
+    writes_go_on(cluster, writers)?;
+    Ok(old)
+}
+
+fn restart(cluster: &mut Cluster, writers: &Writers, node: usize) -> Result {
+    step(&format!("6. {} starts again, from its own disk.", cluster[node].name));
+    let other = (node + 1) % NODES;
+    let (before, missed) = (cluster[other].history()?, cluster.status(other)?.commit_index);
+    start(cluster, node)?;
+    let leader = cluster.wait_for_voters(5)?;
+    cluster.wait_for("the leader to hear that it has caught up", || {
+        let status = cluster.status(leader)?;
+        let mut members = status.membership.iter().flat_map(|membership| &membership.members);
+        ensure(members.all(|m| m.lag + missed <= status.commit_index), || format!("{status:?}"))
+    })?;
+    show_members(cluster, leader)?;
+    ensure(cluster[other].history()? == before, || "the restart changed the membership".into())?;
+    ok("It has caught up and votes again. The membership did not change.");
+    writers.go_through(cluster.clients(0..NODES));
+    writes_go_on(cluster, writers)
+}
+
+fn compare(cluster: &Cluster, writers: Writers) -> Result {
+    step("7. The clients stop, and each node's own copy is checked against what they were told.");
+    let ledger = writers.finish()?;
+    ledger.tally().ensure_none_failed()?;
+    let tokens = cluster.verify(&ledger)?;
+    let mut rows = vec![["NAME", "STATE", "APPLIED", "TOKENS"].map(String::from)];
+    for node in 0..NODES {
+        let status = cluster.status(node)?;
+        let (state, applied) = (status.state.to_string(), status.applied_index.to_string());
+        rows.push([status.name, state, applied, tokens.to_string()]);
+    }
+    show(&terminal::table(rows));
+    let acknowledged = ledger.tally().acknowledged;
+    ok(&format!("{acknowledged} writes were acknowledged: none failed, none lost, none doubled."));
+    ok("All five nodes hold the same data, in the same order, and the same roster.");
+    Ok(())
+}
+
+fn start(cluster: &mut Cluster, node: usize) -> Result {
+    let line = cluster[node].arguments().join(" ");
+    let line = line.replace(&format!("{}/", cluster.directory().display()), "");
+    show(&format!("$ raftwright {}", line.replace(" --seeds", " \\\n      --seeds")));
+    cluster[node].start()
+}
+
+fn writes_go_on(cluster: &Cluster, writers: &Writers) -> Result {
+    cluster.wait_for_writes(writers, WRITES)?;
+    let tally = writers.tally();
+    tally.ensure_none_failed()?;
+    ok(&format!("{} writes so far, and none failed.", tally.acknowledged));
+    Ok(())
+}
+
+fn show_members(cluster: &Cluster, node: usize) -> Result {
+    cluster.wait_for_health(node).map(|membership| show_table(cluster, node, &membership))
+}
+
+fn show_table(cluster: &Cluster, node: usize, membership: &Membership) {
+    show(&format!("\n$ raftwright members --addr {}", cluster[node].address()));
+    show(&members::render(membership));
+}
+
+/// The checks go on, and decide the exit status, even when nobody reads the story.
+fn say(text: &str) {
+    let _ = terminal::print(text);
+}
+
+fn step(title: &str) {
+    say(&format!("\n{title}\n"));
+}
+
+fn show(text: &str) {
+    text.lines().for_each(|line| say(format!("   {line}").trim_end()));
+}
+
+fn ok(claim: &str) {
+    say(&format!("ok {}", terminal::escaped(claim)));
+}

@@ -1,0 +1,94 @@
+//! How a command fails: a code, a message and an exit status.
+
+use std::process::ExitCode;
+
+use raftwright::{Error, ErrorCode};
+
+use crate::terminal;
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+/// `EX_CONFIG` of sysexits.h, which supervisors can be told not to restart on.
+const MUST_NOT_RUN: u8 = 78;
+
+pub struct Failure {
+    code: &'static str,
+    message: String,
+    /// The command's own lines, shown under the message on a terminal.
+    details: Vec<String>,
+    status: u8,
+}
+
+impl Failure {
+    /// A failure that the library has no code for.
+    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), details: Vec::new(), status: FAILED }
+    }
+
+    pub fn usage(error: &clap::Error) -> Self {
+        let text = error.to_string();
+        let (problem, advice) = text.split_once("\n\n").unwrap_or((&text, ""));
+        let problem: Vec<_> =
+            problem.trim_start_matches("error: ").lines().map(str::trim).collect();
+        Self::from(Error::new(ErrorCode::InvalidConfig, problem.join(" "))).with_details(advice)
+    }
+
+    /// Ends with the status that a shell gives a process which this signal killed.
+    pub fn interrupted(signal: u8, message: &str) -> Self {
+        Self { status: 128 + signal, ..Self::new(ErrorCode::Stopped.as_str(), message) }
+    }
+
+    pub fn with_details(mut self, details: &str) -> Self {
+        self.details.extend(details.lines().map(Into::into));
+        self
+    }
+
+    /// Tells a person on standard error and, with `json`, a script on standard output.
+    pub fn report(&self, json: bool) -> ExitCode {
+        if json {
+            // The text below still says what happened.
+            let _ = terminal::print_json(&error_json(self.code, &self.message));
+        }
+        // A message's further lines are indented, so that none can pass for another message.
+        let mut lines = self.message.lines().map(terminal::escaped);
+        let mut text = format!("error[{}]: {}", self.code, lines.next().unwrap_or_default());
+        lines.for_each(|line| text += &format!("\n  {}", line.trim_start()));
+        self.details.iter().for_each(|line| text += &format!("\n{}", terminal::escaped(line)));
+        terminal::complain(&text);
+        ExitCode::from(self.status)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error.code() {
+            code if code.is_identity() => MUST_NOT_RUN,
+            ErrorCode::InvalidConfig => BAD_USAGE,
+            _ => FAILED,
+        };
+        Self { status, ..Self::new(error.code().as_str(), error.message()) }
+    }
+}
+
+/// An error as `--json` and HTTP give it.
+pub fn error_json(code: &str, message: &str) -> serde_json::Value {
+    serde_json::json!({"error": {"code": code, "message": message}})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_code_has_its_exit_status() {
+        for code in ErrorCode::ALL {
+            let expected = match code.as_str() {
+                "name_mismatch" | "duplicate_identity" | "name_in_use" | "superseded"
+                | "removed" => 78,
+                "invalid_config" => 2,
+                _ => 1,
+            };
+            assert_eq!(Failure::from(Error::new(*code, "")).status, expected, "{code}");
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! A cluster of real `raftwright serve` processes on this machine, with clients that write to it and
+//! check what it kept. The demo and the tests both run on this.
+
+mod client;
+mod cluster;
+mod ledger;
+mod node;
+mod port;
+mod process;
+mod wait;
+mod writers;
+
+pub use self::{
+    client::{Answer, Client},
+    cluster::Cluster,
+    ledger::{Ledger, Tally},
+    node::Node,
+    port::Port,
+    process::{Process, command},
+    wait::{Problem, Result, ensure, interruption, wait_for},
+    writers::Writers,
+};

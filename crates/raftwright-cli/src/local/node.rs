@@ -1,0 +1,112 @@
+//! One node, which keeps its ports, directory and log from one process to the next.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+};
+
+use raftwright::{Admin, HistoryEntry};
+use rustix::process::Signal;
+
+use super::{Client, Port, Problem, Process, Result, command, ensure};
+
+pub struct Node {
+    /// Before the ports, so that they stay claimed for as long as it runs.
+    process: Option<Process>,
+    pub name: String,
+    pub data_dir: PathBuf,
+    /// The flags besides its name, directory and ports.
+    pub flags: Vec<String>,
+    /// Its HTTP port.
+    pub client: Client,
+    program: PathBuf,
+    log: PathBuf,
+    raft: Port,
+    http: Port,
+}
+
+impl Node {
+    pub(super) fn new(program: &Path, directory: &Path, name: String) -> Result<Self> {
+        let (raft, http) = (Port::claim()?, Port::claim()?);
+        Ok(Self {
+            process: None,
+            data_dir: directory.join(&name),
+            log: directory.join(format!("{name}.log")),
+            flags: Vec::new(),
+            client: Client::new(http.address()),
+            program: program.into(),
+            name,
+            raft,
+            http,
+        })
+    }
+
+    /// Whether it was started, and not ended since.
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// Its Raft address.
+    pub fn address(&self) -> String {
+        self.raft.address().to_string()
+    }
+
+    pub fn http_address(&self) -> String {
+        self.http.address().to_string()
+    }
+
+    /// The command line that starts it, after the program's name.
+    pub fn arguments(&self) -> Vec<String> {
+        let (listen, http) = (self.address(), self.http_address());
+        let data_dir = self.data_dir.display().to_string();
+        let own = [
+            "serve",
+            "--name",
+            &self.name,
+            "--data-dir",
+            &data_dir,
+            "--listen",
+            &listen,
+            "--http",
+            &http,
+        ];
+        own.into_iter().map(String::from).chain(self.flags.iter().cloned()).collect()
+    }
+
+    pub fn start(&mut self) -> Result {
+        ensure(self.process.is_none(), || format!("{} already runs", self.name))?;
+        let log = File::options().create(true).append(true).open(&self.log)?;
+        let mut command = command(&self.program);
+        command.args(self.arguments()).arg("--stop-with-stdin");
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+        self.process = Some(Process::spawn(&mut command)?);
+        Ok(())
+    }
+
+    pub fn process(&self) -> Result<&Process> {
+        self.process.as_ref().ok_or_else(|| Problem(format!("{} does not run", self.name)))
+    }
+
+    /// Sends a signal, and waits for the process to end.
+    pub fn end(&mut self, signal: Signal) -> Result<ExitStatus> {
+        self.process()?.signal(signal)?;
+        self.wait()
+    }
+
+    /// Waits for the process to end.
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        let status = self.process()?.wait()?;
+        self.process = None;
+        Ok(status)
+    }
+
+    pub fn history(&self) -> Result<Vec<HistoryEntry>> {
+        Ok(Admin::connect(&self.address())?.history()?)
+    }
+
+    /// What it has written to standard error, over all its starts.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
+    }
+}

@@ -1,0 +1,23 @@
+//! One node's status, for a person.
+
+use raftwright::Status;
+
+use super::members;
+use crate::terminal;
+
+pub fn render(status: &Status) -> String {
+    let log = format!("{} committed, {} applied", status.commit_index, status.applied_index);
+    let rows = [
+        ("Name", Some(status.name.clone())),
+        ("ID", Some(status.id.to_string())),
+        ("Address", Some(status.address.clone())),
+        ("State", Some(status.state.to_string())),
+        ("Reason", status.reason.clone()),
+        ("Cluster", Some(status.cluster_id.map_or("none yet".into(), |id| id.to_string()))),
+        ("Leader", Some(status.leader.clone().unwrap_or("none known".into()))),
+        ("Term", Some(status.term.to_string())),
+        ("Log", Some(log)),
+        ("Members", status.membership.as_ref().map(members::summary)),
+    ];
+    terminal::table(rows.into_iter().filter_map(|(label, value)| Some([label.into(), value?])))
+}

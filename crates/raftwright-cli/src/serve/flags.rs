@@ -1,0 +1,100 @@
+//! `serve`'s flags. They stay text here, so that the library reads them as it reads a file's keys.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use raftwright::{
+    Error,
+    config::{Loaded, Loader},
+};
+
+const SOURCES: &str = "Each flag is also a key of the TOML or JSON config file (data_dir) and a \
+                       variable (RAFTWRIGHT_DATA_DIR).\nA flag beats a variable, which beats the file.";
+
+#[derive(Args)]
+#[command(after_help = SOURCES, allow_negative_numbers = true, args_override_self = true)]
+pub struct Flags {
+    /// The directory for this node's identity, log and snapshots (required)
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Where to accept peers and operator commands (required)
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where other nodes dial this one [default: --listen]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
+    /// What people call this node [default: the stored name, at first the host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Join and found only under this cluster name [default: default]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Where to look for the cluster; may include this node
+    #[arg(long, alias = "seed", value_name = "HOST[:PORT],...", num_args = 1..)]
+    seeds: Vec<String>,
+    /// How many empty nodes found a cluster; without it, this node only joins
+    #[arg(long, value_name = "1-7")]
+    expect: Option<String>,
+    /// A learner holds a copy and serves requests, and is never made a voter [default: voter]
+    #[arg(long, value_name = "voter|learner")]
+    role: Option<String>,
+    /// A label that every member can read; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    tag: Vec<String>,
+    /// Serve /kv, /status, /healthz and /readyz here
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
+    /// Allow --listen and /kv beyond loopback, open to anyone who can reach them
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    insecure: Option<String>,
+    /// A TOML or JSON config file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<String>,
+
+    /// Take a snapshot after this many commands [default: by the log's size]
+    #[arg(long, value_name = "COMMANDS", help_heading = "Tuning")]
+    snapshot_every: Option<String>,
+    /// Keep this many commands in the log behind a snapshot [default: a few MiB]
+    #[arg(long, value_name = "COMMANDS", help_heading = "Tuning")]
+    keep_log: Option<String>,
+    /// The time between a leader's heartbeats [default: 100ms]
+    #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
+    heartbeat: Option<String>,
+    /// How long a leader may be silent; at least four heartbeats [default: 1s]
+    #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
+    election_timeout: Option<String>,
+    /// The deadline of a request without ?timeout= [default: 5s]
+    #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
+    request_timeout: Option<String>,
+    /// A learner's probation, in a cluster that this node founds [default: 1s]
+    #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
+    stable_for: Option<String>,
+
+    /// Stop when standard input closes. A parent that holds the pipe, as the demo does, then leaves
+    /// no node behind, however it dies.
+    #[arg(long, hide = true)]
+    pub stop_with_stdin: bool,
+}
+
+impl Flags {
+    /// The flags over the variables over the file, with the keys `http` and `log_level` claimed.
+    pub fn load(self) -> Result<Loaded, Error> {
+        let mut loader = Loader::new().claim("http").claim("log_level").environment();
+        if let Some(path) = self.config {
+            loader = loader.file(path);
+        }
+        macro_rules! pass_on {
+            ($($key:ident)*) => {$(
+                if let Some(value) = self.$key {
+                    loader = loader.flag(stringify!($key), value);
+                }
+            )*};
+        }
+        pass_on!(data_dir listen advertise name cluster expect role http insecure log_level);
+        pass_on!(snapshot_every keep_log heartbeat election_timeout request_timeout stable_for);
+        loader.flags("seeds", self.seeds).flags("tag", self.tag).load()
+    }
+}

@@ -1,0 +1,91 @@
+//! The routes, and those that report on the node.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    http::{Method, StatusCode, Uri},
+    response::Response,
+    routing::{any, get},
+};
+use raftwright::{Error, ErrorCode, Node, Status, kv::Store};
+
+use super::{
+    body, kv,
+    refusal::{Refusal, json},
+};
+
+/// What every request can reach.
+pub struct Host {
+    pub node: Arc<Node<Store>>,
+    pub bodies: body::Budget,
+}
+
+pub fn router(node: Arc<Node<Store>>, serves_kv: bool) -> Router {
+    let keys = if serves_kv {
+        get(kv::get).put(kv::put).post(kv::append).delete(kv::delete)
+    } else {
+        any(kv_is_off)
+    };
+    Router::new()
+        .route("/kv/", keys.clone())
+        .route("/kv/{*key}", keys)
+        .route("/status", get(status))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .fallback(no_such_route)
+        .method_not_allowed_fallback(no_such_method)
+        .with_state(Arc::new(Host { node, bodies: body::Budget::new() }))
+}
+
+/// Asks off this thread, since the answer waits for the node's next turn.
+async fn ask(host: Arc<Host>) -> Result<Status, Error> {
+    let status = tokio::task::spawn_blocking(move || host.node.status()).await;
+    status.map_err(|panic| Error::new(ErrorCode::Internal, panic.to_string()))
+}
+
+async fn status(State(host): State<Arc<Host>>) -> Result<Response, Refusal> {
+    Ok(json(StatusCode::OK, &ask(host).await?))
+}
+
+async fn health(State(host): State<Arc<Host>>) -> Result<&'static str, Refusal> {
+    let status = ask(host).await?;
+    match status.state {
+        raftwright::State::Stopped | raftwright::State::Failed => {
+            Err(unavailable(ErrorCode::Stopped.as_str(), &status))
+        }
+        _ => Ok("ok\n"),
+    }
+}
+
+async fn readiness(State(host): State<Arc<Host>>) -> Result<&'static str, Refusal> {
+    let status = ask(host).await?;
+    match status.state {
+        raftwright::State::Ready => Ok("ready\n"),
+        _ => Err(unavailable("not_ready", &status)),
+    }
+}
+
+fn unavailable(code: &'static str, status: &Status) -> Refusal {
+    let message = format!("{}: {}", status.state, status.reason.as_deref().unwrap_or_default());
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
+}
+
+async fn kv_is_off() -> Refusal {
+    let message = "/kv is off, because this port has no authentication and reaches beyond loopback; \
+                   start the node with --http 127.0.0.1:PORT, or on a trusted network with --insecure";
+    Refusal::new(StatusCode::FORBIDDEN, ErrorCode::Unauthenticated.as_str(), message)
+}
+
+async fn no_such_route(uri: Uri) -> Refusal {
+    let routes = "/kv/KEY, /status, /healthz and /readyz";
+    let message = format!("there is no route {:?}; the routes are {routes}", uri.path());
+    Refusal::new(StatusCode::NOT_FOUND, ErrorCode::Misuse.as_str(), message)
+}
+
+async fn no_such_method(method: Method, uri: Uri) -> Refusal {
+    let message =
+        format!("{:?} takes no {method}; the Allow header lists what it takes", uri.path());
+    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, ErrorCode::Misuse.as_str(), message)
+}

@@ -1,0 +1,97 @@
+//! `serve`: a key-value node, with an HTTP port if one is asked for.
+
+mod flags;
+mod http;
+mod log;
+
+use std::{io, sync::Arc, thread};
+
+use raftwright::{Config, Error, ErrorCode, Node, config::Loaded, kv};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use slog::{Logger, info};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+
+pub use self::flags::Flags;
+use crate::failure::Failure;
+
+pub fn run(flags: Flags) -> Result<(), Failure> {
+    let stop_with_stdin = flags.stop_with_stdin;
+    let loaded = flags.load()?;
+    loaded.config.validate()?;
+    let level = log::level(loaded.claimed("log_level"))?;
+    let (logger, _flush_at_exit) = log::to_standard_error(level).map_err(no_resources)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    Ok(runtime.map_err(no_resources)?.block_on(serve(&loaded, logger, stop_with_stdin))?)
+}
+
+async fn serve(loaded: &Loaded, logger: Logger, stop_with_stdin: bool) -> Result<(), Error> {
+    // Before the node exists, so that a signal during its start is a stop as well.
+    let told_to_stop = told_to_stop(stop_with_stdin).map_err(no_resources)?;
+    let open_files = raise_open_file_limit();
+    // Before the node too, so that a port in use leaves no data directory behind.
+    let listener = loaded.claimed("http").map(http::bind).transpose()?;
+
+    let config = Config::clone(&loaded.config).logger(logger.clone());
+    let node = Arc::new(Node::start(config, kv::Store::new())?);
+    let server = listener.map(|listener| {
+        http::Server::start(
+            listener,
+            node.clone(),
+            loaded.config.is_insecure(),
+            open_files,
+            &logger,
+        )
+    });
+
+    let result = tokio::select! {
+        ended = node.stopped() => ended,
+        cause = told_to_stop => {
+            info!(logger, "stopping; this node stays a member"; "cause" => cause);
+            // Off this thread, which still has to answer the requests that the stop finishes.
+            let node = node.clone();
+            let stopped = tokio::task::spawn_blocking(move || node.stop()).await;
+            stopped.unwrap_or_else(|panic| Err(Error::new(ErrorCode::Internal, panic.to_string())))
+        }
+    };
+    if let Some(server) = server {
+        server.finish().await;
+    }
+    result
+}
+
+/// Takes over the signals at once. The future gives the cause.
+fn told_to_stop(with_stdin: bool) -> io::Result<impl Future<Output = &'static str>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (closed, on_closed) = oneshot::channel();
+    if with_stdin {
+        thread::Builder::new().name("stdin".into()).spawn(move || {
+            let _ = closed.send(io::copy(&mut io::stdin(), &mut io::sink()));
+        })?;
+    }
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+            Ok(_) = on_closed => "standard input closed",
+        }
+    })
+}
+
+/// The usual soft limit of 1024 exists for `select`, which nothing here uses.
+fn raise_open_file_limit() -> u64 {
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(WANTED).min(WANTED);
+    let current = current.unwrap_or(WANTED);
+    let raise = || setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
+    if current < wanted && raise() { wanted } else { current }
+}
+
+fn no_resources(why: io::Error) -> Error {
+    let message = format!("cannot start: {why}; check this process's limits on threads and files");
+    Error::new(ErrorCode::Overloaded, message)
+}

@@ -1,0 +1,69 @@
+//! Output that neither panics on a closed pipe nor lets other people's text steer the terminal.
+
+use std::io::{self, Write};
+
+use raftwright::ErrorCode;
+use unicode_width::UnicodeWidthStr;
+
+use crate::failure::Failure;
+
+/// Prints text and a newline. A reader that has seen enough, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<(), Failure> {
+    let mut output = io::stdout().lock();
+    match writeln!(output, "{text}").and_then(|()| output.flush()) {
+        Err(why) if why.kind() != io::ErrorKind::BrokenPipe => {
+            let message = format!("cannot write to standard output: {why}");
+            Err(Failure::new(ErrorCode::Storage.as_str(), message))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+    let json = serde_json::to_string_pretty(value);
+    print(&json.map_err(|why| Failure::new(ErrorCode::Internal.as_str(), why.to_string()))?)
+}
+
+/// Prints text and a newline on standard error, in one write, so that nodes which share a terminal
+/// do not mix their lines. If that fails, there is nowhere left to say so.
+pub fn complain(text: &str) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Text on one line, with an escape for each character that would move the cursor or reorder it.
+pub fn escaped(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// Rows in aligned columns, every cell escaped.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| escaped(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
+    let lines = rows.iter().map(|row| {
+        let pad =
+            |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.width());
+        row.iter().zip(widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_wide_text_and_shows_what_a_terminal_would_obey() {
+        let rows = [["節点", "a\nb"], ["n", "\u{1b}[2J\u{202e}"], ["né", ""]];
+        let expected = "節点  a\\nb\nn     \\u{1b}[2J\\u{202e}\nné";
+        assert_eq!(table(rows.map(|row| row.map(String::from))), expected);
+    }
+}
