@@ -1,5 +1,7 @@
 //! The end of a node: a stop, which changes no membership, or a failure.
 
+use std::time::Duration;
+
 use slog::{error, info};
 
 use super::Core;
@@ -7,6 +9,8 @@ use crate::{Error, ErrorCode, Output, Time};
 
 /// A stop ends after this many election timeouts, whatever is unfinished.
 const STOP_TIMEOUTS: u32 = 2;
+/// However long the election timeout, a stop ends before a driver or a supervisor gives up on it.
+const LONGEST_STOP: Duration = Duration::from_secs(5);
 
 pub enum Life {
     Running,
@@ -37,11 +41,13 @@ impl Life {
 
 impl Core {
     /// Begins a stop: the node takes no more requests, finishes those that it has, and hands
-    /// leadership over. [`Output::Stopped`] follows within two election timeouts.
+    /// leadership over. [`Output::Stopped`] follows within two election timeouts, and within five
+    /// seconds.
     pub fn handle_stop(&mut self) {
         if let Life::Running = self.life {
             let env = &mut self.cx.env;
-            let deadline = env.now + env.settings.election_timeout * STOP_TIMEOUTS;
+            let deadline =
+                env.now + LONGEST_STOP.min(env.settings.election_timeout * STOP_TIMEOUTS);
             self.life = Life::Stopping { deadline, has_led: false };
             (env.stirred, self.is_dirty) = (true, true);
         }
