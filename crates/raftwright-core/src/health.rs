@@ -84,7 +84,11 @@ impl Health {
                 watch.last_caught_up.is_some_and(|at| now.since(at) < timeout * BEHIND_TIMEOUTS);
             let verdict = Verdict {
                 healthy: report.is_some() && keeps_up,
-                caught_up: watch.caught_up_since.map(|since| now.since(since)),
+                // Only up to its last report: the silence since may be its death.
+                caught_up: watch
+                    .caught_up_since
+                    .zip(report)
+                    .map(|(since, (_, at))| at.since(since)),
                 silent: report.is_none().then(|| now.since(watch.heard)),
                 lag: commit.saturating_sub(watch.applied),
             };
