@@ -34,6 +34,7 @@ enum Appended {
 
 pub struct Leadership {
     term: u64,
+    elected_at: Time,
     /// The cluster's elapsed time at one moment of this node's clock.
     clock: (Time, Duration),
     appended: BTreeMap<NodeId, Appended>,
@@ -55,6 +56,7 @@ impl Leadership {
     pub fn new(cx: &Context, term: u64, elapsed: Duration) -> Self {
         Self {
             term,
+            elected_at: cx.env.now,
             clock: (cx.env.now, elapsed),
             appended: BTreeMap::new(),
             amending: 0,
@@ -152,11 +154,12 @@ impl Leadership {
         self.transfers.expire(&cx.env, consensus);
     }
 
-    /// For each follower that answers, the index after which it needs the log.
+    /// For each follower that answers, the index after which it needs the log. A new leader has
+    /// heard from none yet, and gives each the same time to answer.
     pub fn needed_log(&self, cx: &Context, consensus: &Consensus) -> Vec<u64> {
         let patience = cx.env.settings.election_timeout * RETAIN_TIMEOUTS;
-        let answers =
-            |id: u64| consensus.heard(NodeId(id)).is_some_and(|at| cx.env.now.since(at) < patience);
+        let heard = |id| consensus.heard(NodeId(id)).unwrap_or(self.elected_at);
+        let answers = |id: u64| id != cx.me.id.0 && cx.env.now.since(heard(id)) < patience;
         let followers = consensus.raft().prs().iter().filter(|(id, _)| answers(**id));
         followers
             .map(|(_, progress)| match progress.state {
