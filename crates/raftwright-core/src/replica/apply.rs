@@ -141,6 +141,7 @@ impl Replica {
                 return Ok(());
             }
         };
+        roster.check_supported(&cx.me.profile)?;
         if let Some(change) = amendment.conf_change() {
             self.consensus.reconfigure(&change, &roster.conf_state())?;
         }

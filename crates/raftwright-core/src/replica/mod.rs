@@ -64,6 +64,7 @@ impl Replica {
     ) -> Result<Self, Error> {
         let (mut snapshots, mut applier) = (Snapshots::default(), Applier::default());
         if let Some(snapshot) = &snapshot {
+            snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
             snapshots.adopt(&cx.env, &mut log, snapshot);
             applier.restore(&mut cx.env, snapshot);
         }

@@ -107,6 +107,7 @@ impl Replica {
         message: Message,
         snapshot: Snapshot,
     ) -> Result<(), Error> {
+        snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
         let (index, term) = snapshot.position();
         let is_needless = message.term < self.consensus.term()
             || index <= self.consensus.committed()

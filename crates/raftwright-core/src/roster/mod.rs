@@ -9,7 +9,7 @@ use raft::eraftpb::ConfState;
 
 pub use self::amend::{Amendment, Joint};
 use crate::{
-    Error, Event, HistoryEntry, NodeId, Policy, Role,
+    Error, ErrorCode, Event, HistoryEntry, NodeId, Policy, Role,
     limits::{MAX_MEMBERS, same_name},
     proto as pb,
 };
@@ -132,6 +132,19 @@ impl Roster {
     /// The highest feature level that every member supports.
     pub fn supported_level(&self) -> u32 {
         self.members().map(|member| member.profile.feature_level).min().unwrap_or(0)
+    }
+
+    /// Refuses a build below the roster's feature level, which would apply the log by older rules.
+    pub fn check_supported(&self, build: &Profile) -> Result<(), Error> {
+        let (level, needed) = (build.feature_level, self.feature_level);
+        if level >= needed {
+            return Ok(());
+        }
+        let message = format!(
+            "this build supports feature level {level}, and its cluster has moved on to {needed}. \
+             Start the node with a newer build; its data is intact."
+        );
+        Err(Error::new(ErrorCode::IncompatibleVersion, message))
     }
 
     /// How many of the voters that `counts` picks could be lost with a quorum left, in both sets
