@@ -198,6 +198,19 @@ impl Consensus {
         }
     }
 
+    /// Counts as a heartbeat from this term's leader.
+    pub fn hear_leader(&mut self, leader: NodeId, now: Time) {
+        self.raw.raft.election_elapsed = 0;
+        self.heard.insert(leader, (self.term(), now));
+    }
+
+    /// Counts a follower towards the leader's next check of its quorum.
+    pub fn hear_follower(&mut self, id: NodeId) {
+        if let Some(progress) = self.raw.raft.mut_prs().get_mut(id.0) {
+            progress.recent_active = true;
+        }
+    }
+
     /// Appends an entry on the leader. `false` if raft takes none just now.
     pub fn propose(&mut self, header: &pb::Header, data: Bytes) -> bool {
         self.propose_entry(EntryType::EntryNormal, header, data)

@@ -97,6 +97,11 @@ impl Links {
         self.peer(id)?.links.first().copied()
     }
 
+    /// When anything last arrived from a peer, if only part of a frame.
+    pub fn heard(&self, id: NodeId) -> Option<Time> {
+        self.peer(id)?.links.iter().filter_map(|link| Some(self.links.get(link)?.heard)).max()
+    }
+
     pub fn party(&self, link: LinkId) -> Option<Party> {
         self.links.get(&link).map(|link| link.party)
     }

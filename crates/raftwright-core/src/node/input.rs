@@ -75,6 +75,11 @@ impl Core {
     /// Says that part of a long frame has arrived, so the link is alive.
     pub fn handle_receiving(&mut self, link: LinkId) {
         self.cx.links.touch(&self.cx.env, link);
+        if let (Some(Party::Node(from)), Phase::Member(replica)) =
+            (self.cx.links.party(link), &mut self.phase)
+        {
+            replica.handle_receiving(&self.cx, from);
+        }
     }
 
     /// Says that an [`Output::Send`] found the link's queue full.

@@ -146,6 +146,7 @@ impl Replica {
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
+        self.hear_followers(cx);
         self.consensus.tick(cx);
         self.follow_role(cx);
         if let Some(leadership) = &mut self.leadership {

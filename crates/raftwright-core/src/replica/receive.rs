@@ -62,6 +62,33 @@ impl Replica {
         Ok(())
     }
 
+    /// Heartbeats wait behind a long frame, so its parts stand in for them. Otherwise an entry that
+    /// takes an election timeout to send would unseat each leader that sends it.
+    pub fn handle_receiving(&mut self, cx: &Context, from: NodeId) {
+        if self.consensus.raft().leader_id == from.0 && self.shares_leader(cx, from) {
+            self.consensus.hear_leader(from, cx.env.now);
+        }
+    }
+
+    /// For the same reason, a follower that sends anything at all counts as answering the leader,
+    /// for as long as it says that it hears from it. No commit or read relies on this.
+    pub(super) fn hear_followers(&mut self, cx: &Context) {
+        let is_recent = |at| cx.env.now.since(at) <= cx.env.settings.heartbeat;
+        for id in cx.links.peers().map(|peer| peer.id) {
+            if self.consensus.is_leading()
+                && self.shares_leader(cx, id)
+                && cx.links.heard(id).is_some_and(is_recent)
+            {
+                self.consensus.hear_follower(id);
+            }
+        }
+    }
+
+    fn shares_leader(&self, cx: &Context, id: NodeId) -> bool {
+        let own = (self.consensus.term(), self.consensus.raft().leader_id);
+        self.fellow(cx, id).is_some_and(|peer| (peer.presence.term, peer.presence.leader) == own)
+    }
+
     fn distrust(&self, cx: &mut Context, from: NodeId, why: &str) {
         cx.env.warn(format!("dropped a Raft message from {}: {why}", self.roster().name_of(from)));
     }
