@@ -1,0 +1,266 @@
+//! A run in which the seed chooses everything.
+
+use std::time::Duration;
+
+use raftwright_core::Voters;
+
+use crate::{
+    MachineId, Mark, Marks, Trace, Verdict, World,
+    dice::Dice,
+    shape::{self, Shape},
+};
+
+/// What a run that passed did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// What it reached.
+    pub marks: Marks,
+    /// How much time it simulated.
+    pub simulated: Duration,
+    /// A hash of all that happened, which is the same at every replay by one build.
+    pub trace_hash: u64,
+}
+
+/// Builds the seed's cluster, subjects it to the seed's faults, heals it, and demands convergence.
+pub fn run_seed(seed: u64, trace: Trace) -> Verdict<Report> {
+    let mut dice = Dice::new(seed).fork().fork();
+    let mut world = World::new(seed, trace);
+    let shape = Shape::choose(&mut dice);
+    shape.build(&mut world, &mut dice);
+    world.tell(format_args!("{shape:?}"));
+    let mut chaos = Chaos { world, dice, shape, repairs: Vec::new() };
+    chaos.run()?;
+    let mut world = chaos.world;
+    shape::publish_names(&mut world);
+    world.finish()?;
+    Ok(Report {
+        marks: world.marks().clone(),
+        simulated: world.now(),
+        trace_hash: world.trace_hash(),
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Crash,
+    /// A crash just after some node reaches a delicate point, which chance alone seldom hits.
+    Ambush,
+    Blackout,
+    Stop,
+    Pause,
+    StallDisk,
+    StallApply,
+    Partition,
+    OneWay,
+    CutLink,
+    Reset,
+    NamesDown,
+    Renumber,
+    Change,
+}
+
+const FAULTS: &[Fault] = {
+    use Fault::*;
+    &[
+        Crash, Ambush, Blackout, Stop, Pause, StallDisk, StallApply, Partition, OneWay, CutLink,
+        Reset, NamesDown, Renumber,
+    ]
+};
+
+const DELICATE: &[Mark] = &[
+    Mark::FormationWrite,
+    Mark::Elected,
+    Mark::Joint,
+    Mark::ChunkWritten,
+    Mark::SnapshotSealed,
+    Mark::SnapshotInstalled,
+    Mark::SnapshotSaved,
+    Mark::Overwritten,
+    Mark::Acknowledged,
+];
+
+#[derive(Clone, Copy)]
+enum Repair {
+    Start(MachineId),
+    Reconnect,
+    Names,
+}
+
+struct Chaos {
+    world: World,
+    dice: Dice,
+    shape: Shape,
+    /// What is to be mended, and when.
+    repairs: Vec<(Duration, Repair)>,
+}
+
+impl Chaos {
+    fn run(&mut self) -> Verdict {
+        // Each seed leaves some faults out and favours others: an even mix of all is one narrow case.
+        let mut faults = vec![Fault::Reset];
+        for fault in FAULTS {
+            faults.extend(vec![*fault; self.dice.pick(&[0, 0, 1, 1, 4])]);
+        }
+        if self.shape.voters == Voters::Manual {
+            faults.extend(vec![Fault::Change; faults.len().div_ceil(2)]);
+        }
+        let calm = Duration::from_millis(self.dice.pick(&[1500, 4000, 10_000]));
+        let end = Duration::from_secs(self.dice.pick(&[10, 25, 50]));
+
+        let stagger = Duration::from_millis(self.dice.pick(&[0, 100, 10_000]));
+        for id in self.world.machines() {
+            self.repairs.push((self.dice.up_to(stagger), Repair::Start(id)));
+        }
+        self.world.set_workload(Some(self.shape.workload.clone()));
+        for _ in 0..self.dice.pick(&[0, 0, 1, 4]) {
+            self.ambush(&[Mark::FormationWrite])?;
+        }
+        while self.world.now() < end {
+            let wait = self.dice.up_to(calm);
+            self.pass(wait, |_| false)?;
+            let fault = self.dice.pick(&faults);
+            self.inject(fault)?;
+        }
+        Ok(())
+    }
+
+    /// Lets time pass, making the repairs that fall due, until the condition holds.
+    fn pass(&mut self, limit: Duration, mut holds: impl FnMut(&World) -> bool) -> Verdict<bool> {
+        let end = self.world.now() + limit;
+        loop {
+            let next = self.repairs.iter().map(|(at, _)| *at).fold(end, Duration::min);
+            if self.world.run_until(next.saturating_sub(self.world.now()), &mut holds)? {
+                return Ok(true);
+            }
+            let now = self.world.now();
+            for (_, repair) in self.repairs.extract_if(.., |(at, _)| *at <= now).collect::<Vec<_>>()
+            {
+                match repair {
+                    Repair::Start(id) => self.world.start(&[id])?,
+                    Repair::Reconnect => self.world.reconnect(),
+                    Repair::Names => {
+                        self.world.names().down = false;
+                        shape::publish_names(&mut self.world);
+                    }
+                }
+            }
+            if now >= end {
+                return Ok(false);
+            }
+        }
+    }
+
+    fn inject(&mut self, fault: Fault) -> Verdict {
+        let mut everyone: Vec<_> = self.world.machines().collect();
+        self.dice.shuffle(&mut everyone);
+        if let Some(leader) = self.world.leader().filter(|_| self.dice.chance(0.4)) {
+            everyone.sort_by_key(|id| *id != leader);
+        }
+        let (victim, other) = (everyone[0], everyone[everyone.len() - 1]);
+        let (side, rest) = everyone.split_at(1 + self.dice.below(everyone.len().div_ceil(2)));
+        let duration = self.dice.up_to(Duration::from_secs(8));
+        let world = &mut self.world;
+        match fault {
+            Fault::Crash => self.crash(victim),
+            Fault::Ambush => {
+                let marks = [self.dice.pick(DELICATE), self.dice.pick(&DELICATE[..6])];
+                self.ambush(&marks)?;
+            }
+            Fault::Blackout => everyone.iter().for_each(|id| self.crash(*id)),
+            Fault::Stop => {
+                world.stop(victim);
+                self.pass(Duration::from_secs(4), |world| !world.is_running(victim))?;
+                self.later(Repair::Start(victim));
+            }
+            Fault::Pause => world.pause(victim, duration),
+            Fault::StallDisk => world.stall_disk(victim, duration),
+            Fault::StallApply => world.stall_apply(victim, duration),
+            Fault::Partition | Fault::OneWay | Fault::CutLink => {
+                let (side, rest) = match fault {
+                    Fault::CutLink => (&[victim][..], &[other][..]),
+                    _ => (side, rest),
+                };
+                let (from, to) = self.dice.pick(&[(side, rest), (rest, side)]);
+                world.block(from, to);
+                if !matches!(fault, Fault::OneWay) {
+                    world.block(to, from);
+                }
+                self.later(Repair::Reconnect);
+            }
+            Fault::Reset => world.reset_connection(victim),
+            Fault::NamesDown => {
+                world.names().down = true;
+                self.later(Repair::Names);
+            }
+            Fault::Renumber if self.shape.by_name => {
+                // Until the cluster forms, a seed's name that leads to another machine is another seed.
+                if !world.voters().is_empty() && self.dice.chance(0.5) {
+                    world.swap_ips(victim, other);
+                    self.later(Repair::Start(other));
+                } else {
+                    self.world.renumber(victim);
+                }
+                self.later(Repair::Start(victim));
+                self.later(Repair::Names);
+            }
+            Fault::Renumber => {}
+            Fault::Change => self.change()?,
+        }
+        Ok(())
+    }
+
+    fn crash(&mut self, id: MachineId) {
+        match self.dice.chance(0.7) {
+            true => self.world.cut_power(id),
+            false => self.world.kill(id),
+        }
+        self.later(Repair::Start(id));
+    }
+
+    fn ambush(&mut self, marks: &[Mark]) -> Verdict {
+        let counts: Vec<_> =
+            marks.iter().map(|mark| (*mark, self.world.marks().count(*mark))).collect();
+        let skip = self.dice.pick(&[0, 0, 1, 3, 6]);
+        let reached = |world: &World| {
+            let (mark, _) =
+                counts.iter().find(|(mark, count)| world.marks().count(*mark) > count + skip)?;
+            world.marks().latest(*mark)
+        };
+        self.pass(Duration::from_secs(3), |world| reached(world).is_some())?;
+        if let Some(victim) = reached(&self.world) {
+            let delay = self.dice.up_to(Duration::from_millis(20));
+            self.pass(delay, |_| false)?;
+            self.crash(victim);
+        }
+        Ok(())
+    }
+
+    /// Any mix of promotions, demotions and removals, as an operator might ask of the leader.
+    fn change(&mut self) -> Verdict {
+        let world = &mut self.world;
+        let Some(leader) = world.leader() else { return Ok(()) };
+        // A newcomer whose seeds have all been removed has no way to find the cluster.
+        let all_admitted = world.machines().all(|id| world.is_member(id) || world.was_removed(id));
+        let (mut promote, mut demote, mut remove) = (Vec::new(), Vec::new(), Vec::new());
+        let voters = world.voters();
+        for id in world.machines().filter(|id| world.is_member(*id)) {
+            if all_admitted && self.dice.chance(0.08) {
+                remove.push(id);
+            } else if voters.contains(&id) && self.dice.chance(0.3) {
+                demote.push(id);
+            } else if !voters.contains(&id) && world.are_ready(&[id]) && self.dice.chance(0.6) {
+                promote.push(id);
+            }
+        }
+        if world.propose_joint(leader, &promote, &demote, &remove)?.is_ok() && self.dice.chance(0.5)
+        {
+            self.ambush(&[Mark::Joint])?;
+        }
+        Ok(())
+    }
+
+    fn later(&mut self, repair: Repair) {
+        self.repairs.push((self.world.now() + self.dice.up_to(Duration::from_secs(8)), repair));
+    }
+}

@@ -1,0 +1,242 @@
+//! Promise 1: one history of commands, which holds every acknowledged write exactly once.
+//!
+//! The first node to apply a command adds it to the history for good. A lost write therefore shows
+//! as soon as any node applies something else in its place, or passes its index without it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use raftwright_core::ErrorCode;
+
+use crate::{Rule, Ticket, Verdict, ledger::Ledger, process::ProcessId, violation::require};
+
+/// A command, with all that a state machine is told about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Applied {
+    pub ticket: Ticket,
+    pub index: u64,
+    pub offset: usize,
+    pub term: u64,
+    pub elapsed: Duration,
+}
+
+struct Proposal {
+    by: ProcessId,
+    applied: bool,
+    refused: Option<ErrorCode>,
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    /// Each command, and the state after it.
+    commands: Vec<(Applied, Ledger)>,
+    proposals: BTreeMap<Ticket, Proposal>,
+    latest_of: BTreeMap<ProcessId, Ticket>,
+    /// No command may be added at or before this index, since some node has passed it.
+    passed: u64,
+    /// How many commands clients know to have applied.
+    known: usize,
+    /// For each waiting read, `known` when it began.
+    reads: BTreeMap<Ticket, usize>,
+}
+
+impl History {
+    pub fn proposed(&mut self, ticket: Ticket, by: ProcessId) {
+        self.proposals.insert(ticket, Proposal { by, applied: false, refused: None });
+    }
+
+    /// A node applied `command`, which left it in the state `after`.
+    pub fn applied(&mut self, command: Applied, after: Ledger) -> Verdict {
+        if let Some(first) = self.commands.get(after.count - 1) {
+            let (count, same) = (after.count, *first == (command, after));
+            require!(same, SameOrder, "command {count} is {command:?} here, but was {first:?}");
+            return Ok(());
+        }
+        let passed = self.passed;
+        require!(
+            command.index > passed,
+            SameOrder,
+            "{command:?} is new, but a node passed {passed}"
+        );
+        if let Some((last, _)) = self.commands.last() {
+            let later = (command.index, command.offset) > (last.index, last.offset)
+                && command.term >= last.term
+                && command.elapsed >= last.elapsed;
+            require!(later, SameOrder, "{command:?} goes back from {last:?}");
+        }
+        let Some(proposal) = self.proposals.get_mut(&command.ticket) else {
+            return Err(Rule::AtMostOnce.broken(format!("nobody proposed {command:?}")));
+        };
+        require!(!proposal.applied, AtMostOnce, "{command:?} had applied before");
+        let refused = proposal.refused;
+        require!(refused.is_none(), FailedNeverApplies, "{command:?} had failed with {refused:?}");
+        let earlier = self.latest_of.insert(proposal.by, command.ticket);
+        require!(earlier < Some(command.ticket), OwnOrder, "{command:?} came after {earlier:?}");
+        proposal.applied = true;
+        self.commands.push((command, after));
+        Ok(())
+    }
+
+    /// A node in this state has applied the log up to `index`.
+    pub fn passed(&mut self, index: u64, state: Ledger) -> Verdict {
+        let next = self.commands.get(state.count).map(|(command, _)| command);
+        let skipped = next.filter(|command| command.index <= index);
+        require!(skipped.is_none(), SameOrder, "it passed index {index} without {skipped:?}");
+        self.passed = self.passed.max(index);
+        Ok(())
+    }
+
+    pub fn restored(&self, before: Ledger, after: Ledger) -> Verdict {
+        let once = self.state_at(after.count) == Some(after);
+        require!(once, SameOrder, "it restored {after:?}, which no node ever held");
+        require!(
+            after.count >= before.count,
+            SameOrder,
+            "it went back from {before:?} to {after:?}"
+        );
+        Ok(())
+    }
+
+    /// The write that left a node in this state was acknowledged.
+    pub fn acknowledged(&mut self, state: Ledger) {
+        self.known = self.known.max(state.count);
+    }
+
+    pub fn failed(&mut self, ticket: Ticket, code: ErrorCode) -> Verdict {
+        self.reads.remove(&ticket);
+        if let Some(proposal) = self.proposals.get_mut(&ticket)
+            && code != ErrorCode::OutcomeUnknown
+        {
+            let applied = proposal.applied;
+            require!(!applied, FailedNeverApplies, "{ticket:?} applied, yet failed with {code}");
+            proposal.refused = Some(code);
+        }
+        Ok(())
+    }
+
+    pub fn read_began(&mut self, ticket: Ticket) {
+        self.reads.insert(ticket, self.known);
+    }
+
+    pub fn read_served(&mut self, ticket: Ticket, state: Ledger) -> Verdict {
+        let (due, seen) = (self.reads.remove(&ticket).unwrap_or(0), state.count);
+        require!(seen >= due, FreshReads, "{ticket:?} saw {seen} commands; clients knew of {due}");
+        self.known = self.known.max(seen);
+        Ok(())
+    }
+
+    /// The state after every command so far.
+    pub fn end(&self) -> Ledger {
+        self.commands.last().map_or_else(Ledger::default, |(_, state)| *state)
+    }
+
+    /// How many entries from `index` on hold commands.
+    pub fn entries_from(&self, index: u64) -> u64 {
+        let newest_first = self.commands.iter().rev().map(|(command, _)| command);
+        newest_first.take_while(|c| c.index >= index).filter(|c| c.offset == 0).count() as u64
+    }
+
+    fn state_at(&self, count: usize) -> Option<Ledger> {
+        match count.checked_sub(1) {
+            Some(last) => self.commands.get(last).map(|(_, state)| *state),
+            None => Some(Ledger::default()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MachineId;
+
+    /// Tickets 0 to 3 were proposed by one process, and ticket 1 applied at index 5.
+    fn begun() -> (History, Ledger) {
+        let mut history = History::default();
+        let by = ProcessId { machine: MachineId(0), run: 1 };
+        (0..4).for_each(|ticket| history.proposed(Ticket(ticket), by));
+        let state = apply(&mut history, Ledger::default(), 1, 5).unwrap();
+        (history, state)
+    }
+
+    fn apply(
+        history: &mut History,
+        mut state: Ledger,
+        ticket: usize,
+        index: u64,
+    ) -> Verdict<Ledger> {
+        let command =
+            Applied { ticket: Ticket(ticket), index, offset: 0, term: 1, elapsed: Duration::ZERO };
+        state.apply(command);
+        history.applied(command, state).map(|()| state)
+    }
+
+    fn broken<T>(verdict: Verdict<T>) -> Option<Rule> {
+        verdict.err().map(|violation| violation.rule)
+    }
+
+    #[test]
+    fn a_second_node_must_apply_the_same_command_at_the_same_index() {
+        let (mut history, _) = begun();
+        let empty = Ledger::default();
+        assert_eq!(broken(apply(&mut history, empty, 1, 5)), None);
+        assert_eq!(broken(apply(&mut history, empty, 2, 5)), Some(Rule::SameOrder));
+        assert_eq!(broken(apply(&mut history, empty, 1, 6)), Some(Rule::SameOrder));
+    }
+
+    #[test]
+    fn a_skipped_command_is_caught_whichever_node_comes_first() {
+        let (mut history, state) = begun();
+        assert_eq!(broken(history.passed(5, Ledger::default())), Some(Rule::SameOrder));
+        history.passed(7, state).unwrap();
+        assert_eq!(broken(apply(&mut history, state, 2, 7)), Some(Rule::SameOrder));
+    }
+
+    #[test]
+    fn a_doubled_invented_or_overtaken_write_is_caught() {
+        for (ticket, rule) in [(1, Rule::AtMostOnce), (9, Rule::AtMostOnce), (0, Rule::OwnOrder)] {
+            let (mut history, state) = begun();
+            assert_eq!(broken(apply(&mut history, state, ticket, 6)), Some(rule));
+        }
+    }
+
+    #[test]
+    fn only_an_unknown_outcome_may_apply() {
+        let (mut history, state) = begun();
+        let late = history.failed(Ticket(1), ErrorCode::Timeout);
+        assert_eq!(broken(late), Some(Rule::FailedNeverApplies));
+        history.failed(Ticket(2), ErrorCode::OutcomeUnknown).unwrap();
+        history.failed(Ticket(3), ErrorCode::NoLeader).unwrap();
+        let state = apply(&mut history, state, 2, 6).unwrap();
+        assert_eq!(broken(apply(&mut history, state, 3, 7)), Some(Rule::FailedNeverApplies));
+    }
+
+    #[test]
+    fn a_read_must_see_what_was_acknowledged_or_read_before_it_began() {
+        let (mut history, first) = begun();
+        history.read_began(Ticket(10));
+        history.acknowledged(first);
+        history.read_began(Ticket(11));
+        assert_eq!(broken(history.read_served(Ticket(10), Ledger::default())), None);
+        assert_eq!(
+            broken(history.read_served(Ticket(11), Ledger::default())),
+            Some(Rule::FreshReads)
+        );
+
+        let second = apply(&mut history, first, 2, 6).unwrap();
+        history.read_began(Ticket(12));
+        history.read_served(Ticket(12), second).unwrap();
+        history.read_began(Ticket(13));
+        assert_eq!(broken(history.read_served(Ticket(13), first)), Some(Rule::FreshReads));
+    }
+
+    #[test]
+    fn a_snapshot_must_hold_a_later_state_of_the_history() {
+        let (history, state) = begun();
+        let empty = Ledger::default();
+        assert_eq!(broken(history.restored(empty, state)), None);
+        assert_eq!(broken(history.restored(state, empty)), Some(Rule::SameOrder));
+        assert_eq!(
+            broken(history.restored(empty, Ledger { hash: 1, ..state })),
+            Some(Rule::SameOrder)
+        );
+    }
+}

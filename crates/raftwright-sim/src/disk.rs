@@ -1,0 +1,224 @@
+//! A data directory, as a value.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hasher},
+    ops::Range,
+};
+
+use bytes::Bytes;
+use raftwright_core::{Error, FileId, LogEntry, SnapshotFile, Stored, Write};
+
+/// A data directory. A clone is a block-level copy, which keeps the fingerprint.
+#[derive(Clone, Debug, Default)]
+pub struct Disk {
+    /// What tells this directory from a file-level copy of it.
+    pub fingerprint: u64,
+    /// Report each sync as done without doing it. No protocol survives this, so it shows that the
+    /// checks can fail.
+    pub lies_about_syncs: bool,
+    durable: Image,
+    /// `durable` with `unsynced` on top: what a read sees.
+    current: Image,
+    unsynced: Vec<Change>,
+    files: BTreeMap<FileId, File>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Image {
+    record: Option<Vec<u8>>,
+    hard_state: Option<Vec<u8>>,
+    /// Each entry's term and encoding.
+    log: BTreeMap<u64, (u64, Bytes)>,
+}
+
+#[derive(Clone, Debug)]
+struct Change {
+    record: Option<Vec<u8>>,
+    hard_state: Vec<u8>,
+    delete: Vec<Range<u64>>,
+    entries: Vec<(u64, (u64, Bytes))>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct File {
+    bytes: Vec<u8>,
+    sealed: bool,
+}
+
+impl Image {
+    fn apply(&mut self, change: &Change) {
+        if change.record.is_some() {
+            self.record.clone_from(&change.record);
+        }
+        self.hard_state = Some(change.hard_state.clone());
+        for range in change.delete.iter().filter(|range| !range.is_empty()) {
+            self.log.extract_if(range.clone(), |_, _| true).for_each(drop);
+        }
+        self.log.extend(change.entries.iter().cloned());
+    }
+}
+
+impl Disk {
+    /// An empty directory.
+    pub fn new(fingerprint: u64) -> Self {
+        Self { fingerprint, ..Self::default() }
+    }
+
+    /// How many log entries it holds.
+    pub fn entries(&self) -> usize {
+        self.current.log.len()
+    }
+
+    /// How many snapshot files it holds, complete or not.
+    pub fn files(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Reads it as a starting node does, and deletes every file but the one in use.
+    pub(crate) fn open(&mut self) -> Result<Stored, Error> {
+        // What a killed process left in the page cache must be durable before the next relies on it.
+        self.sync();
+        let Image { record, hard_state, log } = &self.current;
+        let mut stored = Stored::new(record.as_deref(), hard_state.as_deref())?;
+        for (_, bytes) in log.values() {
+            stored.push(&LogEntry::decode(bytes.clone())?)?;
+        }
+        let in_use = stored.snapshot_file().map(|file| file.id);
+        self.files.retain(|id, _| Some(*id) == in_use);
+        Ok(stored)
+    }
+
+    pub(crate) fn term_at(&self, index: u64) -> Option<u64> {
+        self.current.log.get(&index).map(|(term, _)| *term)
+    }
+
+    /// Stores a write, without syncing it.
+    pub(crate) fn write(&mut self, write: Write) {
+        let encode = |entry: &LogEntry| (entry.index(), (entry.term(), entry.encode().into()));
+        let entries = write.entries.iter().map(encode).collect();
+        let Write { record, hard_state, delete, .. } = write;
+        let change = Change { record, hard_state, delete, entries };
+        self.current.apply(&change);
+        self.unsynced.push(change);
+    }
+
+    pub(crate) fn sync(&mut self) {
+        if !self.lies_about_syncs {
+            self.unsynced.drain(..).for_each(|change| self.durable.apply(&change));
+        }
+    }
+
+    pub(crate) fn unsynced(&self) -> usize {
+        self.unsynced.len()
+    }
+
+    /// Loses the power: keeps the first `kept` unsynced writes, and only the sealed files.
+    pub(crate) fn lose_power(&mut self, kept: usize) {
+        self.unsynced.drain(..).take(kept).for_each(|change| self.durable.apply(&change));
+        self.current = self.durable.clone();
+        self.files.retain(|_, file| file.sealed);
+    }
+
+    pub(crate) fn fetch(
+        &self,
+        indexes: Range<u64>,
+        max_bytes: usize,
+    ) -> Result<Vec<LogEntry>, Error> {
+        let (mut entries, mut read) = (Vec::new(), 0);
+        for (_, bytes) in indexes.map_while(|index| self.current.log.get(&index)) {
+            entries.push(LogEntry::decode(bytes.clone())?);
+            read += bytes.len();
+            if read > max_bytes {
+                break;
+            }
+        }
+        Ok(entries)
+    }
+
+    pub(crate) fn save(&mut self, id: FileId, bytes: Vec<u8>) -> SnapshotFile {
+        let file = SnapshotFile { id, size: bytes.len() as u64, checksum: checksum(&bytes) };
+        self.files.insert(id, File { bytes, sealed: true });
+        file
+    }
+
+    /// Adds to a file, unless it is complete.
+    pub(crate) fn append(&mut self, id: FileId, data: &[u8]) -> bool {
+        let file = self.files.entry(id).or_default();
+        if !file.sealed {
+            file.bytes.extend_from_slice(data);
+        }
+        !file.sealed
+    }
+
+    /// Makes a file durable if it is sound, and says whether it is.
+    pub(crate) fn seal(&mut self, expected: SnapshotFile) -> bool {
+        self.files.get_mut(&expected.id).is_some_and(|file| {
+            file.sealed = matches(&file.bytes, expected);
+            file.sealed
+        })
+    }
+
+    /// A complete file's bytes.
+    pub(crate) fn read(&self, id: FileId) -> Option<&[u8]> {
+        self.files.get(&id).filter(|file| file.sealed).map(|file| &*file.bytes)
+    }
+
+    pub(crate) fn delete(&mut self, id: FileId) {
+        self.files.remove(&id);
+    }
+}
+
+pub(crate) fn matches(bytes: &[u8], file: SnapshotFile) -> bool {
+    bytes.len() as u64 == file.size && checksum(bytes) == file.checksum
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish() as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(number: u8) -> Write {
+        let hard_state = vec![number];
+        Write {
+            number: number.into(),
+            record: None,
+            hard_state,
+            delete: vec![],
+            entries: vec![],
+            sync: false,
+        }
+    }
+
+    #[test]
+    fn power_loss_keeps_what_was_synced_and_a_prefix_of_the_rest() {
+        let mut disk = Disk::new(1);
+        disk.write(write(1));
+        disk.sync();
+        disk.write(write(2));
+        disk.write(write(3));
+        for kept in 0..=2 {
+            let mut copy = disk.clone();
+            copy.lose_power(kept);
+            assert_eq!(copy.current.hard_state, Some(vec![1 + kept as u8]));
+        }
+    }
+
+    #[test]
+    fn only_a_sound_sealed_file_survives_power_loss() {
+        let [whole, damaged, unsealed] = [1, 2, 3].map(|id| FileId::new(id).unwrap());
+        let file = Disk::new(1).save(whole, b"state".to_vec());
+        let mut disk = Disk::new(2);
+        for (id, bytes) in [(whole, b"state"), (damaged, b"stale"), (unsealed, b"state")] {
+            disk.append(id, bytes);
+        }
+        assert!(disk.seal(file) && !disk.seal(SnapshotFile { id: damaged, ..file }));
+        disk.lose_power(0);
+        assert_eq!((disk.files(), disk.read(whole)), (1, Some(&b"state"[..])));
+    }
+}

@@ -1,0 +1,90 @@
+//! A machine: what outlives the processes that run on it.
+
+use std::{fmt, time::Duration};
+
+use raftwright_core::{Error, ErrorCode, Settings};
+
+use crate::Disk;
+
+/// A machine, numbered from 0 and shown as `n1`, `n2` and so on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MachineId(pub usize);
+
+impl MachineId {
+    /// The port that every node listens on.
+    pub const PORT: u16 = 7400;
+
+    /// The machine's host name, with the port.
+    pub fn address(self) -> String {
+        format!("{self}:{}", Self::PORT)
+    }
+}
+
+impl fmt::Display for MachineId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("n{}", self.0 + 1))
+    }
+}
+
+impl fmt::Debug for MachineId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A machine. Its settings and its clock's drift take effect at the next start.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Machine {
+    /// The node's settings. The fingerprint is taken from the disk.
+    pub settings: Settings,
+    /// Its data directory.
+    pub disk: Disk,
+    /// How long its work takes.
+    pub speeds: Speeds,
+    /// How fast its clock runs, in parts per million more than true time.
+    pub drift_ppm: i32,
+    /// Bytes added to each snapshot that it saves.
+    pub snapshot_padding: usize,
+    /// The chance that a part of a snapshot is damaged on its way to the disk.
+    pub chunk_damage: f64,
+    /// It is not meant to be in the cluster under test: it takes no requests, its history is not
+    /// checked, and it need not converge.
+    pub outsider: bool,
+    /// The error that its node may end with. Any other is a violation, but for a true `removed`.
+    pub may_fail_with: Option<ErrorCode>,
+    /// The error that ended its last process, or refused its last start.
+    pub failure: Option<Error>,
+}
+
+/// Typical times for a machine's work. Each piece of work varies around them.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Speeds {
+    /// From an input's arrival to the core's turn. Inputs that arrive meanwhile share the turn.
+    pub wake: Duration,
+    /// A read, or a write without a sync.
+    pub disk: Duration,
+    /// A sync.
+    pub sync: Duration,
+    /// One batch of commands.
+    pub apply: Duration,
+    /// Saving or restoring a snapshot.
+    pub snapshot: Duration,
+    /// Looking up an address.
+    pub resolve: Duration,
+}
+
+impl Default for Speeds {
+    fn default() -> Self {
+        let micros = Duration::from_micros;
+        Self {
+            wake: micros(30),
+            disk: micros(50),
+            sync: micros(1000),
+            apply: micros(50),
+            snapshot: micros(10_000),
+            resolve: micros(1000),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Counts of the rare things that a run reached. A check proves nothing about a path never taken.
+
+use std::{collections::BTreeMap, fmt};
+
+use crate::MachineId;
+
+macro_rules! marks {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Something that a run may reach.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum Mark {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Mark {
+            /// Every mark.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+    };
+}
+
+marks! {
+    /// A write was acknowledged.
+    Acknowledged,
+    /// A linearizable read was served.
+    ReadServed,
+    /// The core answered a write with `outcome_unknown`.
+    OutcomeUnknown,
+    /// The core answered that a write certainly did not apply.
+    WriteRefused,
+    /// An entry held several commands.
+    Packed,
+    /// A node began to lead.
+    Elected,
+    /// A node began to lead while joint.
+    ElectedWhileJoint,
+    /// A node applied the entry that enters a joint state.
+    Joint,
+    /// A node stopped because it was removed.
+    Removed,
+    /// A node that had no cluster yet wrote its record.
+    FormationWrite,
+    /// A node crashed before any cluster had formed.
+    CrashWhileForming,
+    /// A node crashed while joint.
+    CrashWhileJoint,
+    /// A crash lost writes that were not synced.
+    WritesLost,
+    /// A crash dropped a snapshot file that was not complete.
+    FileLost,
+    /// A node finished a graceful stop.
+    Stopped,
+    /// A node saved a snapshot of its own.
+    SnapshotSaved,
+    /// A node stored part of another's snapshot.
+    ChunkWritten,
+    /// A received snapshot passed its checksum.
+    SnapshotSealed,
+    /// A received snapshot failed its checksum.
+    SnapshotDamaged,
+    /// A node replaced its state with another's snapshot.
+    SnapshotInstalled,
+    /// A node started from its stored snapshot.
+    SnapshotReloaded,
+    /// The core read entries back from the disk.
+    Fetched,
+    /// A stored entry was replaced by one of another term.
+    Overwritten,
+    /// A link's queue was full.
+    QueueFull,
+    /// A name did not resolve.
+    Unresolved,
+}
+
+/// How often each [`Mark`] was reached.
+#[derive(Clone, Debug, Default)]
+pub struct Marks {
+    counts: BTreeMap<Mark, u64>,
+    latest: BTreeMap<Mark, MachineId>,
+}
+
+impl Marks {
+    /// How often the mark was reached.
+    pub fn count(&self, mark: Mark) -> u64 {
+        self.counts.get(&mark).copied().unwrap_or(0)
+    }
+
+    /// Where it was last reached.
+    pub fn latest(&self, mark: Mark) -> Option<MachineId> {
+        self.latest.get(&mark).copied()
+    }
+
+    /// Adds another run's counts to these.
+    pub fn add(&mut self, other: &Self) {
+        for (mark, count) in &other.counts {
+            *self.counts.entry(*mark).or_default() += count;
+        }
+    }
+
+    pub(crate) fn reach(&mut self, mark: Mark, machine: MachineId) {
+        *self.counts.entry(mark).or_default() += 1;
+        self.latest.insert(mark, machine);
+    }
+}
+
+impl fmt::Display for Marks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Mark::ALL.iter().try_for_each(|mark| writeln!(f, "{:>12}  {mark:?}", self.count(*mark)))
+    }
+}

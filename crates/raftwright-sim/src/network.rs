@@ -1,0 +1,378 @@
+//! Hosts, and the connections between them.
+//!
+//! In calm weather a connection behaves like TCP: a partition holds its frames back, and they
+//! arrive in order once it heals. Worse weather loses, doubles and reorders frames too, which the
+//! core must bear for all but a connection's first frame each way.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use raftwright_core::Closed;
+
+use crate::{
+    MachineId,
+    dice::Dice,
+    process::{Input, ProcessId},
+    schedule::{Happening, Schedule},
+};
+
+/// As TCP's first retransmission.
+const CONNECT_RETRY: Duration = Duration::from_secs(1);
+/// How often the receiver of a long frame sees part of it.
+const PROGRESS_EVERY: Duration = Duration::from_millis(50);
+/// What the kernel would still send after a close.
+const SOCKET_BUFFER: usize = 64 << 10;
+
+/// How the network treats frames.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Weather {
+    /// The typical time one way.
+    pub latency: Duration,
+    /// The chance that a frame is lost.
+    pub loss: f64,
+    /// The chance that a frame arrives again, later.
+    pub duplication: f64,
+    /// The chance that a frame is overtaken.
+    pub reordering: f64,
+    /// The longest that a doubled or overtaken frame is late.
+    pub lateness: Duration,
+    /// Whether a partition loses frames, instead of holding them back.
+    pub partitions_lose: bool,
+    /// Bytes a second, each way on each connection.
+    pub bandwidth: u64,
+    /// The bytes that may wait on a connection. An empty queue takes a frame of any size.
+    pub queue_bytes: usize,
+}
+
+impl Default for Weather {
+    fn default() -> Self {
+        Self {
+            latency: Duration::from_micros(500),
+            loss: 0.0,
+            duplication: 0.0,
+            reordering: 0.0,
+            lateness: Duration::from_secs(3),
+            partitions_lose: false,
+            bandwidth: 100 << 20,
+            queue_bytes: 16 << 20,
+        }
+    }
+}
+
+/// One end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Socket {
+    connection: u64,
+    dialled: bool,
+}
+
+impl Socket {
+    fn peer(self) -> Self {
+        Self { dialled: !self.dialled, ..self }
+    }
+}
+
+pub(crate) enum Transit {
+    Connect(Socket, SocketAddr),
+    Packet { from: Socket, packet: Packet },
+}
+
+pub(crate) enum Packet {
+    Frame { bytes: Bytes, first: bool },
+    Part,
+    End,
+}
+
+struct Host {
+    ip: IpAddr,
+    powered: bool,
+    listener: Option<ProcessId>,
+    bandwidth: u64,
+}
+
+struct End {
+    owner: ProcessId,
+    open: bool,
+    /// Frames sent before the connection was up.
+    early: Vec<Bytes>,
+    /// Packets that a partition holds back.
+    held: VecDeque<Packet>,
+    held_bytes: usize,
+    has_sent: bool,
+    /// It closed with a backlog, so what has not arrived never will.
+    cut_short: bool,
+    busy_until: Duration,
+    last_arrival: Duration,
+}
+
+impl End {
+    fn new(owner: ProcessId) -> Self {
+        Self {
+            owner,
+            open: true,
+            early: Vec::new(),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            has_sent: false,
+            cut_short: false,
+            busy_until: Duration::ZERO,
+            last_arrival: Duration::ZERO,
+        }
+    }
+
+    fn backlog(&self, now: Duration, bandwidth: u64) -> usize {
+        let sending = self.busy_until.saturating_sub(now).as_nanos() * u128::from(bandwidth);
+        self.held_bytes + (sending / 1_000_000_000) as usize
+    }
+}
+
+pub(crate) struct Network {
+    pub weather: Weather,
+    /// What has reached a process, for the world to hand over.
+    pub arrivals: VecDeque<(ProcessId, Input)>,
+    dice: Dice,
+    hosts: Vec<Host>,
+    ends: BTreeMap<Socket, End>,
+    /// Pairs of sender and receiver.
+    blocked: BTreeSet<(MachineId, MachineId)>,
+    connections: u64,
+    addresses: u32,
+}
+
+impl Network {
+    pub fn new(dice: Dice) -> Self {
+        Self {
+            weather: Weather::default(),
+            arrivals: VecDeque::new(),
+            dice,
+            hosts: Vec::new(),
+            ends: BTreeMap::new(),
+            blocked: BTreeSet::new(),
+            connections: 0,
+            addresses: 0,
+        }
+    }
+
+    pub fn unused_ip(&mut self) -> IpAddr {
+        self.addresses += 1;
+        Ipv4Addr::from_bits(Ipv4Addr::new(10, 0, 0, 0).to_bits() + self.addresses).into()
+    }
+
+    pub fn add_host(&mut self) {
+        let ip = self.unused_ip();
+        self.hosts.push(Host { ip, powered: true, listener: None, bandwidth: u64::MAX });
+    }
+
+    pub fn ip(&self, machine: MachineId) -> IpAddr {
+        self.hosts[machine.0].ip
+    }
+
+    pub fn set_ip(&mut self, machine: MachineId, ip: IpAddr) {
+        self.hosts[machine.0].ip = ip;
+    }
+
+    pub fn throttle(&mut self, machine: MachineId, bandwidth: u64) {
+        self.hosts[machine.0].bandwidth = bandwidth;
+    }
+
+    pub fn listen(&mut self, process: ProcessId) {
+        let host = &mut self.hosts[process.machine.0];
+        (host.powered, host.listener) = (true, Some(process));
+    }
+
+    /// A machine that keeps its power closes the process's sockets. One that loses it says nothing.
+    pub fn end_process(&mut self, process: ProcessId, powered: bool, schedule: &mut Schedule) {
+        let host = &mut self.hosts[process.machine.0];
+        (host.powered, host.listener) = (powered, None);
+        for socket in self.sockets(|end| end.owner == process && end.open) {
+            if powered {
+                self.close(socket, schedule);
+            } else if let Some(end) = self.ends.get_mut(&socket) {
+                end.open = false;
+                end.held.clear();
+                self.forget_if_closed(socket);
+            }
+        }
+    }
+
+    pub fn block(&mut self, from: MachineId, to: MachineId) {
+        self.blocked.insert((from, to));
+    }
+
+    pub fn unblock_all(&mut self, schedule: &mut Schedule) {
+        self.blocked.clear();
+        for socket in self.sockets(|end| !end.held.is_empty()) {
+            let Some(end) = self.ends.get_mut(&socket) else { continue };
+            end.held_bytes = 0;
+            for packet in mem::take(&mut end.held) {
+                self.arrive(socket, packet, schedule);
+            }
+        }
+    }
+
+    /// Breaks one of the machine's connections, as a middlebox might.
+    pub fn reset_one(&mut self, machine: MachineId) {
+        let sockets = self.sockets(|end| end.owner.machine == machine && end.open);
+        if !sockets.is_empty() {
+            let socket = self.dice.pick(&sockets);
+            for socket in [socket, socket.peer()] {
+                self.fail(socket, Closed::Broken("connection reset by peer".into()));
+            }
+        }
+    }
+
+    pub fn dial(&mut self, owner: ProcessId, to: SocketAddr, schedule: &mut Schedule) -> Socket {
+        self.connections += 1;
+        let socket = Socket { connection: self.connections, dialled: true };
+        self.ends.insert(socket, End::new(owner));
+        let round_trip = self.dice.around(2 * self.weather.latency);
+        schedule.after(round_trip, Happening::Network(Transit::Connect(socket, to)));
+        socket
+    }
+
+    /// Returns false if the queue is full.
+    pub fn send(&mut self, from: Socket, bytes: Bytes, schedule: &mut Schedule) -> bool {
+        let (now, bandwidth, weather) = (schedule.now(), self.bandwidth(from), self.weather);
+        let Some(end) = self.ends.get_mut(&from).filter(|end| end.open) else { return true };
+        let backlog = end.backlog(now, bandwidth.unwrap_or(0));
+        if backlog > 0 && backlog + bytes.len() > weather.queue_bytes {
+            return false;
+        }
+        let Some(bandwidth) = bandwidth else {
+            end.held_bytes += bytes.len();
+            end.early.push(bytes);
+            return true;
+        };
+        let mut post =
+            |at, packet| schedule.at(at, Happening::Network(Transit::Packet { from, packet }));
+        let start = end.busy_until.max(now);
+        end.busy_until =
+            start + Duration::from_nanos(bytes.len() as u64 * 1_000_000_000 / bandwidth);
+        let parts = (1..).map(|part| start + PROGRESS_EVERY * part);
+        parts.take_while(|at| *at < end.busy_until).for_each(|at| post(at, Packet::Part));
+
+        let mut arrival = end.last_arrival.max(end.busy_until + self.dice.around(weather.latency));
+        end.last_arrival = arrival;
+        let first = !mem::replace(&mut end.has_sent, true);
+        if !first {
+            if self.dice.chance(weather.loss) {
+                return true;
+            }
+            if self.dice.chance(weather.duplication) {
+                let again = Packet::Frame { bytes: bytes.clone(), first };
+                post(arrival + self.dice.up_to(weather.lateness), again);
+            }
+            if self.dice.chance(weather.reordering) {
+                arrival += self.dice.up_to(weather.lateness);
+            }
+        }
+        post(arrival, Packet::Frame { bytes, first });
+        true
+    }
+
+    pub fn close(&mut self, from: Socket, schedule: &mut Schedule) {
+        let (now, bandwidth) = (schedule.now(), self.bandwidth(from).unwrap_or(0));
+        let Some(end) = self.ends.get_mut(&from).filter(|end| end.open) else { return };
+        end.open = false;
+        end.cut_short = end.backlog(now, bandwidth) > SOCKET_BUFFER;
+        let soonest = now + self.weather.latency;
+        let at = if end.cut_short { soonest } else { soonest.max(end.last_arrival) };
+        schedule.at(at, Happening::Network(Transit::Packet { from, packet: Packet::End }));
+        self.forget_if_closed(from);
+    }
+
+    pub fn handle(&mut self, transit: Transit, schedule: &mut Schedule) {
+        match transit {
+            Transit::Connect(socket, to) => self.connect(socket, to, schedule),
+            Transit::Packet { from, packet } => self.arrive(from, packet, schedule),
+        }
+    }
+
+    fn connect(&mut self, socket: Socket, to: SocketAddr, schedule: &mut Schedule) {
+        let Some(caller) = self.ends.get(&socket).map(|end| end.owner.machine) else { return };
+        let host = self.hosts.iter().position(|host| host.ip == to.ip() && host.powered);
+        let reached = host.map(MachineId).filter(|&callee| {
+            !self.blocked.contains(&(caller, callee)) && !self.blocked.contains(&(callee, caller))
+        });
+        let Some(callee) = reached.filter(|_| !self.dice.chance(self.weather.loss)) else {
+            return schedule.after(CONNECT_RETRY, Happening::Network(Transit::Connect(socket, to)));
+        };
+        let Some(listener) = self.hosts[callee.0].listener.filter(|_| to.port() == MachineId::PORT)
+        else {
+            return self.fail(socket, Closed::Refused);
+        };
+        self.ends.insert(socket.peer(), End::new(listener));
+        let from = SocketAddr::new(self.ip(caller), 32_768 + (socket.connection % 28_000) as u16);
+        self.arrivals.push_back((listener, Input::Accepted(socket.peer(), from)));
+        let Some(end) = self.ends.get_mut(&socket) else { return };
+        end.held_bytes = 0;
+        for bytes in mem::take(&mut end.early) {
+            self.send(socket, bytes, schedule);
+        }
+    }
+
+    fn arrive(&mut self, from: Socket, packet: Packet, schedule: &mut Schedule) {
+        let to = from.peer();
+        let Some((receiver, open)) = self.ends.get(&to).map(|end| (end.owner, end.open)) else {
+            return;
+        };
+        let Some(end) = self.ends.get_mut(&from) else { return };
+        if self.blocked.contains(&(end.owner.machine, receiver.machine)) {
+            match &packet {
+                Packet::Part => return,
+                Packet::Frame { first: false, .. } if self.weather.partitions_lose => return,
+                Packet::Frame { bytes, .. } => end.held_bytes += bytes.len(),
+                Packet::End => {}
+            }
+            return end.held.push_back(packet);
+        }
+        if !open {
+            // The receiving kernel knows no such connection, and says so.
+            if self.hosts[receiver.machine.0].powered && !matches!(packet, Packet::End) {
+                let at = self.ends[&to].last_arrival.max(schedule.now() + self.weather.latency);
+                schedule
+                    .at(at, Happening::Network(Transit::Packet { from: to, packet: Packet::End }));
+            }
+            return;
+        }
+        match packet {
+            Packet::End => self.fail(to, Closed::Broken("closed by the other side".into())),
+            _ if end.cut_short => {}
+            Packet::Part => self.arrivals.push_back((receiver, Input::Receiving(to))),
+            Packet::Frame { bytes, .. } => {
+                self.arrivals.push_back((receiver, Input::Frame(to, bytes)))
+            }
+        }
+    }
+
+    fn fail(&mut self, socket: Socket, why: Closed) {
+        if let Some(end) = self.ends.get_mut(&socket).filter(|end| end.open) {
+            end.open = false;
+            self.arrivals.push_back((end.owner, Input::Closed(socket, why)));
+            self.forget_if_closed(socket);
+        }
+    }
+
+    fn forget_if_closed(&mut self, socket: Socket) {
+        if self.ends.get(&socket.peer()).is_none_or(|peer| !peer.open) {
+            self.ends.remove(&socket);
+            self.ends.remove(&socket.peer());
+        }
+    }
+
+    /// The connection's bandwidth, once it is up.
+    fn bandwidth(&self, socket: Socket) -> Option<u64> {
+        let of = |socket| Some(self.hosts[self.ends.get(&socket)?.owner.machine.0].bandwidth);
+        Some(self.weather.bandwidth.min(of(socket)?).min(of(socket.peer())?))
+    }
+
+    fn sockets(&self, wanted: impl Fn(&End) -> bool) -> Vec<Socket> {
+        self.ends.iter().filter(|(_, end)| wanted(end)).map(|(socket, _)| *socket).collect()
+    }
+}

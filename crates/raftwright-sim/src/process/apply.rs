@@ -1,0 +1,147 @@
+//! The driver's apply queue.
+
+use std::time::Duration;
+
+use raftwright_core::{Batch, Job, SnapshotFile};
+
+use super::{Input, Process, Surroundings, Task};
+use crate::{
+    Machine, Mark, Rule, Ticket, Verdict, check::Applied, clients::Ask, disk, ledger::Ledger,
+    violation::require,
+};
+
+/// A job, and the tickets of the requests that it names.
+pub(super) struct Work {
+    job: Job,
+    tickets: Vec<Option<Ticket>>,
+}
+
+impl Work {
+    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+        self.tickets.iter().flatten().copied()
+    }
+}
+
+impl Process {
+    pub(super) fn queue_work(
+        &mut self,
+        job: Job,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let (requests, reads) = match &job {
+            Job::Commands(batch) => (batch.requests.clone(), false),
+            Job::Barrier(requests) => (requests.iter().copied().map(Some).collect(), true),
+            _ => (Vec::new(), false),
+        };
+        let mut tickets = Vec::new();
+        for request in requests {
+            let answered = request.map(|request| self.requests.answer(request)).transpose()?;
+            let fits =
+                answered.is_none_or(|(_, ask)| ask != Ask::Ready && (ask == Ask::Read) == reads);
+            require!(fits, OneAnswer, "{answered:?} was answered by {job:?}");
+            tickets.push(answered.map(|(ticket, _)| ticket));
+        }
+        self.work.push_back(Work { job, tickets });
+        if self.work.len() == 1 {
+            self.start_work(machine, around);
+        }
+        Ok(())
+    }
+
+    fn start_work(&self, machine: &Machine, around: &mut Surroundings) {
+        let typical = match self.work.front().map(|work| &work.job) {
+            Some(Job::Commands(_)) => machine.speeds.apply,
+            Some(Job::Restore(_)) => machine.speeds.snapshot,
+            Some(_) => Duration::ZERO,
+            None => return,
+        };
+        self.start_task(Task::Apply, typical, around);
+    }
+
+    pub(super) fn finish_work(
+        &mut self,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict<Option<Input>> {
+        let Some(work) = self.work.pop_front() else { return Ok(None) };
+        self.start_work(machine, around);
+        match &work.job {
+            Job::Commands(batch) => self.apply(batch, &work.tickets, around)?,
+            &Job::Applied { index, urgent } => {
+                let (state, node, now) = (self.ledger, self.seen.id, around.schedule.now());
+                let checks = self.checks(around);
+                checks.history.passed(index, state)?;
+                checks.memberships.applied(node, index, now);
+                if urgent {
+                    return Ok(Some(Input::Applied(index)));
+                }
+                self.inbox.push_back(Input::Applied(index));
+            }
+            Job::Barrier(_) => {
+                for ticket in work.tickets() {
+                    around.checks.history.read_served(ticket, self.ledger)?;
+                    around.outcomes.end(ticket, Ok(()));
+                    self.mark(Mark::ReadServed, around);
+                }
+            }
+            Job::Snapshot { file, checkpoint } => {
+                let bytes = self.ledger.save(checkpoint, machine.snapshot_padding);
+                self.start_task(Task::Save(*file, bytes), machine.speeds.snapshot, around);
+            }
+            Job::Restore(file) => self.restore(*file, machine, around)?,
+        }
+        Ok(None)
+    }
+
+    fn apply(
+        &mut self,
+        batch: &Batch,
+        tickets: &[Option<Ticket>],
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let Batch { cluster, index, term, elapsed, ref commands, .. } = *batch;
+        let paired = tickets.is_empty() || tickets.len() == commands.len();
+        require!(paired, Interface, "entry {index} has requests for only some of its commands");
+        self.checks(around).leaders.belongs(cluster)?;
+        if commands.len() > 1 {
+            self.mark(Mark::Packed, around);
+        }
+        for (offset, bytes) in commands.iter().enumerate() {
+            let damaged = || {
+                Rule::AtMostOnce
+                    .broken(format!("nobody proposed command {offset} of entry {index}"))
+            };
+            let ticket = Ticket::of_command(bytes).ok_or_else(damaged)?;
+            let command = Applied { ticket, index, offset, term, elapsed };
+            self.ledger.apply((command, bytes.len()));
+            let state = self.ledger;
+            self.checks(around).history.applied(command, state)?;
+            if let Some(&Some(waiting)) = tickets.get(offset) {
+                require!(waiting == ticket, OneAnswer, "{waiting:?} got the result of {command:?}");
+                around.checks.history.acknowledged(state);
+                around.outcomes.end(ticket, Ok(()));
+                self.mark(Mark::Acknowledged, around);
+            }
+        }
+        Ok(())
+    }
+
+    fn restore(
+        &mut self,
+        file: SnapshotFile,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let bytes = machine.disk.read(file.id).filter(|bytes| disk::matches(bytes, file));
+        let missing = || {
+            Rule::Interface.broken(format!("{file:?} is to be restored, and is not on the disk"))
+        };
+        let (before, after) = (self.ledger, bytes.and_then(Ledger::load).ok_or_else(missing)?);
+        self.checks(around).history.restored(before, after)?;
+        self.ledger = after;
+        let stored = self.stored_snapshot.take() == Some(file.id);
+        self.mark(if stored { Mark::SnapshotReloaded } else { Mark::SnapshotInstalled }, around);
+        Ok(())
+    }
+}

@@ -1,0 +1,302 @@
+//! A process: one run of the real core, and a driver that does as its outputs say.
+
+mod apply;
+mod requests;
+mod storage;
+mod turn;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
+    ops::Range,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use raftwright_core::{
+    Closed, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, SnapshotFile, Time,
+    Write,
+};
+
+use self::{apply::Work, requests::Requests};
+use crate::{
+    Machine, MachineId, Mark, Marks, Names, Ticket, Verdict,
+    check::Checks,
+    clients::{Ask, Outcomes},
+    clock::Clock,
+    dice::Dice,
+    ledger::Ledger,
+    network::{Network, Socket},
+    schedule::{Happening, Schedule},
+    trace::Tracer,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ProcessId {
+    pub machine: MachineId,
+    pub run: u64,
+}
+
+/// What processes share.
+pub(crate) struct Surroundings {
+    pub schedule: Schedule,
+    pub dice: Dice,
+    pub network: Network,
+    pub names: Names,
+    pub outcomes: Outcomes,
+    pub checks: Checks,
+    pub marks: Marks,
+    pub tracer: Tracer,
+}
+
+/// Something for the core's next turn.
+#[derive(Debug)]
+pub(crate) enum Input {
+    Resolved(String, Result<Vec<SocketAddr>, String>),
+    Accepted(Socket, SocketAddr),
+    Frame(Socket, Bytes),
+    Receiving(Socket),
+    Closed(Socket, Closed),
+    Written(u64),
+    Fetched(u64, Vec<LogEntry>),
+    SnapshotSaved(SnapshotFile),
+    ChunkRead(LinkId, FileId, u64, Bytes),
+    ChunkWritten(FileId),
+    Sealed(FileId, bool),
+    Applied(u64),
+    Request(Ticket, Ask, Time),
+    Stop,
+}
+
+/// Something that a process finishes at a set time.
+pub(crate) enum Task {
+    Turn,
+    /// The core's deadline, unless it has named another since.
+    Timer(Time),
+    Resolve(String),
+    /// This many queued writes are stored.
+    Write(usize),
+    Fetch(Range<u64>, usize),
+    File,
+    Save(FileId, Vec<u8>),
+    Apply,
+}
+
+/// The times until which parts of a process are held up.
+#[derive(Default)]
+pub(crate) struct Stalls {
+    pub all: Duration,
+    pub disk: Duration,
+    pub apply: Duration,
+}
+
+pub(crate) struct Process {
+    pub id: ProcessId,
+    pub core: Core,
+    pub ledger: Ledger,
+    pub stalls: Stalls,
+    /// The core as of its last turn.
+    pub seen: Probe,
+    pub joint: bool,
+    /// What `Output::Stopped` carried.
+    pub ended: Option<Option<Error>>,
+    /// The checks of an outsider, which must not mix with the cluster's.
+    own_checks: Option<Checks>,
+    clock: Clock,
+    inbox: VecDeque<Input>,
+    turn_due: bool,
+    timer: Time,
+    stop_asked: Option<Time>,
+    requests: Requests,
+    sockets: BTreeMap<LinkId, Socket>,
+    links: BTreeMap<Socket, LinkId>,
+    // Each queue has a task scheduled for its head whenever it is not empty.
+    writes: VecDeque<Write>,
+    file_jobs: VecDeque<FileJob>,
+    work: VecDeque<Work>,
+    last_write: Option<u64>,
+    stored_snapshot: Option<FileId>,
+}
+
+impl Process {
+    pub fn start(
+        id: ProcessId,
+        machine: &mut Machine,
+        around: &mut Surroundings,
+    ) -> Result<Self, Error> {
+        let stored = machine.disk.open()?;
+        let stored_snapshot = stored.snapshot_file().map(|file| file.id);
+        let mut settings = machine.settings.clone();
+        settings.fingerprint = machine.disk.fingerprint.to_le_bytes().to_vec();
+        let now = around.schedule.now();
+        let clock = Clock::new(around.dice.up_to(Duration::from_secs(1000)), machine.drift_ppm);
+        let logger = around.tracer.logger(id.machine);
+        let core = Core::new(settings, stored, around.dice.seed(), clock.read(now), logger)?;
+        around.network.listen(id);
+        let mut process = Self {
+            id,
+            seen: core.probe(),
+            core,
+            ledger: Ledger::default(),
+            stalls: Stalls::default(),
+            joint: false,
+            ended: None,
+            own_checks: machine.outsider.then(Checks::default),
+            clock,
+            inbox: VecDeque::new(),
+            turn_due: false,
+            timer: Time::NEVER,
+            stop_asked: None,
+            requests: Requests::new(around.dice.chance(0.5)),
+            sockets: BTreeMap::new(),
+            links: BTreeMap::new(),
+            writes: VecDeque::new(),
+            file_jobs: VecDeque::new(),
+            work: VecDeque::new(),
+            last_write: None,
+            stored_snapshot,
+        };
+        process.wake(machine, around);
+        Ok(process)
+    }
+
+    pub fn links(&self) -> usize {
+        self.links.len()
+    }
+
+    pub fn give(&mut self, input: Input, machine: &Machine, around: &mut Surroundings) {
+        self.inbox.push_back(input);
+        self.wake(machine, around);
+    }
+
+    pub fn ask(
+        &mut self,
+        ask: Ask,
+        timeout: Duration,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Ticket {
+        let (ticket, id) = (around.outcomes.issue(), self.id);
+        match ask {
+            Ask::Write { .. } => around.checks.history.proposed(ticket, id),
+            Ask::Read => around.checks.history.read_began(ticket),
+            Ask::Ready => {}
+        }
+        let deadline = self.clock.read(around.schedule.now()) + timeout;
+        self.give(Input::Request(ticket, ask, deadline), machine, around);
+        ticket
+    }
+
+    pub fn wake(&mut self, machine: &Machine, around: &mut Surroundings) {
+        if !self.turn_due {
+            self.turn_due = true;
+            self.start_task(Task::Turn, machine.speeds.wake, around);
+        }
+    }
+
+    pub fn run(&mut self, task: Task, machine: &mut Machine, around: &mut Surroundings) -> Verdict {
+        let held_until = self.stalls.all.max(match task {
+            Task::Write(_) | Task::Fetch(..) | Task::File | Task::Save(..) => self.stalls.disk,
+            Task::Apply => self.stalls.apply,
+            Task::Turn | Task::Timer(_) | Task::Resolve(_) => Duration::ZERO,
+        });
+        if held_until > around.schedule.now() {
+            around.schedule.at(held_until, Happening::Process(self.id, task));
+            return Ok(());
+        }
+        let input = match task {
+            Task::Turn => {
+                self.turn_due = false;
+                return self.turn(machine, around);
+            }
+            Task::Timer(time) if time == self.timer => {
+                self.timer = Time::NEVER;
+                return self.turn(machine, around);
+            }
+            Task::Timer(_) => None,
+            Task::Resolve(address) => {
+                let mut answers = around.names.resolve(&address);
+                match &mut answers {
+                    Ok(answers) => around.dice.shuffle(answers),
+                    Err(_) => self.mark(Mark::Unresolved, around),
+                }
+                Some(Input::Resolved(address, answers))
+            }
+            Task::Write(count) => self.finish_writes(count, machine, around),
+            Task::Fetch(indexes, max_bytes) => {
+                Some(self.fetch(indexes, max_bytes, machine, around)?)
+            }
+            Task::File => self.finish_file_job(machine, around)?,
+            Task::Save(file, bytes) => {
+                self.mark(Mark::SnapshotSaved, around);
+                Some(Input::SnapshotSaved(machine.disk.save(file, bytes)))
+            }
+            Task::Apply => self.finish_work(machine, around)?,
+        };
+        if let Some(input) = input {
+            self.give(input, machine, around);
+        }
+        Ok(())
+    }
+
+    /// Ends a process whose core has stopped, finishing the work that it was given.
+    pub fn exit(mut self, machine: &mut Machine, around: &mut Surroundings) -> Verdict {
+        self.finish_writes(self.writes.len(), machine, around);
+        while !self.work.is_empty() {
+            self.finish_work(machine, around)?;
+        }
+        self.vanish(true, around);
+        Ok(())
+    }
+
+    /// Ends the process at once. Some of its queued writes have reached the kernel.
+    pub fn crash(mut self, powered: bool, machine: &mut Machine, around: &mut Surroundings) {
+        let disk = &mut machine.disk;
+        let (asked, files) = (disk.unsynced() + self.writes.len(), disk.files());
+        let reached = around.dice.below(self.writes.len() + 1);
+        self.writes.drain(..reached).for_each(|write| disk.write(write));
+        let mut kept = disk.unsynced();
+        if !powered {
+            // Losing everything is the likeliest way to catch a promise made too soon.
+            kept = if around.dice.chance(0.5) { 0 } else { around.dice.below(kept + 1) };
+            disk.lose_power(kept);
+        }
+        for (reached, mark) in [
+            (kept < asked, Mark::WritesLost),
+            (disk.files() < files, Mark::FileLost),
+            (!around.checks.leaders.formed(), Mark::CrashWhileForming),
+            (self.joint, Mark::CrashWhileJoint),
+        ] {
+            if reached {
+                self.mark(mark, around);
+            }
+        }
+        self.vanish(powered, around);
+    }
+
+    fn vanish(mut self, powered: bool, around: &mut Surroundings) {
+        around.network.end_process(self.id, powered, &mut around.schedule);
+        let unread = self.inbox.iter().filter_map(|input| match input {
+            Input::Request(ticket, ..) => Some(*ticket),
+            _ => None,
+        });
+        let with_apply = self.work.iter().flat_map(Work::tickets);
+        for ticket in self.requests.abandon().chain(unread).chain(with_apply) {
+            around
+                .outcomes
+                .end(ticket, Err(Error::new(ErrorCode::OutcomeUnknown, "the process ended")));
+        }
+    }
+
+    fn checks<'a>(&'a mut self, around: &'a mut Surroundings) -> &'a mut Checks {
+        self.own_checks.as_mut().unwrap_or(&mut around.checks)
+    }
+
+    fn start_task(&self, task: Task, typical: Duration, around: &mut Surroundings) {
+        around.schedule.after(around.dice.around(typical), Happening::Process(self.id, task));
+    }
+
+    fn mark(&self, mark: Mark, around: &mut Surroundings) {
+        around.marks.reach(mark, self.id.machine);
+    }
+}

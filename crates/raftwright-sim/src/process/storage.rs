@@ -1,0 +1,155 @@
+//! The driver's disk work: grouped writes, fetches, and snapshot files.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use raftwright_core::{FileJob, Write};
+
+use super::{Input, Process, Surroundings, Task};
+use crate::{Machine, Mark, Rule, Verdict, violation::require};
+
+impl Process {
+    pub(super) fn queue_write(
+        &mut self,
+        write: Write,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let (number, last) = (write.number, self.last_write.replace(write.number));
+        require!(
+            last.is_none_or(|last| number == last + 1),
+            Interface,
+            "write {number} came after {last:?}"
+        );
+        around.tracer.mix((&write.record, &write.hard_state, &write.delete, write.sync));
+        if write.record.is_some() && self.seen.cluster.is_none() {
+            self.mark(Mark::FormationWrite, around);
+        }
+        let now = around.schedule.now();
+        for entry in &write.entries {
+            self.checks(around).memberships.appended(entry.index(), now);
+            if machine.disk.term_at(entry.index()).is_some_and(|term| term != entry.term()) {
+                self.mark(Mark::Overwritten, around);
+            }
+        }
+        self.writes.push_back(write);
+        if self.writes.len() == 1 {
+            self.start_writes(machine, around);
+        }
+        Ok(())
+    }
+
+    fn start_writes(&self, machine: &Machine, around: &mut Surroundings) {
+        let sync = self.writes.iter().any(|write| write.sync);
+        let typical = if sync { machine.speeds.sync } else { machine.speeds.disk };
+        self.start_task(Task::Write(self.writes.len()), typical, around);
+    }
+
+    pub(super) fn finish_writes(
+        &mut self,
+        count: usize,
+        machine: &mut Machine,
+        around: &mut Surroundings,
+    ) -> Option<Input> {
+        let mut last = None;
+        for write in self.writes.drain(..count) {
+            last = Some(write.number);
+            // No more is made durable than was asked for, though a real group's sync covers it all.
+            let sync = write.sync;
+            machine.disk.write(write);
+            if sync {
+                machine.disk.sync();
+            }
+        }
+        if !self.writes.is_empty() {
+            self.start_writes(machine, around);
+        }
+        last.map(Input::Written)
+    }
+
+    pub(super) fn fetch(
+        &self,
+        indexes: Range<u64>,
+        max_bytes: usize,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict<Input> {
+        self.mark(Mark::Fetched, around);
+        let first = indexes.start;
+        let entries = machine.disk.fetch(indexes, max_bytes);
+        Ok(Input::Fetched(
+            first,
+            entries.map_err(|error| Rule::Interface.broken(error.to_string()))?,
+        ))
+    }
+
+    pub(super) fn queue_file_job(
+        &mut self,
+        job: FileJob,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) {
+        self.file_jobs.push_back(job);
+        if self.file_jobs.len() == 1 {
+            self.start_file_job(machine, around);
+        }
+    }
+
+    fn start_file_job(&self, machine: &Machine, around: &mut Surroundings) {
+        match self.file_jobs.front() {
+            Some(FileJob::Seal(_)) => self.start_task(Task::File, machine.speeds.sync, around),
+            Some(_) => self.start_task(Task::File, machine.speeds.disk, around),
+            None => {}
+        }
+    }
+
+    pub(super) fn finish_file_job(
+        &mut self,
+        machine: &mut Machine,
+        around: &mut Surroundings,
+    ) -> Verdict<Option<Input>> {
+        let Some(job) = self.file_jobs.pop_front() else { return Ok(None) };
+        self.start_file_job(machine, around);
+        Ok(match job {
+            FileJob::Read { file, offset, len, link } => {
+                let part = machine
+                    .disk
+                    .read(file)
+                    .and_then(|bytes| bytes.get(offset as usize..)?.get(..len));
+                let missing = || {
+                    Rule::Interface.broken(format!("file {file} has no {len} bytes at {offset}"))
+                };
+                Some(Input::ChunkRead(
+                    link,
+                    file,
+                    offset,
+                    Bytes::copy_from_slice(part.ok_or_else(missing)?),
+                ))
+            }
+            FileJob::Append { file, data } => {
+                let mut data = data.to_vec();
+                if let Some(byte) =
+                    data.first_mut().filter(|_| around.dice.chance(machine.chunk_damage))
+                {
+                    *byte ^= 1;
+                }
+                require!(
+                    machine.disk.append(file, &data),
+                    Interface,
+                    "it added to the complete file {file}"
+                );
+                self.mark(Mark::ChunkWritten, around);
+                Some(Input::ChunkWritten(file))
+            }
+            FileJob::Seal(file) => {
+                let sound = machine.disk.seal(file);
+                self.mark(if sound { Mark::SnapshotSealed } else { Mark::SnapshotDamaged }, around);
+                Some(Input::Sealed(file.id, sound))
+            }
+            FileJob::Delete(file) => {
+                machine.disk.delete(file);
+                None
+            }
+        })
+    }
+}

@@ -1,0 +1,252 @@
+//! One turn of the driver: the time, the inputs, then every output.
+
+use std::{mem, time::Duration};
+
+use raftwright_core::{
+    Closed, Error, Event, LinkId, Output, RequestId, Time, limits::MAX_FRAME_BYTES,
+};
+
+use super::{Input, Process, Surroundings, Task};
+use crate::{
+    Machine, Mark, Verdict, check::Roles, clients::Ask, network::Socket, schedule::Happening,
+    violation::require,
+};
+
+/// The core promises to stop within five seconds, whatever happens. It notices at its next tick.
+const STOP_LIMIT: Duration = Duration::from_millis(5500);
+/// Far more outputs than any turn needs: the core is in a loop.
+const MAX_OUTPUTS: usize = 100_000;
+
+impl Process {
+    pub(super) fn turn(&mut self, machine: &mut Machine, around: &mut Surroundings) -> Verdict {
+        let now = self.clock.read(around.schedule.now());
+        self.core.handle_time(now);
+        // A driver may also give inputs between two outputs.
+        let at_once = match around.dice.chance(0.1) {
+            true => around.dice.below(self.inbox.len() + 1),
+            false => self.inbox.len(),
+        };
+        for _ in 0..at_once {
+            self.next_input(now, around)?;
+        }
+        for polls in 0.. {
+            require!(polls < MAX_OUTPUTS, Interface, "its outputs never end");
+            match self.core.poll_output() {
+                Some(output) => self.obey(output, machine, around)?,
+                None if self.inbox.is_empty() => break,
+                None => {}
+            }
+            self.next_input(now, around)?;
+        }
+        self.observe(around)?;
+        if self.ended.is_some() {
+            require!(self.requests.is_empty(), OneAnswer, "it stopped with requests unanswered");
+            return Ok(());
+        }
+        self.sleep(now, around)
+    }
+
+    fn sleep(&mut self, now: Time, around: &mut Surroundings) -> Verdict {
+        let wake = self.core.next_deadline();
+        require!(
+            wake > now,
+            Interface,
+            "at {now:?} it has nothing to do, yet its deadline is {wake:?}"
+        );
+        self.requests.check_sleep(wake)?;
+        let overdue = self.stop_asked.is_some_and(|asked| wake > asked + STOP_LIMIT);
+        require!(!overdue, Progress, "its stop takes longer than {STOP_LIMIT:?}");
+        if mem::replace(&mut self.timer, wake) != wake
+            && let Some(at) = self.clock.when(wake)
+        {
+            around.schedule.at(at, Happening::Process(self.id, Task::Timer(wake)));
+        }
+        Ok(())
+    }
+
+    fn next_input(&mut self, now: Time, around: &mut Surroundings) -> Verdict {
+        let Some(input) = self.inbox.pop_front() else { return Ok(()) };
+        around.tracer.detail(self.id.machine, format_args!("<- {input:?}"));
+        let core = &mut self.core;
+        match input {
+            Input::Resolved(address, answers) => core.handle_resolved(&address, answers),
+            Input::Accepted(socket, from) => {
+                let link = core.handle_accepted(from);
+                self.add_link(link, socket)?;
+            }
+            Input::Frame(socket, frame) => {
+                if let Some(&link) = self.links.get(&socket) {
+                    let (length, limit) = (frame.len(), core.frame_limit(link));
+                    if length <= limit {
+                        core.handle_frame(link, frame);
+                    } else {
+                        core.handle_closed(
+                            link,
+                            Closed::Junk(format!("a frame of {length} bytes")),
+                        );
+                        self.close(link, around);
+                    }
+                }
+            }
+            Input::Receiving(socket) => {
+                if let Some(&link) = self.links.get(&socket) {
+                    core.handle_receiving(link);
+                }
+            }
+            Input::Closed(socket, why) => {
+                if let Some(link) = self.links.remove(&socket) {
+                    self.sockets.remove(&link);
+                    core.handle_closed(link, why);
+                }
+            }
+            Input::Written(number) => core.handle_written(number),
+            Input::Fetched(first, entries) => core.handle_fetched(first, entries),
+            Input::SnapshotSaved(file) => core.handle_snapshot_saved(file),
+            Input::ChunkRead(link, file, offset, data) => {
+                core.handle_chunk_read(link, file, offset, data)
+            }
+            Input::ChunkWritten(file) => core.handle_chunk_written(file),
+            Input::Sealed(file, sound) => core.handle_sealed(file, sound),
+            Input::Applied(index) => core.handle_applied(index),
+            Input::Request(ticket, ask, deadline) => {
+                let request = self.requests.open(ticket, ask, deadline);
+                match ask {
+                    Ask::Write { padding } => {
+                        core.handle_propose(request, &ticket.command(padding), deadline)
+                    }
+                    Ask::Read => core.handle_barrier(request, deadline),
+                    Ask::Ready => core.handle_ready(request, deadline),
+                }
+            }
+            Input::Stop => {
+                self.stop_asked.get_or_insert(now);
+                core.handle_stop();
+            }
+        }
+        Ok(())
+    }
+
+    fn obey(
+        &mut self,
+        output: Output,
+        machine: &mut Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        around.tracer.detail(self.id.machine, format_args!("-> {output:?}"));
+        around.tracer.mix((self.id, mem::discriminant(&output)));
+        let allowed = self.ended.is_none() || matches!(output, Output::Done { .. });
+        require!(allowed, Interface, "{output:?} came after it had stopped");
+        match output {
+            Output::Resolve(address) => {
+                self.start_task(Task::Resolve(address), machine.speeds.resolve, around)
+            }
+            Output::Dial { link, to } => {
+                let socket = around.network.dial(self.id, to, &mut around.schedule);
+                self.add_link(link, socket)?;
+            }
+            Output::Send { link, frame } => {
+                let length = frame.len();
+                require!(length <= MAX_FRAME_BYTES, Interface, "it sent a frame of {length} bytes");
+                around.tracer.mix((link, length, &frame[..length.min(256)]));
+                if let Some(&socket) = self.sockets.get(&link)
+                    && !around.network.send(socket, frame, &mut around.schedule)
+                {
+                    self.mark(Mark::QueueFull, around);
+                    self.core.handle_dropped(link);
+                }
+            }
+            Output::Close(link) => self.close(link, around),
+            Output::Write(write) => self.queue_write(write, machine, around)?,
+            Output::Fetch { indexes, max_bytes } => {
+                self.start_task(Task::Fetch(indexes, max_bytes), machine.speeds.disk, around);
+            }
+            Output::Apply(job) => self.queue_work(job, machine, around)?,
+            Output::File(job) => self.queue_file_job(job, machine, around),
+            Output::Done { request, result } => self.done(request, result, around)?,
+            Output::Event(Event::Membership { index, version, voters, outgoing, learners }) => {
+                let roles = Roles { voters, outgoing, learners };
+                around
+                    .tracer
+                    .tell(self.id.machine, format_args!("version {version} at {index}: {roles:?}"));
+                if !mem::replace(&mut self.joint, roles.joint()) && roles.joint() {
+                    self.mark(Mark::Joint, around);
+                }
+                if self.own_checks.is_none() {
+                    around.checks.memberships.holds(index, version, roles)?;
+                }
+            }
+            // A driver asks for the status here, so that must work in every state.
+            Output::Event(_) => around.tracer.mix(self.core.status().reason),
+            Output::Stopped(error) => {
+                let asked = error.is_some() || self.stop_asked.is_some();
+                require!(asked, KeepsRunning, "it stopped unasked, and gave no error");
+                self.ended = Some(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn done(
+        &mut self,
+        request: RequestId,
+        result: Result<(), Error>,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let (ticket, ask) = self.requests.answer(request)?;
+        match &result {
+            Ok(()) => require!(
+                ask == Ask::Ready,
+                OneAnswer,
+                "{ask:?} succeeded without the state machine"
+            ),
+            Err(error) => {
+                around.checks.history.failed(ticket, error.code())?;
+                if let Ask::Write { .. } = ask {
+                    let unknown = error.outcome_unknown();
+                    self.mark(
+                        if unknown { Mark::OutcomeUnknown } else { Mark::WriteRefused },
+                        around,
+                    );
+                }
+            }
+        }
+        around.outcomes.end(ticket, result);
+        Ok(())
+    }
+
+    fn observe(&mut self, around: &mut Surroundings) -> Verdict {
+        let now = self.core.probe();
+        let before = mem::replace(&mut self.seen, now);
+        if (before.state, before.leader, before.term) != (now.state, now.leader, now.term) {
+            let (id, state, term, leader) = (now.id, now.state, now.term, now.leader);
+            around.tracer.tell(
+                self.id.machine,
+                format_args!("{id} is {state}, term {term}, leader {leader:?}"),
+            );
+        }
+        if let Some(cluster) = now.cluster {
+            self.checks(around).leaders.belongs(cluster)?;
+        }
+        if now.leading && (!before.leading || before.term != now.term) {
+            self.checks(around).leaders.leads(now.id, now.term)?;
+            self.mark(Mark::Elected, around);
+            if self.joint {
+                self.mark(Mark::ElectedWhileJoint, around);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_link(&mut self, link: LinkId, socket: Socket) -> Verdict {
+        require!(self.sockets.insert(link, socket).is_none(), Interface, "it used {link:?} twice");
+        self.links.insert(socket, link);
+        Ok(())
+    }
+
+    fn close(&mut self, link: LinkId, around: &mut Surroundings) {
+        if let Some(socket) = self.sockets.remove(&link) {
+            self.links.remove(&socket);
+            around.network.close(socket, &mut around.schedule);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The cluster, workload and weather that a seed chooses.
+
+use std::time::Duration;
+
+use raftwright_core::{Role, Voters};
+
+use crate::{MachineId, Speeds, Weather, Workload, World, dice::Dice};
+
+/// A host name that every machine answers to.
+const SHARED_NAME: &str = "cluster";
+
+/// What the nodes are given as seeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Seeds {
+    Everyone,
+    FirstExpected,
+    FirstOnly,
+    SharedName,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shape {
+    size: usize,
+    expect: usize,
+    /// The last this many machines are unwilling to vote.
+    unwilling: usize,
+    seeds: Seeds,
+    /// Whether nodes go by host names, so that their IP addresses can change.
+    pub by_name: bool,
+    pub voters: Voters,
+    stable_for: Duration,
+    heartbeat: Duration,
+    election_timeout: Duration,
+    snapshot_every: Option<u64>,
+    keep_log: Option<u64>,
+    snapshot_padding: usize,
+    pub weather: Weather,
+    pub workload: Workload,
+}
+
+impl Shape {
+    pub fn choose(dice: &mut Dice) -> Self {
+        let millis = Duration::from_millis;
+        let size = dice.pick(&[1, 2, 3, 3, 3, 4, 5, 5, 5, 6, 7, 8]);
+        let expect = dice.pick(&[1, 2, 3, 3, 3, 3, 4, 5]).min(size);
+        let mut seeds = dice.pick(&[
+            Seeds::Everyone,
+            Seeds::FirstExpected,
+            Seeds::FirstOnly,
+            Seeds::SharedName,
+        ]);
+        // A known limit: twice `expect` nodes that each reach a different part of one seed found twice.
+        if seeds == Seeds::SharedName && size >= 2 * expect {
+            seeds = Seeds::Everyone;
+        }
+        let (heartbeat, election_timeout) =
+            dice.pick(&[(100, 1000), (100, 1000), (50, 300), (100, 400), (200, 1500)]);
+        let snapshot_padding =
+            if dice.chance(0.06) { 2_500_000 } else { dice.pick(&[0, 0, 20_000]) };
+        let padding = if dice.chance(0.03) { 200_000 } else { dice.pick(&[0, 100, 2000]) };
+        let heavy = snapshot_padding > 100_000 || padding > 100_000;
+        let stormy = dice.chance(0.5);
+        let mut rate = || if stormy { dice.pick(&[0.0, 0.002, 0.02, 0.15]) } else { 0.0 };
+        let (loss, duplication, reordering) = (rate(), rate(), rate());
+        Self {
+            size,
+            expect,
+            unwilling: usize::from(size > expect && dice.chance(0.2)),
+            seeds,
+            by_name: dice.chance(0.6),
+            voters: if dice.chance(0.35) { Voters::Manual } else { Voters::Auto },
+            stable_for: millis(dice.pick(&[0, 200, 1000])),
+            heartbeat: millis(heartbeat),
+            election_timeout: millis(election_timeout),
+            snapshot_every: match heavy {
+                true => dice.pick(&[None, Some(100)]),
+                false => dice.pick(&[None, Some(1), Some(10), Some(50), Some(300)]),
+            },
+            keep_log: dice.pick(&[None, Some(0), Some(5), Some(100)]),
+            snapshot_padding,
+            weather: Weather {
+                latency: Duration::from_micros(dice.pick(&[50, 500, 500, 3000, 12_000])),
+                loss,
+                duplication,
+                reordering,
+                lateness: millis(dice.pick(&[20, 500, 5000])),
+                partitions_lose: dice.chance(0.5),
+                bandwidth: if heavy {
+                    dice.pick(&[4 << 20, 100 << 20])
+                } else {
+                    dice.pick(&[500 << 10, 100 << 20])
+                },
+                queue_bytes: dice.pick(&[8 << 10, 1 << 20, 16 << 20]),
+            },
+            workload: Workload {
+                through: Vec::new(),
+                every: millis(if heavy { 150 } else { dice.pick(&[15, 50, 50, 300, 2000]) }),
+                burst: dice.pick(&[1, 3, 8]),
+                reads: dice.pick(&[0.0, 0.2, 0.6]),
+                padding,
+                timeout: millis(dice.pick(&[30, 500, 5000, 5000])),
+            },
+        }
+    }
+
+    /// Adds the machines, and starts none.
+    pub fn build(&self, world: &mut World, dice: &mut Dice) {
+        *world.weather() = self.weather;
+        let ids: Vec<_> = (0..self.size).map(|_| world.add_machine(|_| {})).collect();
+        let address = |id: &MachineId| match self.by_name {
+            true => id.address(),
+            false => format!("{}:{}", world.ip(*id), MachineId::PORT),
+        };
+        let addresses: Vec<_> = ids.iter().map(address).collect();
+        let seeds = match self.seeds {
+            Seeds::Everyone => addresses.clone(),
+            Seeds::FirstExpected => addresses[..self.expect].to_vec(),
+            Seeds::FirstOnly => addresses[..1].to_vec(),
+            Seeds::SharedName => vec![format!("{SHARED_NAME}:{}", MachineId::PORT)],
+        };
+        for (id, address) in ids.into_iter().zip(addresses) {
+            let machine = world.machine(id);
+            let micros = Duration::from_micros;
+            machine.speeds = Speeds {
+                wake: micros(dice.pick(&[10, 100, 2000])),
+                disk: micros(dice.pick(&[20, 200, 3000])),
+                sync: micros(dice.pick(&[200, 2000, 2000, 25_000])),
+                apply: micros(dice.pick(&[5, 100, 3000])),
+                snapshot: micros(dice.pick(&[500, 20_000, 400_000])),
+                resolve: micros(dice.pick(&[200, 5000, 300_000])),
+            };
+            machine.drift_ppm = dice.pick(&[0, 0, 100, -100, 30_000, -30_000]);
+            machine.snapshot_padding = self.snapshot_padding;
+            machine.chunk_damage = dice.pick(&[0.0, 0.0, 0.1]);
+            let settings = &mut machine.settings;
+            settings.advertise = address;
+            settings.seeds.clone_from(&seeds);
+            settings.expect = Some(self.expect as u32);
+            settings.role =
+                if id.0 + self.unwilling >= self.size { Role::Learner } else { Role::Voter };
+            settings.policy.voters = self.voters;
+            settings.policy.stable_for = self.stable_for;
+            settings.heartbeat = self.heartbeat;
+            settings.election_timeout = self.election_timeout;
+            settings.snapshot_every = self.snapshot_every;
+            settings.keep_log = self.keep_log;
+        }
+        publish_names(world);
+    }
+}
+
+/// Brings every name up to date.
+pub(crate) fn publish_names(world: &mut World) {
+    world.machines().for_each(|id| world.publish_name(id));
+    let everyone: Vec<_> = world.machines().map(|id| world.ip(id)).collect();
+    world.names().set(SHARED_NAME, everyone);
+}

@@ -1,0 +1,87 @@
+//! What a failed check reports.
+
+use std::{error, fmt, time::Duration};
+
+/// The result of a step, or of a whole run.
+pub type Verdict<T = ()> = Result<T, Violation>;
+
+/// Something that must hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// Every node applies the same commands at the same positions, and none is lost.
+    SameOrder,
+    /// A write applies at most once, and only if it was proposed.
+    AtMostOnce,
+    /// A process's writes apply in the order that it proposed them.
+    OwnOrder,
+    /// A write that failed with any code but `outcome_unknown` never applies.
+    FailedNeverApplies,
+    /// A linearizable read sees all that was acknowledged or read before it began.
+    FreshReads,
+    /// Every request gets exactly one output, by its deadline.
+    OneAnswer,
+    /// A term has at most one leader.
+    OneLeader,
+    /// Only one cluster ever forms.
+    OneCluster,
+    /// All nodes agree on the membership at each version and index.
+    SameMembership,
+    /// Voters change only through a joint state.
+    JointOnly,
+    /// Autopilot promotes only nodes that have caught up.
+    CaughtUp,
+    /// Autopilot grows only to an odd number of voters.
+    OddGrowth,
+    /// The core keeps its side of the driver's interface.
+    Interface,
+    /// The core neither panics, nor stops or refuses to start without cause.
+    KeepsRunning,
+    /// What a run waits for happens in time.
+    Progress,
+    /// A cluster at rest holds no more files, links or log than it needs.
+    NoLeaks,
+}
+
+impl Rule {
+    pub(crate) fn broken(self, detail: impl Into<String>) -> Violation {
+        Violation { rule: self, detail: detail.into(), at: Duration::ZERO }
+    }
+}
+
+/// A broken rule.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// What was found.
+    pub detail: String,
+    /// The simulated time.
+    pub at: Duration,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} broken at {:.6} s: {}", self.rule, self.at.as_secs_f64(), self.detail)
+    }
+}
+
+// A failing test prints this, and the detail has line breaks.
+impl fmt::Debug for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl error::Error for Violation {}
+
+/// Returns a violation of the rule unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $rule:ident, $($detail:tt)+) => {
+        if !$holds {
+            return Err($crate::Rule::$rule.broken(format!($($detail)+)));
+        }
+    };
+}
+pub(crate) use require;

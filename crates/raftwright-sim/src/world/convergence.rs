@@ -1,0 +1,162 @@
+//! The checks that end every run: a healed cluster comes to rest, whole and equal.
+
+use std::time::Duration;
+
+use raftwright_core::{Role, State, Voters};
+
+use super::{PATIENCE, World};
+use crate::{MachineId, Rule, Verdict, clients::Ask, process::Stalls, violation::require};
+
+/// The conditions of rest cost too much to test at every step.
+const POLL: Duration = Duration::from_millis(200);
+/// Where autopilot's growth ends.
+const MOST_VOTERS: usize = 7;
+
+impl World {
+    /// Heals everything and demands convergence. Then cuts every machine's power at once, and
+    /// demands it again, which shows that all that was acknowledged is on the disks.
+    pub fn finish(&mut self) -> Verdict {
+        self.converge()?;
+        self.machines().for_each(|id| self.cut_power(id));
+        self.converge()
+    }
+
+    /// Ends the workload, heals everything, and demands that all members become ready and equal,
+    /// with the voters that autopilot should reach; that each takes a write and a read; and that
+    /// nothing has leaked.
+    pub fn converge(&mut self) -> Verdict {
+        self.set_workload(None);
+        self.settle()?;
+        let members: Vec<_> = self.insiders().collect();
+        for ask in [Ask::Write { padding: 0 }, Ask::Read] {
+            let tickets: Vec<_> =
+                members.iter().map(|id| (*id, self.ask(*id, ask, PATIENCE / 4))).collect();
+            for (id, ticket) in tickets {
+                // A removal that was still in the log may have taken effect meanwhile.
+                if let Err(error) = self.outcome(ticket)?
+                    && !self.was_removed(id)
+                {
+                    let detail = format!(
+                        "on {id}, {ask:?} failed after healing: {error}{}",
+                        self.describe()
+                    );
+                    return self.timed(Err(Rule::Progress.broken(detail)));
+                }
+            }
+        }
+        self.settle()
+    }
+
+    fn settle(&mut self) -> Verdict {
+        let end = self.now() + PATIENCE;
+        self.heal()?;
+        loop {
+            self.run_for(POLL)?;
+            match self.at_rest() {
+                Ok(()) => return Ok(()),
+                Err(unrest) if self.now() >= end => {
+                    return self.timed(Err(unrest.rule.broken(unrest.detail + &self.describe())));
+                }
+                // A stop that was asked for before the healing may have ended since.
+                Err(_) => self.start(&self.insiders().collect::<Vec<_>>())?,
+            }
+        }
+    }
+
+    fn at_rest(&self) -> Verdict {
+        let Some(leader) = self.leader() else {
+            return Err(Rule::Progress.broken("no node leads"));
+        };
+        let members: Vec<_> = self.insiders().collect();
+        for &id in &members {
+            self.agrees(id, leader)?;
+        }
+        let roster =
+            self.status(leader).membership.map(|membership| membership.members).unwrap_or_default();
+        let (found, wanted) = (roster.len(), members.len());
+        require!(
+            found == wanted,
+            Progress,
+            "the roster has {found} members, for {wanted} machines"
+        );
+        require!(!self.is_joint(), Progress, "the joint state has not ended");
+
+        if self.machines[leader.0].settings.policy.voters == Voters::Auto {
+            let willing = members
+                .iter()
+                .filter(|id| self.machines[id.0].settings.role == Role::Voter)
+                .count();
+            let (voters, odd) =
+                (self.voters().len(), (willing.saturating_sub(1) | 1).min(MOST_VOTERS));
+            require!(
+                voters >= odd,
+                Progress,
+                "{willing} nodes are willing, and only {voters} vote"
+            );
+        }
+        // A removed node that knows of no remaining member has nobody to tell it.
+        for id in self.machines().filter(|id| self.was_removed(*id) && self.is_running(*id)) {
+            let known = self.status(id).membership.into_iter().flat_map(|view| view.members);
+            let mut remaining = known.filter(|old| roster.iter().any(|new| new.id == old.id));
+            require!(remaining.next().is_none(), Progress, "{id} was removed, and still runs");
+        }
+        members.iter().try_for_each(|id| self.is_lean(*id))
+    }
+
+    fn agrees(&self, id: MachineId, leader: MachineId) -> Verdict {
+        let Some(process) = &self.processes[id.0] else {
+            return Err(Rule::Progress.broken(format!("{id} is not running")));
+        };
+        let (own, leading) = (self.core(id).probe(), self.core(leader).probe());
+        let Stalls { all, disk, apply } = process.stalls;
+        require!(all.max(disk).max(apply) < self.now(), Progress, "{id} is stalled");
+        require!(own.state == State::Ready, Progress, "{id} is not ready");
+        require!(own.leader == Some(leading.id), Progress, "{id} does not follow {leader}");
+        require!(
+            own.applied_index == leading.last_index,
+            Progress,
+            "{id} has not applied the whole log"
+        );
+        let (state, end) = (process.ledger, self.around.checks.history.end());
+        require!(state == end, SameOrder, "{id} holds {state:?}, and the history ends at {end:?}");
+
+        let (view, leaders) = (self.status(id).membership, self.status(leader).membership);
+        require!(
+            view == leaders,
+            SameMembership,
+            "{id} reports {view:?}, and {leader} {leaders:?}"
+        );
+        let unhealthy = view.iter().flat_map(|view| &view.members).find(|member| !member.healthy);
+        require!(unhealthy.is_none(), Progress, "{id} reports {unhealthy:?}");
+        let same = self.core(id).history() == self.core(leader).history();
+        require!(same, SameMembership, "{id} and {leader} report different histories");
+        Ok(())
+    }
+
+    fn is_lean(&self, id: MachineId) -> Verdict {
+        let (machine, probe) = (&self.machines[id.0], self.core(id).probe());
+        let files = machine.disk.files();
+        require!(files <= 1, NoLeaks, "{id} keeps {files} snapshot files");
+
+        // Each of two nodes may dial the other at its own address, and again as a seed.
+        let most = 4 * self.machines.len();
+        let links = self.processes[id.0].as_ref().map_or(0, |process| process.links());
+        require!(links <= most, NoLeaks, "{id} keeps {links} links");
+
+        let (stored, logged) =
+            (machine.disk.entries() as u64, probe.last_index + 1 - probe.first_index);
+        require!(stored == logged, NoLeaks, "{id} stores {stored} entries for a log of {logged}");
+        if let (Some(every), Some(keep)) =
+            (machine.settings.snapshot_every, machine.settings.keep_log)
+        {
+            // Each of these entries holds at least one command.
+            let entries = self.around.checks.history.entries_from(probe.first_index);
+            require!(
+                entries <= every + keep + 1,
+                NoLeaks,
+                "{id} keeps {entries} entries of commands"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! What can be done to machines and to the network.
+
+use std::time::Duration;
+
+use super::World;
+use crate::{
+    Disk, MachineId, Verdict,
+    process::{Input, Process, ProcessId, Stalls},
+};
+
+impl World {
+    /// Starts a process on each of these machines that has none.
+    pub fn start(&mut self, ids: &[MachineId]) -> Verdict {
+        for &id in ids {
+            if self.is_running(id) {
+                continue;
+            }
+            self.around.tracer.tell(id, format_args!("* starts"));
+            self.runs += 1;
+            self.guarded(id, |world| {
+                let machine = &mut world.machines[id.0];
+                machine.failure = None;
+                match Process::start(
+                    ProcessId { machine: id, run: world.runs },
+                    machine,
+                    &mut world.around,
+                ) {
+                    Ok(process) => {
+                        world.ids[id.0] = Some(process.seen.id);
+                        world.processes[id.0] = Some(process);
+                        Ok(())
+                    }
+                    Err(error) => world.ended(id, Some(error)),
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Asks the node to stop gracefully.
+    pub fn stop(&mut self, id: MachineId) {
+        if let Some(process) = &mut self.processes[id.0] {
+            self.around.tracer.tell(id, format_args!("* is asked to stop"));
+            process.give(Input::Stop, &self.machines[id.0], &mut self.around);
+        }
+    }
+
+    /// Kills the process. Its connections close, and what it gave the kernel stays.
+    pub fn kill(&mut self, id: MachineId) {
+        if let Some(process) = self.processes[id.0].take() {
+            self.around.tracer.tell(id, format_args!("* is killed"));
+            process.crash(true, &mut self.machines[id.0], &mut self.around);
+        }
+    }
+
+    /// Cuts the machine's power. It falls silent, and its disk may lose whatever was not synced.
+    pub fn cut_power(&mut self, id: MachineId) {
+        self.around.tracer.tell(id, format_args!("* loses power"));
+        let machine = &mut self.machines[id.0];
+        match self.processes[id.0].take() {
+            Some(process) => process.crash(false, machine, &mut self.around),
+            None => machine.disk.lose_power(0),
+        }
+    }
+
+    /// Kills the process, and gives the machine an empty disk.
+    pub fn wipe(&mut self, id: MachineId) {
+        self.kill(id);
+        self.around.tracer.tell(id, format_args!("* is wiped"));
+        self.machines[id.0].disk = Disk::new(self.around.dice.between(0..=u64::MAX));
+    }
+
+    /// Freezes the process, as SIGSTOP does. Its clock runs on, and its kernel still answers.
+    pub fn pause(&mut self, id: MachineId, duration: Duration) {
+        self.stall(id, "process", duration, |stalls| &mut stalls.all);
+    }
+
+    /// Holds up all of the process's disk work.
+    pub fn stall_disk(&mut self, id: MachineId, duration: Duration) {
+        self.stall(id, "disk", duration, |stalls| &mut stalls.disk);
+    }
+
+    /// Holds up the process's state machine.
+    pub fn stall_apply(&mut self, id: MachineId, duration: Duration) {
+        self.stall(id, "state machine", duration, |stalls| &mut stalls.apply);
+    }
+
+    fn stall(
+        &mut self,
+        id: MachineId,
+        name: &str,
+        duration: Duration,
+        part: fn(&mut Stalls) -> &mut Duration,
+    ) {
+        let end = self.now() + duration;
+        if let Some(process) = &mut self.processes[id.0] {
+            self.around.tracer.tell(id, format_args!("* its {name} stalls for {duration:?}"));
+            let until = part(&mut process.stalls);
+            *until = end.max(*until);
+        }
+    }
+
+    /// Stops all traffic from these machines to those. The other way stays open.
+    pub fn block(&mut self, from: &[MachineId], to: &[MachineId]) {
+        self.around.tracer.tell("", format_args!("* {from:?} cannot reach {to:?}"));
+        for (sender, receiver) in
+            from.iter().flat_map(|sender| to.iter().map(move |to| (sender, to)))
+        {
+            self.around.network.block(*sender, *receiver);
+        }
+    }
+
+    /// Cuts these machines off from all the others, both ways.
+    pub fn isolate(&mut self, side: &[MachineId]) {
+        let others: Vec<_> = self.machines().filter(|id| !side.contains(id)).collect();
+        self.block(side, &others);
+        self.block(&others, side);
+    }
+
+    /// Ends every partition.
+    pub fn reconnect(&mut self) {
+        self.around.tracer.tell("", format_args!("* partitions end"));
+        self.around.network.unblock_all(&mut self.around.schedule);
+        self.deliver();
+    }
+
+    /// Resets one of the machine's connections.
+    pub fn reset_connection(&mut self, id: MachineId) {
+        self.around.tracer.tell(id, format_args!("* has a connection reset"));
+        self.around.network.reset_one(id);
+        self.deliver();
+    }
+
+    /// Limits each of the machine's connections to this many bytes a second, each way.
+    pub fn throttle(&mut self, id: MachineId, bandwidth: u64) {
+        self.around.network.throttle(id, bandwidth);
+    }
+
+    /// Cuts the machine's power and gives it a new IP address. Its name keeps the old answer.
+    pub fn renumber(&mut self, id: MachineId) {
+        self.cut_power(id);
+        let ip = self.around.network.unused_ip();
+        self.around.tracer.tell(id, format_args!("* moves to {ip}"));
+        self.around.network.set_ip(id, ip);
+    }
+
+    /// Cuts two machines' power and gives each the other's IP address. Names keep the old answers.
+    pub fn swap_ips(&mut self, a: MachineId, b: MachineId) {
+        let (ip_a, ip_b) = (self.ip(a), self.ip(b));
+        for (id, ip) in [(a, ip_b), (b, ip_a)] {
+            self.cut_power(id);
+            self.around.tracer.tell(id, format_args!("* moves to {ip}"));
+            self.around.network.set_ip(id, ip);
+        }
+    }
+
+    /// Makes the machine's host name resolve to its present IP address.
+    pub fn publish_name(&mut self, id: MachineId) {
+        let ip = self.ip(id);
+        self.around.names.set(id.to_string(), [ip]);
+    }
+
+    /// Ends every fault of the network and the names, and starts every machine that should run.
+    /// Stalls run out by themselves.
+    pub fn heal(&mut self) -> Verdict {
+        self.reconnect();
+        let weather = self.weather();
+        (weather.loss, weather.duplication, weather.reordering) = (0.0, 0.0, 0.0);
+        self.names().down = false;
+        for id in self.machines() {
+            self.publish_name(id);
+            self.machine(id).chunk_damage = 0.0;
+        }
+        // A node that was removed while it was down does not know that it should stay down.
+        let unaware =
+            |id: &MachineId| self.was_removed(*id) && self.machines[id.0].failure.is_none();
+        self.start(&self.insiders().chain(self.machines().filter(unaware)).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,343 @@
+//! The world: machines, their processes, and the loop that moves time on.
+
+mod convergence;
+mod faults;
+mod requests;
+
+use std::{
+    any::Any,
+    fmt::{self, Write as _},
+    net::IpAddr,
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
+
+use raftwright_core::{Core, Error, ErrorCode, NodeId, Probe, Settings, State, Status};
+
+use crate::{
+    Disk, Machine, MachineId, Mark, Marks, Names, Rule, Speeds, Trace, Verdict, Weather, Workload,
+    check::Checks,
+    clients::Outcomes,
+    dice::Dice,
+    network::Network,
+    process::{Process, Surroundings},
+    schedule::{Happening, Schedule},
+    trace::Tracer,
+    violation::require,
+};
+
+/// How long a wait may take, in simulated time.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Machines, a network and clients, all driven by one seed.
+///
+/// Every method that lets time pass checks the promises as it goes, and returns the first
+/// [`Violation`](crate::Violation). After that the world is of no further use.
+pub struct World {
+    machines: Vec<Machine>,
+    processes: Vec<Option<Process>>,
+    /// The ID of each machine's last process.
+    ids: Vec<Option<NodeId>>,
+    around: Surroundings,
+    workload: Option<Workload>,
+    workloads: u64,
+    runs: u64,
+}
+
+impl World {
+    /// A world with no machines, in calm weather.
+    pub fn new(seed: u64, trace: Trace) -> Self {
+        let mut dice = Dice::new(seed);
+        let around = Surroundings {
+            schedule: Schedule::default(),
+            network: Network::new(dice.fork()),
+            dice,
+            names: Names::default(),
+            outcomes: Outcomes::default(),
+            checks: Checks::default(),
+            marks: Marks::default(),
+            tracer: Tracer::new(trace),
+        };
+        let (machines, processes, ids) = Default::default();
+        Self { machines, processes, ids, around, workload: None, workloads: 0, runs: 0 }
+    }
+
+    /// Adds a machine with an empty disk and a host name that resolves. It is not started.
+    pub fn add_machine(&mut self, configure: impl FnOnce(&mut Settings)) -> MachineId {
+        let id = MachineId(self.machines.len());
+        let mut settings = Settings::new(id.address());
+        settings.host_name = id.to_string();
+        settings.data_dir = "/data".into();
+        configure(&mut settings);
+        self.machines.push(Machine {
+            settings,
+            disk: Disk::new(self.around.dice.between(0..=u64::MAX)),
+            speeds: Speeds::default(),
+            drift_ppm: 0,
+            snapshot_padding: 0,
+            chunk_damage: 0.0,
+            outsider: false,
+            may_fail_with: None,
+            failure: None,
+        });
+        self.processes.push(None);
+        self.ids.push(None);
+        self.around.network.add_host();
+        self.publish_name(id);
+        id
+    }
+
+    /// Every machine.
+    pub fn machines(&self) -> impl Iterator<Item = MachineId> + use<> {
+        (0..self.machines.len()).map(MachineId)
+    }
+
+    /// A machine, to read or change.
+    pub fn machine(&mut self, id: MachineId) -> &mut Machine {
+        &mut self.machines[id.0]
+    }
+
+    /// A machine's IP address.
+    pub fn ip(&self, id: MachineId) -> IpAddr {
+        self.around.network.ip(id)
+    }
+
+    /// The name service.
+    pub fn names(&mut self) -> &mut Names {
+        &mut self.around.names
+    }
+
+    /// How the network behaves.
+    pub fn weather(&mut self) -> &mut Weather {
+        &mut self.around.network.weather
+    }
+
+    /// What the run has reached.
+    pub fn marks(&self) -> &Marks {
+        &self.around.marks
+    }
+
+    /// The true time since the world began.
+    pub fn now(&self) -> Duration {
+        self.around.schedule.now()
+    }
+
+    /// A hash of everything that has happened.
+    pub fn trace_hash(&self) -> u64 {
+        self.around.tracer.hash()
+    }
+
+    /// Whether a process runs on the machine, even if paused.
+    pub fn is_running(&self, id: MachineId) -> bool {
+        self.processes[id.0].is_some()
+    }
+
+    /// The core of a running machine.
+    ///
+    /// # Panics
+    /// If it is not running.
+    #[track_caller]
+    pub fn core(&self, id: MachineId) -> &Core {
+        match &self.processes[id.0] {
+            Some(process) => &process.core,
+            None => panic!("{id} is not running: {:?}", self.machines[id.0].failure),
+        }
+    }
+
+    /// The status of a running machine.
+    #[track_caller]
+    pub fn status(&self, id: MachineId) -> Status {
+        self.core(id).status()
+    }
+
+    /// The machine's core as of its last turn, if it runs.
+    pub fn probe(&self, id: MachineId) -> Option<Probe> {
+        self.processes[id.0].as_ref().map(|process| process.seen)
+    }
+
+    /// Whether all these machines run and are ready.
+    pub fn are_ready(&self, ids: &[MachineId]) -> bool {
+        ids.iter().all(|id| self.probe(*id).is_some_and(|probe| probe.state == State::Ready))
+    }
+
+    /// The running machine that leads the highest term.
+    pub fn leader(&self) -> Option<MachineId> {
+        let terms =
+            self.insiders().filter_map(|id| Some((self.probe(id).filter(|p| p.leading)?.term, id)));
+        terms.max().map(|(_, id)| id)
+    }
+
+    /// The voters of the latest membership that any node has applied; while joint, the new ones.
+    pub fn voters(&self) -> Vec<MachineId> {
+        let Some((_, roles)) = self.around.checks.memberships.latest() else { return Vec::new() };
+        self.machines()
+            .filter(|id| self.ids[id.0].is_some_and(|node| roles.voters.contains(&node)))
+            .collect()
+    }
+
+    /// Whether the latest membership that any node has applied is joint.
+    pub fn is_joint(&self) -> bool {
+        self.around.checks.memberships.latest().is_some_and(|(_, roles)| roles.joint())
+    }
+
+    /// Whether the latest membership that any node has applied holds the machine's node.
+    pub fn is_member(&self, id: MachineId) -> bool {
+        let latest = self.around.checks.memberships.latest();
+        latest.zip(self.ids[id.0]).is_some_and(|((_, roles), node)| roles.contains(node))
+    }
+
+    /// Whether the machine's node was a member, and is no longer.
+    pub fn was_removed(&self, id: MachineId) -> bool {
+        self.ids[id.0].is_some_and(|node| self.around.checks.memberships.was_removed(node))
+    }
+
+    /// Lets this much time pass.
+    pub fn run_for(&mut self, duration: Duration) -> Verdict {
+        self.run_until(duration, |_| false).map(drop)
+    }
+
+    /// Lets time pass until the condition holds, which is tested after every step, or for `limit`.
+    /// Says whether it holds.
+    pub fn run_until(
+        &mut self,
+        limit: Duration,
+        mut holds: impl FnMut(&Self) -> bool,
+    ) -> Verdict<bool> {
+        let end = self.now() + limit;
+        while !holds(self) {
+            let Some(happening) = self.around.schedule.next(end) else {
+                self.around.tracer.set_time(end);
+                return Ok(holds(self));
+            };
+            self.step(happening)?;
+        }
+        Ok(true)
+    }
+
+    /// Lets time pass until the condition holds. It is a violation if it never does.
+    pub fn wait_for(&mut self, what: &str, holds: impl FnMut(&Self) -> bool) -> Verdict {
+        if self.run_until(PATIENCE, holds)? {
+            return Ok(());
+        }
+        self.timed(Err(
+            Rule::Progress.broken(format!("waited in vain for {what}{}", self.describe()))
+        ))
+    }
+
+    /// Lets time pass until these machines are ready.
+    pub fn wait_until_ready(&mut self, ids: &[MachineId]) -> Verdict {
+        self.wait_for(&format!("{ids:?} to be ready"), |world| world.are_ready(ids))
+    }
+
+    pub(crate) fn tell(&self, what: fmt::Arguments<'_>) {
+        self.around.tracer.tell("", what);
+    }
+
+    fn step(&mut self, happening: Happening) -> Verdict {
+        self.around.tracer.set_time(self.now());
+        match happening {
+            Happening::Network(transit) => {
+                self.around.network.handle(transit, &mut self.around.schedule)
+            }
+            Happening::Clients(workload) => self.make_requests(workload),
+            Happening::Process(id, task) => self.guarded(id.machine, |world| {
+                let Self { processes, machines, around, .. } = world;
+                let (slot, machine) = (&mut processes[id.machine.0], &mut machines[id.machine.0]);
+                let Some(process) = slot.as_mut().filter(|process| process.id == id) else {
+                    return Ok(());
+                };
+                process.run(task, machine, around)?;
+                let Some(mut process) = slot.take_if(|process| process.ended.is_some()) else {
+                    return Ok(());
+                };
+                let error = process.ended.take().flatten();
+                process.exit(machine, around)?;
+                world.ended(id.machine, error)
+            })?,
+        }
+        self.deliver();
+        Ok(())
+    }
+
+    fn deliver(&mut self) {
+        while let Some((to, input)) = self.around.network.arrivals.pop_front() {
+            if let Some(process) =
+                self.processes[to.machine.0].as_mut().filter(|process| process.id == to)
+            {
+                process.give(input, &self.machines[to.machine.0], &mut self.around);
+            }
+        }
+    }
+
+    /// Runs something that calls a core. A panic is a violation, and any violation names the machine.
+    fn guarded<T>(
+        &mut self,
+        id: MachineId,
+        act: impl FnOnce(&mut Self) -> Verdict<T>,
+    ) -> Verdict<T> {
+        let verdict = panic::catch_unwind(AssertUnwindSafe(|| act(self))).unwrap_or_else(|panic| {
+            Err(Rule::KeepsRunning.broken(format!("it panicked: {}", panic_text(&*panic))))
+        });
+        self.timed(verdict.map_err(|found| found.rule.broken(format!("on {id}, {}", found.detail))))
+    }
+
+    fn timed<T>(&self, verdict: Verdict<T>) -> Verdict<T> {
+        verdict.map_err(|mut violation| {
+            violation.at = self.now();
+            violation
+        })
+    }
+
+    fn ended(&mut self, id: MachineId, error: Option<Error>) -> Verdict {
+        let Some(error) = error else {
+            self.around.tracer.tell(id, format_args!("has stopped"));
+            self.around.marks.reach(Mark::Stopped, id);
+            return Ok(());
+        };
+        self.around.tracer.tell(id, format_args!("has ended with {error}"));
+        let removed = error.code() == ErrorCode::Removed && self.was_removed(id);
+        let machine = &mut self.machines[id.0];
+        require!(
+            removed || machine.may_fail_with == Some(error.code()),
+            KeepsRunning,
+            "it ended with {error}"
+        );
+        if removed {
+            self.around.marks.reach(Mark::Removed, id);
+        }
+        machine.failure = Some(error);
+        Ok(())
+    }
+
+    /// The machines that are meant to be in the cluster.
+    fn insiders(&self) -> impl Iterator<Item = MachineId> {
+        self.machines().filter(|id| !self.machines[id.0].outsider && !self.was_removed(*id))
+    }
+
+    /// A line about each machine.
+    fn describe(&self) -> String {
+        let mut text = String::new();
+        for id in self.machines() {
+            let _ = match &self.processes[id.0] {
+                None => write!(text, "\n  {id}: not running, {:?}", self.machines[id.0].failure),
+                Some(process) => {
+                    let Probe { id: node, state, term, first_index, last_index, .. } = process.seen;
+                    let Status { leader, commit_index, applied_index, reason, membership, .. } =
+                        process.core.status();
+                    write!(
+                        text,
+                        "\n  {id}: {node} {state}, term {term}, leader {leader:?}, log {first_index}..={last_index}, \
+                         commit {commit_index}, applied {applied_index}, version {:?}, {reason:?}",
+                        membership.map(|membership| membership.version),
+                    )
+                }
+            };
+        }
+        text
+    }
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
+}

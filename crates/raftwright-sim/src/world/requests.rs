@@ -1,0 +1,106 @@
+//! What clients and operators ask of the nodes.
+
+use std::time::Duration;
+
+use raftwright_core::Error;
+
+use super::World;
+use crate::{MachineId, Ticket, Verdict, Workload, clients::Ask, schedule::Happening};
+
+/// The default of the library.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+impl World {
+    /// Proposes a write of about this many bytes on a running machine.
+    pub fn write(&mut self, id: MachineId, bytes: usize) -> Ticket {
+        self.ask(id, Ask::Write { padding: bytes }, TIMEOUT)
+    }
+
+    /// Begins a linearizable read on a running machine.
+    pub fn read(&mut self, id: MachineId) -> Ticket {
+        self.ask(id, Ask::Read, TIMEOUT)
+    }
+
+    /// Asks a running machine to say when it is ready.
+    pub fn ready(&mut self, id: MachineId) -> Ticket {
+        self.ask(id, Ask::Ready, TIMEOUT)
+    }
+
+    /// Lets time pass until the request has ended, and says how it did.
+    pub fn outcome(&mut self, ticket: Ticket) -> Verdict<Result<(), Error>> {
+        let mut outcome = Ok(());
+        self.wait_for("a request to end", |world| {
+            world.around.outcomes.get(ticket).map(|ended| outcome = ended.clone()).is_some()
+        })?;
+        Ok(outcome)
+    }
+
+    /// The error of every request that has failed.
+    pub fn failures(&self) -> Vec<&Error> {
+        self.around.outcomes.failures().collect()
+    }
+
+    /// Replaces the workload.
+    pub fn set_workload(&mut self, workload: Option<Workload>) {
+        self.workload = workload;
+        self.workloads += 1;
+        self.around.schedule.after(Duration::ZERO, Happening::Clients(self.workloads));
+    }
+
+    /// Hands one joint change to the core of a running machine, and returns the core's answer.
+    pub fn propose_joint(
+        &mut self,
+        on: MachineId,
+        promote: &[MachineId],
+        demote: &[MachineId],
+        remove: &[MachineId],
+    ) -> Verdict<Result<(), Error>> {
+        let nodes =
+            |ids: &[MachineId]| ids.iter().filter_map(|id| self.ids[id.0]).collect::<Vec<_>>();
+        let (promoted, demoted, removed) = (nodes(promote), nodes(demote), nodes(remove));
+        self.around.checks.memberships.asked_for(&promoted);
+        self.guarded(on, |world| {
+            let process = world.processes[on.0].as_mut().expect("a change needs a running machine");
+            let answer = process.core.propose_joint(&promoted, &demoted, &removed);
+            let asked = format_args!(
+                "* promote {promote:?}, demote {demote:?}, remove {remove:?}: {answer:?}"
+            );
+            world.around.tracer.tell(on, asked);
+            process.wake(&world.machines[on.0], &mut world.around);
+            Ok(answer)
+        })
+    }
+
+    pub(super) fn make_requests(&mut self, number: u64) {
+        let Some(workload) = self.workload.clone().filter(|_| number == self.workloads) else {
+            return;
+        };
+        let pause = self.around.dice.around(workload.every);
+        self.around.schedule.after(pause, Happening::Clients(number));
+        let takes = |id: &MachineId| match workload.through.is_empty() {
+            true => !self.machines[id.0].outsider,
+            false => workload.through.contains(id),
+        };
+        let running: Vec<_> =
+            self.machines().filter(takes).filter(|id| self.is_running(*id)).collect();
+        if running.is_empty() {
+            return;
+        }
+        let id = self.around.dice.pick(&running);
+        for _ in 0..self.around.dice.between(1..=workload.burst) {
+            let dice = &mut self.around.dice;
+            let ask = match dice.chance(workload.reads) {
+                true => Ask::Read,
+                false => Ask::Write { padding: dice.below(workload.padding + 1) },
+            };
+            // Deadlines in the order of the requests would leave the harder cases untried.
+            let timeout = workload.timeout * dice.between(80..=120) as u32 / 100;
+            self.ask(id, ask, timeout);
+        }
+    }
+
+    pub(super) fn ask(&mut self, id: MachineId, ask: Ask, timeout: Duration) -> Ticket {
+        let process = self.processes[id.0].as_mut().expect("a request needs a running machine");
+        process.ask(ask, timeout, &self.machines[id.0], &mut self.around)
+    }
+}

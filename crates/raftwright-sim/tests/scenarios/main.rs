@@ -1,0 +1,13 @@
+//! Scripted scenarios. Each runs under several seeds, and ends in the checks of `World::finish`.
+//!
+//! `RAFTWRIGHT_SIM_SEEDS=100` runs more seeds, and `RAFTWRIGHT_SIM_TRACE=1` prints each story.
+
+mod changes;
+mod durability;
+mod formation;
+mod growth;
+mod requests;
+mod script;
+mod seeds;
+mod stopping;
+mod versions;

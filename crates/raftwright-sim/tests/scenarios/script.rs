@@ -1,0 +1,106 @@
+//! The steps that scenarios share.
+
+use std::time::Duration;
+
+use raftwright_core::{ErrorCode, Settings, Voters};
+use raftwright_sim::{MachineId, Ticket, Trace, Verdict, World};
+
+pub const A: MachineId = MachineId(0);
+pub const B: MachineId = MachineId(1);
+pub const C: MachineId = MachineId(2);
+pub const D: MachineId = MachineId(3);
+pub const E: MachineId = MachineId(4);
+
+pub const SECOND: Duration = Duration::from_secs(1);
+
+/// Plays the script under several seeds, each time ending in the common checks.
+pub fn scenario(script: impl Fn(&mut World) -> Verdict) {
+    let setting = |name| std::env::var(name).ok();
+    let trace = setting("RAFTWRIGHT_SIM_TRACE").map_or(Trace::Off, |_| Trace::Story);
+    let seeds = setting("RAFTWRIGHT_SIM_SEEDS")
+        .map_or(3, |count| count.parse().expect("a number of seeds"));
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let mut world = World::new(seed, trace);
+        if let Err(violation) = script(&mut world).and_then(|()| world.finish()) {
+            panic!("seed {seed}: {violation}");
+        }
+    }
+}
+
+/// Adds machines that share one config: `expect = 3`, with A, B and C as seeds.
+pub fn machines(world: &mut World, count: usize, configure: impl Fn(&mut Settings)) {
+    for _ in 0..count {
+        world.add_machine(|settings| {
+            settings.seeds = addresses(&[A, B, C]);
+            settings.expect = Some(3);
+            configure(settings);
+        });
+    }
+}
+
+pub fn addresses(ids: &[MachineId]) -> Vec<String> {
+    ids.iter().map(|id| id.address()).collect()
+}
+
+pub fn defaults(_: &mut Settings) {}
+
+pub fn manual(settings: &mut Settings) {
+    settings.policy.voters = Voters::Manual;
+}
+
+/// Starts these machines, and waits until they are ready.
+pub fn bring_up(world: &mut World, ids: &[MachineId]) -> Verdict {
+    world.start(ids)?;
+    world.wait_until_ready(ids)
+}
+
+/// Adds `count` machines and forms a cluster of A, B and C. Returns them with the leader first.
+pub fn three_of(
+    world: &mut World,
+    count: usize,
+    configure: impl Fn(&mut Settings),
+) -> Verdict<[MachineId; 3]> {
+    machines(world, count, configure);
+    let mut founders = [A, B, C];
+    bring_up(world, &founders)?;
+    founders.sort_by_key(|id| world.leader() != Some(*id));
+    Ok(founders)
+}
+
+pub fn wait_for_voters(world: &mut World, count: usize) -> Verdict {
+    world.wait_for(&format!("{count} voters"), |world| {
+        world.voters().len() == count && !world.is_joint()
+    })
+}
+
+pub fn reason(world: &World, id: MachineId) -> String {
+    world.status(id).reason.unwrap_or_default()
+}
+
+/// How the request ends: `None` for success.
+pub fn code(world: &mut World, ticket: Ticket) -> Verdict<Option<ErrorCode>> {
+    Ok(world.outcome(ticket)?.err().map(|error| error.code()))
+}
+
+/// Writes through the machine, and insists on success.
+pub fn write(world: &mut World, id: MachineId) -> Verdict {
+    let ticket = world.write(id, 8);
+    assert_eq!(world.outcome(ticket)?, Ok(()), "a write through {id}");
+    Ok(())
+}
+
+/// Ends the workload, lets its last requests end, and insists that none has ever failed.
+pub fn no_request_failed(world: &mut World) -> Verdict {
+    world.set_workload(None);
+    world.run_for(7 * SECOND)?;
+    assert_eq!(world.failures().first(), None);
+    Ok(())
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in {text:?}");
+    }
+}

@@ -1,0 +1,71 @@
+//! Stopping is not leaving.
+
+use raftwright_core::ErrorCode;
+use raftwright_sim::Workload;
+
+use crate::script::*;
+
+#[test]
+fn a_stopping_leader_finishes_its_requests_and_hands_over() {
+    scenario(|world| {
+        let [a, b, _] = three_of(world, 3, defaults)?;
+        let asked = world.now();
+        let accepted = [world.write(a, 8), world.read(a)];
+        world.stop(a);
+        let late = world.write(a, 8);
+        assert_eq!(code(world, late)?, Some(ErrorCode::Stopped));
+        for ticket in accepted {
+            assert_eq!(code(world, ticket)?, None);
+        }
+        world.wait_for("the stop", |world| !world.is_running(a))?;
+        write(world, b)?;
+        assert!(world.now() - asked < SECOND / 2, "it took {:?}", world.now() - asked);
+        Ok(())
+    });
+}
+
+#[test]
+fn restarting_each_node_in_turn_fails_no_request_and_changes_no_membership() {
+    scenario(|world| {
+        three_of(world, 3, defaults)?;
+        let history = world.core(A).history();
+        for (stops, others) in [(A, [B, C]), (B, [A, C]), (C, [A, B])] {
+            world.set_workload(Some(Workload::through(&others)));
+            world.run_for(SECOND)?;
+            world.stop(stops);
+            world.wait_for("the stop", |world| !world.is_running(stops))?;
+            world.run_for(SECOND)?;
+            bring_up(world, &[stops])?;
+        }
+        assert_eq!(world.core(A).history(), history);
+        no_request_failed(world)
+    });
+}
+
+#[test]
+fn a_stop_ends_in_time_with_no_successor_and_a_hung_disk() {
+    scenario(|world| {
+        let [a, ..] = three_of(world, 3, defaults)?;
+        world.isolate(&[a]);
+        world.stall_disk(a, 60 * SECOND);
+        let (asked, stuck) = (world.now(), world.write(a, 8));
+        world.stop(a);
+        world.wait_for("the stop", |world| !world.is_running(a))?;
+        assert!(world.now() - asked < 4 * SECOND);
+        assert!(code(world, stuck)?.is_some());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_election_timeout_does_not_make_a_long_stop() {
+    scenario(|world| {
+        let [a, ..] = three_of(world, 3, |settings| settings.election_timeout = 10 * SECOND)?;
+        world.isolate(&[a]);
+        let asked = world.now();
+        world.stop(a);
+        world.wait_for("the stop", |world| !world.is_running(a))?;
+        assert!(world.now() - asked < 6 * SECOND);
+        Ok(())
+    });
+}
