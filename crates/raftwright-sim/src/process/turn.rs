@@ -29,10 +29,14 @@ impl Process {
         for _ in 0..at_once {
             self.next_input(now, around)?;
         }
-        for polls in 0.. {
-            require!(polls < MAX_OUTPUTS, Interface, "its outputs never end");
+        let mut outputs = 0;
+        loop {
+            require!(outputs < MAX_OUTPUTS, Interface, "its outputs never end");
             match self.core.poll_output() {
-                Some(output) => self.obey(output, machine, around)?,
+                Some(output) => {
+                    outputs += 1;
+                    self.obey(output, machine, around)?;
+                }
                 None if self.inbox.is_empty() => break,
                 None => {}
             }
@@ -43,16 +47,14 @@ impl Process {
             require!(self.requests.is_empty(), OneAnswer, "it stopped with requests unanswered");
             return Ok(());
         }
-        self.sleep(now, around)
+        // A core may cut long work short and ask for another turn at once, but it must not spin.
+        let spins = outputs == 0 && self.core.next_deadline() <= now;
+        require!(!spins, Interface, "it has nothing to do, yet its deadline has passed");
+        self.sleep(around)
     }
 
-    fn sleep(&mut self, now: Time, around: &mut Surroundings) -> Verdict {
+    fn sleep(&mut self, around: &mut Surroundings) -> Verdict {
         let wake = self.core.next_deadline();
-        require!(
-            wake > now,
-            Interface,
-            "at {now:?} it has nothing to do, yet its deadline is {wake:?}"
-        );
         self.requests.check_sleep(wake)?;
         let overdue = self.stop_asked.is_some_and(|asked| wake > asked + STOP_LIMIT);
         require!(!overdue, Progress, "its stop takes longer than {STOP_LIMIT:?}");
