@@ -72,7 +72,8 @@ impl<M: StateMachine> Node<M> {
 
     /// Runs `read` on this node's state, once that is as fresh as `consistency` asks.
     ///
-    /// Reads run side by side, on the threads that wait for them. Commands wait while one runs.
+    /// Reads run side by side, on the threads that wait for them. Commands wait while one runs,
+    /// so it must not wait on the node.
     ///
     /// # Errors
     ///
@@ -101,7 +102,7 @@ impl<M: StateMachine> Node<M> {
     }
 
     /// What the node is doing and why, and its view of the cluster. It needs no leader, and still
-    /// answers after the node has ended.
+    /// answers after the node has ended. It blocks for one turn of the protocol thread.
     pub fn status(&self) -> Status {
         self.refresh_report();
         self.shared.report.lock().status.clone()

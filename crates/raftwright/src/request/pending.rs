@@ -61,7 +61,12 @@ impl<O> Pending<O> {
     }
 
     /// Takes requests over from the core, to be shared with the apply thread.
-    pub fn hand_over(&mut self, ids: impl Iterator<Item = Option<RequestId>>) -> Arc<Handed<O>> {
+    pub fn hand_over(
+        &mut self,
+        ids: impl Iterator<Item = Option<RequestId>> + Clone,
+    ) -> Arc<Handed<O>> {
+        // A panic halfway would drop the requests already removed, and they would never end.
+        assert!(ids.clone().flatten().all(|id| self.with_core.contains(id.0 as usize)));
         let requests: Vec<_> = ids.map(|id| id.map(|id| self.remove(id))).collect();
         let deadlines = requests.iter().flatten().map(|request| request.deadline);
         let earliest = deadlines.min().unwrap_or(Time::NEVER);

@@ -1,6 +1,6 @@
 //! The disk thread. Writes that arrive during one sync share the next.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use crossbeam_channel::{Receiver, Sender};
 use raftwright_core::{Error, Write};
@@ -10,6 +10,9 @@ use crate::{
     notice::{Notice, Notifier},
     thread::Worker,
 };
+
+/// After this long without a task, the space of deleted entries is freed without waiting for more.
+const QUIET: Duration = Duration::from_secs(2);
 
 pub(crate) enum Task {
     Write(Vec<Write>),
@@ -48,9 +51,19 @@ pub(crate) fn spawn(log: Log, notifier: &Notifier) -> Result<(Queue, Worker), Er
 
 fn run(log: Log, tasks: &Receiver<Task>, notifier: &Notifier) -> Result<(), Error> {
     let (mut writes, mut fetches) = (Vec::new(), VecDeque::new());
+    let mut has_deleted = false;
     loop {
-        let first =
-            if fetches.is_empty() { Some(tasks.recv().unwrap_or(Task::Close)) } else { None };
+        let first = if !fetches.is_empty() {
+            None
+        } else if !has_deleted {
+            Some(tasks.recv().unwrap_or(Task::Close))
+        } else if let Ok(task) = tasks.recv_timeout(QUIET) {
+            Some(task)
+        } else {
+            has_deleted = false;
+            log.reclaim()?;
+            continue;
+        };
         let mut closing = false;
         for task in first.into_iter().chain(tasks.try_iter()) {
             match task {
@@ -62,6 +75,7 @@ fn run(log: Log, tasks: &Receiver<Task>, notifier: &Notifier) -> Result<(), Erro
         if let Some(last) = writes.last() {
             log.write(&writes)?;
             notifier.send(Notice::Written(last.number));
+            has_deleted |= writes.iter().any(|write| !write.delete.is_empty());
             writes.clear();
         }
         if closing {

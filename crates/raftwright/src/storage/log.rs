@@ -13,8 +13,8 @@ use std::{
 use bytes::Bytes;
 use raftwright_core::{Error, ErrorCode, LogEntry, Stored, Write};
 use rocksdb::{
-    BlockBasedOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, LogLevel, Options,
-    ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, FlushOptions, LogLevel,
+    Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use super::{DataDir, corrupt, directory, failed};
@@ -51,6 +51,10 @@ fn options() -> Result<Options, rocksdb::Error> {
     // There is one writer.
     options.set_allow_concurrent_memtable_write(false);
     options.set_enable_write_thread_adaptive_yield(false);
+    // A table with a deletion in it is compacted at once, when most of its neighbours' entries are
+    // dead. The trigger by count is set high enough not to copy them just before that.
+    options.add_compact_on_deletion_collector_factory(1, 1, 0.0);
+    options.set_level_zero_file_num_compaction_trigger(8);
     options.set_target_file_size_base(16 << 20);
     options.set_max_open_files(64);
     options.set_table_cache_num_shard_bits(0);
@@ -220,6 +224,10 @@ impl Log {
             hard_state = Some(&write.hard_state);
             sync |= write.sync;
         }
+        for range in &deleted {
+            // RocksDB counts only deletions of single keys as a reason to compact.
+            batch.delete(entry_key(range.start));
+        }
         for (key, value) in [(RECORD, record), (HARD_STATE, hard_state)] {
             if let Some(value) = value {
                 batch.put(key, value);
@@ -230,17 +238,74 @@ impl Log {
         let options = write_options(sync || !deleted.is_empty());
         self.database.write_opt(batch, &options).map_err(explain)?;
         for range in deleted {
-            // Compaction would free the space too, but only after more writes. This call includes
-            // its last key.
+            // Unlike a compaction, this frees a table without reading it. It includes its last key.
             let (first, last) = (entry_key(range.start), entry_key(range.end - 1));
             self.database.delete_file_in_range(first, last).map_err(explain)?;
         }
         Ok(())
     }
 
+    /// Starts to free the space of deleted entries, which otherwise waits for more writes.
+    pub fn reclaim(&self) -> Result<(), Error> {
+        let mut options = FlushOptions::default();
+        options.set_wait(false);
+        self.database.flush_opt(&options).map_err(|error| explain("write to", &self.path, &error))
+    }
+
     /// Moves everything into tables. Unlike a write-ahead file's, their lengths are on record, so
     /// the next start notices one that was cut short.
     pub fn close(self) -> Result<(), Error> {
         self.database.flush().map_err(|error| explain("write to", &self.path, &error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::DirLock;
+
+    fn open(root: &Path) -> Log {
+        let directory = DataDir::open_or_create(DirLock::create(root).unwrap()).unwrap();
+        Arc::new(directory).open_log().unwrap()
+    }
+
+    fn write(delete: Option<Range<u64>>, indexes: Range<u8>, term: u8) -> Write {
+        // An entry's term is its field 2, and its index is its field 3.
+        let entry = |index| LogEntry::decode(vec![2 << 3, term, 3 << 3, index].into()).unwrap();
+        let (delete, entries) = (delete.into_iter().collect(), indexes.map(entry).collect());
+        Write { number: 0, record: None, hard_state: vec![term], delete, entries, sync: true }
+    }
+
+    fn fetch(log: &Log, indexes: Range<u64>, max_bytes: usize) -> Vec<(u64, u64)> {
+        let entries = log.fetch(indexes, max_bytes).unwrap();
+        entries.iter().map(|entry| (entry.index(), entry.term())).collect()
+    }
+
+    #[test]
+    fn grouped_writes_take_effect_in_order_and_survive_compaction() {
+        let root = tempfile::tempdir().unwrap();
+        let log = open(root.path());
+        log.write(&[write(None, 1..10, 1)]).unwrap();
+        log.database.compact_range(None::<&[u8]>, None::<&[u8]>);
+        let group =
+            [write(Some(5..10), 5..8, 2), write(Some(7..8), 0..0, 2), write(Some(1..4), 7..8, 3)];
+        log.write(&group).unwrap();
+        log.database.compact_range(None::<&[u8]>, None::<&[u8]>);
+        drop(log);
+
+        let log = open(root.path());
+        assert_eq!(fetch(&log, 4..100, usize::MAX), [(4, 1), (5, 2), (6, 2), (7, 3)]);
+        assert_eq!(fetch(&log, 3..100, usize::MAX), []);
+        assert_eq!(log.get(HARD_STATE).unwrap(), Some(vec![3]));
+    }
+
+    #[test]
+    fn a_fetch_stops_at_its_end_its_limit_or_a_gap() {
+        let root = tempfile::tempdir().unwrap();
+        let log = open(root.path());
+        log.write(&[write(None, 1..4, 1), write(None, 5..7, 1)]).unwrap();
+        assert_eq!(fetch(&log, 1..3, usize::MAX), [(1, 1), (2, 1)]);
+        assert_eq!(fetch(&log, 1..7, 0), [(1, 1)]);
+        assert_eq!(fetch(&log, 2..7, usize::MAX), [(2, 1), (3, 1)]);
     }
 }

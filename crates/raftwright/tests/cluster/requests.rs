@@ -11,7 +11,10 @@ use std::{
 
 use raftwright::{Consistency, ErrorCode, Handle, Node, State};
 
-use crate::{ledger::Ledger, rig::*};
+use crate::{
+    ledger::{Gate, Ledger},
+    rig::*,
+};
 
 #[test]
 fn every_node_takes_writes_and_every_node_reads_them_at_once() {
@@ -168,22 +171,27 @@ fn reads_run_side_by_side() {
 
 #[test]
 fn a_backlog_of_slow_writes_does_not_starve_reads() {
-    let site = Site::new();
-    let hurry = Arc::new(AtomicBool::new(false));
+    const BACKLOG: usize = 200;
+    let (site, gate, hurry) = (Site::new(), Gate::default(), Arc::new(AtomicBool::new(false)));
     let node = site.start(Ledger::on_apply({
-        let hurry = hurry.clone();
+        let (gate, hurry) = (gate.clone(), hurry.clone());
         move |_| {
             if !hurry.load(Ordering::SeqCst) {
-                thread::sleep(Duration::from_millis(20));
+                thread::sleep(Duration::from_millis(50));
             }
-            Ok(())
+            gate.pass()
         }
     }));
-    // A status makes the node take a turn, so each command gets an entry of its own.
-    let writes: Vec<_> = (0..1000).map(|_| (node.propose("slow"), node.status()).0).collect();
+    for _ in 0..BACKLOG {
+        let before = node.status().commit_index;
+        drop(node.propose("slow"));
+        eventually("the write has an entry of its own", || node.status().commit_index > before);
+    }
+    gate.await_reached();
+    gate.open();
     let seen = block_on(node.read(Consistency::Stale, |ledger| ledger.lines.len())).unwrap();
     hurry.store(true, Ordering::SeqCst);
-    assert!(seen < writes.len(), "the read ran only when all writes were done");
+    assert!(seen < BACKLOG, "the read ran only when all writes were done");
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn trimming_frees_the_disk() {
     (0..190).for_each(|_| node.propose(&command).wait().unwrap());
     assert!(mib(&log) >= 190);
     (0..10).for_each(|_| node.propose("").wait().unwrap());
-    eventually("the log shrinks with no further writes", || mib(&log) < 70);
+    eventually("the log shrinks with no further writes", || mib(&log) < 10);
 }
 
 #[test]
