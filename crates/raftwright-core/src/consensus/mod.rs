@@ -63,6 +63,8 @@ pub struct Consensus {
     vote_write: u64,
     /// When each peer last spoke as this term's leader, or answered this node as its leader.
     heard: BTreeMap<NodeId, (u64, Time)>,
+    /// When each follower's probe was last repeated, if that was within a heartbeat.
+    probed: BTreeMap<NodeId, Time>,
 }
 
 impl Consensus {
@@ -100,6 +102,7 @@ impl Consensus {
             held: VecDeque::new(),
             vote_write: cx.disk.last_sync(),
             heard: BTreeMap::new(),
+            probed: BTreeMap::new(),
         })
     }
 
@@ -183,9 +186,13 @@ impl Consensus {
             MsgAppend => !message.entries.is_empty() && cx.disk.is_backed_up(),
             _ => false,
         };
+        let queued = self.raft().msgs.len();
         // The only error is an answer from a node that is no longer a member.
         if is_unwelcome || self.raw.step(message).is_err() {
             return;
+        }
+        if kind == MsgHeartbeatResponse {
+            self.pace_probe(cx, from, queued);
         }
         let is_contact = match kind {
             MsgAppend | MsgHeartbeat | MsgSnapshot => self.raft().leader_id == from.0,
@@ -196,6 +203,20 @@ impl Consensus {
             self.heard.retain(|_, (heard_in, _)| *heard_in == term);
             self.heard.insert(from, (term, cx.env.now));
         }
+    }
+
+    /// Raft repeats its probe of a follower, entries and all, for every answer to a heartbeat. Late
+    /// answers come in bursts, whose copies would fill the link, so one a heartbeat goes out.
+    fn pace_probe(&mut self, cx: &Context, to: NodeId, queued: usize) {
+        let is_probing = self.progress(to).is_some_and(|p| p.state == raft::ProgressState::Probe);
+        let messages = &mut self.raw.raft.msgs;
+        let probe = (queued..messages.len()).find(|at| !messages[*at].entries.is_empty());
+        let Some(probe) = probe.filter(|_| is_probing) else { return };
+        self.probed.retain(|_, at| cx.env.now.since(*at) < cx.env.settings.heartbeat);
+        if self.probed.contains_key(&to) {
+            messages.remove(probe);
+        }
+        self.probed.entry(to).or_insert(cx.env.now);
     }
 
     /// Counts as a heartbeat from this term's leader.

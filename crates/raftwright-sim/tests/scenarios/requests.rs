@@ -121,3 +121,20 @@ fn a_leader_cut_off_in_only_one_direction_is_replaced() {
         });
     }
 }
+
+#[test]
+fn a_burst_of_late_heartbeat_answers_does_not_flood_a_slow_link() {
+    scenario(|world| {
+        let [a, _, c] = three_of(world, 3, defaults)?;
+        world.kill(c);
+        let missed = world.write(a, 200 << 10);
+        assert_eq!(code(world, missed)?, None);
+        world.throttle(c, 200 << 10);
+        world.start(&[c])?;
+        world.wait_for("a heartbeat", |world| world.probe(c).unwrap().leader.is_some())?;
+        world.block(&[c], &[a]);
+        world.run_for(2 * SECOND)?;
+        world.reconnect();
+        write(world, c)
+    });
+}
