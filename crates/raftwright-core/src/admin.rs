@@ -3,25 +3,56 @@
 //! Requests and replies travel as JSON inside the usual frames, so the wire, the command's `--json`
 //! and HTTP share one definition.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::snapshot::CHUNK_BYTES;
 use crate::{
-    Error, ErrorCode, HistoryEntry, Status, Versions,
+    Change, Error, ErrorCode, HistoryEntry, Membership, Plan, Policy, PolicyChange, Progress,
+    SnapshotFile, Status, Versions,
     limits::printable,
     link::{protocol_range, speak_one_protocol},
     proto::{self as pb, Body},
 };
 
-/// A question to any node.
+/// An operator's request. Any node takes it, and passes it to the leader if need be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Request {
-    /// The node's status.
+    /// Gives [`Reply::Status`].
     Status,
-    /// The recent changes of membership.
+    /// Gives [`Reply::History`].
     History,
+    /// Gives [`Reply::Policy`].
+    Policy,
+    /// Gives [`Reply::Plan`], also for a change that would be refused.
+    Plan(Change),
+    /// Gives [`Reply::Membership`] once the change is complete.
+    Change(Change),
+    /// Removes the node that is asked, which gives [`Reply::Membership`] and then stops.
+    Leave {
+        /// As [`Change::force`].
+        force: bool,
+    },
+    /// Gives [`Reply::Policy`] once the policy is set.
+    SetPolicy(PolicyChange),
+    /// Sets the policy too, and gives [`Reply::Membership`] once the voters follow it.
+    Scale(PolicyChange),
+    /// Gives [`Reply::Membership`] if the quorum would survive a stop of the node that is asked,
+    /// and otherwise `would_lose_quorum`.
+    SafeToStop,
+    /// Gives [`Reply::Backup`].
+    Backup,
+}
+
+impl Request {
+    /// Whether it may change the cluster, so that its outcome can be unknown.
+    pub fn changes_members(&self) -> bool {
+        matches!(self, Self::Change(_) | Self::Leave { .. } | Self::SetPolicy(_) | Self::Scale(_))
+    }
 }
 
 /// The answer to a [`Request`].
@@ -33,6 +64,17 @@ pub enum Reply {
     Status(Box<Status>),
     /// The recent changes of membership, oldest first.
     History(Vec<HistoryEntry>),
+    /// The policy.
+    Policy(Policy),
+    /// What a change would do.
+    Plan(Box<Plan>),
+    /// The members, as the leader saw them when the request ended.
+    Membership(Membership),
+    /// A snapshot file of the node that was asked, with every write acknowledged before the
+    /// request. It is kept until a minute after the last [`chunk_request`].
+    Backup(SnapshotFile),
+    /// Not the answer yet.
+    Progress(Progress),
 }
 
 /// The first frame to send.
@@ -52,18 +94,52 @@ pub fn check_hello(frame: Bytes) -> Result<(), Error> {
     hello.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 
-/// The frame for a request. Its reply will carry `id`.
-pub fn request(id: u64, request: &Request) -> Bytes {
-    pb::frame(Body::request(call(id, request)))
+/// The frame for a request. Its replies will carry `id`, and the last comes within `timeout`.
+/// Closing the link withdraws a change that has not yet entered the joint state.
+pub fn request(id: u64, request: &Request, timeout: Duration) -> Bytes {
+    pb::frame(Body::request(timed_call(id, request, timeout)))
 }
 
-/// The reply to request `id`, or `None` if this is some other frame.
+/// The frame that asks for up to [`CHUNK_BYTES`] of a backup. Chunks come in the order asked for.
+pub fn chunk_request(file: SnapshotFile, offset: u64) -> Bytes {
+    pb::frame(Body::chunk_request(pb::ChunkRequest {
+        file: file.id.0,
+        offset,
+        ..Default::default()
+    }))
+}
+
+/// A chunk's offset and bytes, or `None` if this is some other frame.
+pub fn chunk(file: SnapshotFile, frame: Bytes) -> Option<Result<(u64, Bytes), Error>> {
+    pick(&frame, |body| match body {
+        Body::chunk(chunk) if chunk.file == file.id.0 => Some(Ok((chunk.offset, chunk.data))),
+        _ => None,
+    })
+}
+
+/// A reply to request `id`, or `None` if this is some other frame.
 pub fn reply(id: u64, frame: Bytes) -> Option<Result<Reply, Error>> {
-    match pb::decode::<pb::Frame>("the node's reply", &frame).map(|frame| frame.body) {
-        Ok(Some(Body::reply(call))) if call.id == id => Some(parse(&call).flatten()),
-        Ok(Some(Body::goodbye(refusal))) => Some(Err((&refusal).into())),
-        Ok(_) => None,
+    pick(&frame, |body| match body {
+        Body::reply(call) if call.id == id => Some(parse(&call).flatten()),
+        _ => None,
+    })
+}
+
+fn pick<T>(
+    frame: &Bytes,
+    wanted: impl FnOnce(Body) -> Option<Result<T, Error>>,
+) -> Option<Result<T, Error>> {
+    match pb::decode::<pb::Frame>("the node's reply", frame).map(|frame| frame.body).transpose()? {
+        Ok(Body::goodbye(refusal)) => Some(Err((&refusal).into())),
+        Ok(body) => wanted(body),
         Err(error) => Some(Err(error)),
+    }
+}
+
+pub(crate) fn timed_call(id: u64, request: &Request, timeout: Duration) -> pb::Call {
+    pb::Call {
+        timeout_ms: u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX),
+        ..call(id, request)
     }
 }
 

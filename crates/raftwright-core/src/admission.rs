@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use crate::{
     ClusterId, Error, ErrorCode, NodeId, Time,
     context::Context,
-    limits::MAX_MEMBERS,
+    identity::{claim_refusal, tombstone_refusal},
+    limits::{MAX_MEMBERS, same_name},
     link::{Peer, Reach},
     proto::{self as pb, Body},
-    roster::{Amendment, Roster},
+    roster::{Member, Roster},
 };
 
 /// The newcomer: it asks the leader until it is admitted.
@@ -16,12 +17,22 @@ use crate::{
 pub struct Joining {
     /// Seeds may reach two clusters; the node asks only the first that it meets.
     cluster: Option<ClusterId>,
+    is_invited: bool,
     asked: Option<(NodeId, Time)>,
     refusal: Option<Error>,
 }
 
 impl Joining {
-    fn members<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> + use<'a> {
+    /// Joins this cluster and no other.
+    pub fn invited(cluster: ClusterId) -> Self {
+        Self { cluster: Some(cluster), is_invited: true, ..Self::default() }
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.cluster
+    }
+
+    pub fn members<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> + use<'a> {
         let cluster = self.cluster;
         cx.links
             .peers()
@@ -34,7 +45,7 @@ impl Joining {
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
-        if self.members(cx).next().is_none() {
+        if !self.is_invited && self.members(cx).next().is_none() {
             self.cluster = cx.links.peers().find_map(|peer| peer.standing().cluster());
         }
         let Some(leader) = self.leader(cx).map(|peer| peer.id) else { return };
@@ -140,32 +151,56 @@ impl Admission {
         });
     }
 
-    /// The admission of a newcomer that is fit for it.
-    pub fn next(&self, cx: &Context, roster: &Roster) -> Option<(Amendment, String)> {
+    /// A newcomer that is fit to be admitted, and the reason.
+    pub fn next(&self, cx: &Context, roster: &Roster) -> Option<(Member, String)> {
         let peer = self.newcomers(cx).find(|peer| {
             cx.links.is_dialled_back(peer.id)
                 && roster.member(peer.id).is_none()
                 && roster.tombstone(peer.id).is_none()
+                && peer.claims().is_none_or(|id| roster.member(id).is_some())
+                // While there is a link to the original, a challenge will decide.
+                && namesake_in_touch(cx, roster, peer).is_none()
                 && refusal(cx, roster, peer).is_none()
         })?;
-        let reason =
-            format!("{} joined from {} as a learner", peer.profile.name, peer.profile.address);
-        Some((Amendment::Admit(peer.id, peer.profile.clone()), reason))
+        let (name, address) = (&peer.profile.name, &peer.profile.address);
+        let replaces = roster.named(name).map(|old| old.id);
+        let was_empty = replaces.is_some() && peer.claims().is_none();
+        let reason = match replaces {
+            None => format!("{name} joined from {address} as a learner"),
+            Some(_) if was_empty => format!(
+                "{name} came back empty at {address}, and joined as a learner to replace itself"
+            ),
+            Some(_) => format!(
+                "{name} came back in doubt at {address}, and joined as a learner to replace itself"
+            ),
+        };
+        Some((
+            Member { replaces, was_empty, ..Member::learner(peer.id, peer.profile.clone()) },
+            reason,
+        ))
     }
+}
+
+fn namesake_in_touch<'a>(cx: &Context, roster: &'a Roster, peer: &Peer) -> Option<&'a Member> {
+    let is_in_touch = |member: &Member| member.id == cx.me.id || cx.links.peer(member.id).is_some();
+    roster
+        .members()
+        .find(|member| same_name(member.name(), &peer.profile.name) && is_in_touch(member))
+}
+
+/// Why a node that an operator adds by address cannot be admitted.
+pub fn refusal_of_addition(cx: &Context, roster: &Roster, peer: &Peer) -> Option<Error> {
+    let address = &peer.profile.address;
+    let in_use =
+        namesake_in_touch(cx, roster, peer).map(|member| claim_refusal(peer, &member.profile));
+    tombstone_refusal(roster, peer.id, address).or(in_use).or_else(|| refusal(cx, roster, peer))
 }
 
 fn refusal(cx: &Context, roster: &Roster, peer: &Peer) -> Option<Error> {
     let (name, address) = (&peer.profile.name, &peer.profile.address);
     let (level, needed) = (peer.profile.feature_level, roster.feature_level);
     let is_decided = cx.links.reach(address).iter().all(|(_, reach)| *reach != Reach::Pending);
-    let (code, message) = if let Some(member) = roster.named(name) {
-        let message = format!(
-            "the node at {address} is named {name:?}, like the member with ID {} at {}. Give it a \
-             name of its own, or start it with that member's data directory.",
-            member.id, member.profile.address
-        );
-        (ErrorCode::NameInUse, message)
-    } else if roster.members().count() >= MAX_MEMBERS {
+    let (code, message) = if roster.size() >= MAX_MEMBERS && roster.named(name).is_none() {
         (ErrorCode::TooLarge, format!("the cluster has {MAX_MEMBERS} members, which is the limit"))
     } else if level < needed {
         let message = format!(

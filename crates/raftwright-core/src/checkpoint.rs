@@ -2,7 +2,30 @@
 
 use std::time::Duration;
 
-use crate::{ClusterId, Error, proto as pb, roster::Roster, session::Sessions};
+use crate::{
+    ClusterId, Commands, Error, LogEntry,
+    limits::printable,
+    proto::{self as pb, HeaderKind},
+    roster::{Amendment, Roster},
+    session::Sessions,
+};
+
+/// What applying an entry did.
+pub enum Effect {
+    Nothing,
+    /// These are for the state machine. Recovered commands have no source.
+    Commands {
+        commands: Commands,
+        source: Option<pb::Commands>,
+    },
+    Amended {
+        amendment: Box<Amendment>,
+        before: Box<Roster>,
+        reason: String,
+    },
+    /// An amendment did not fit the roster.
+    Skipped(String),
+}
 
 /// The core's replicated state as of one entry. Every member has the same one for that entry.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +50,51 @@ impl Checkpoint {
     pub fn founded(founding: &pb::Founding) -> Result<Self, Error> {
         let cluster = ClusterId::new(founding.cluster)
             .ok_or_else(|| pb::corrupt("the founding", "it has no cluster ID"))?;
-        Ok(Self { index: 1, term: 1, roster: Roster::founded(founding)?, ..Self::empty(cluster) })
+        let roster = Roster::founded(founding, "the cluster formed")?;
+        Ok(Self { index: 1, term: 1, roster, ..Self::empty(cluster) })
+    }
+
+    /// Applies the next entry. The result depends on nothing but the two.
+    pub fn apply(&mut self, entry: &LogEntry) -> Result<Effect, Error> {
+        (self.index, self.term) = (entry.index(), entry.term());
+        let Some(header) = entry.header()? else { return Ok(Effect::Nothing) };
+        self.elapsed = self.elapsed.max(Duration::from_micros(header.elapsed_us));
+        let damaged = |why| pb::corrupt(&format!("log entry {}", entry.index()), why);
+        let (count, source) = match header.kind.ok_or_else(|| damaged("it is of no known kind"))? {
+            HeaderKind::commands(packed) if self.sessions.accept(&packed) => {
+                (packed.count, Some(packed))
+            }
+            // Sent again after it had applied, or ahead of a pack that was lost.
+            HeaderKind::commands(_) => return Ok(Effect::Nothing),
+            HeaderKind::recovered(count) => (count, None),
+            HeaderKind::open_session(open) => {
+                self.sessions.open(&self.roster, &open);
+                return Ok(Effect::Nothing);
+            }
+            HeaderKind::amendment(stored) => {
+                let amendment = Amendment::try_from(&stored)?;
+                if amendment.conf_change().is_some() != entry.changes_configuration() {
+                    return Err(damaged("its type does not fit its change"));
+                }
+                return Ok(self.amend(amendment, printable(&stored.reason), stored.request));
+            }
+        };
+        let commands = Commands::parse(entry.0.data.clone(), count);
+        Ok(Effect::Commands {
+            commands: commands.ok_or_else(|| damaged("its commands cannot be unpacked"))?,
+            source,
+        })
+    }
+
+    fn amend(&mut self, amendment: Amendment, reason: String, request: u64) -> Effect {
+        match self.roster.amended(&amendment, &reason, request) {
+            Ok(roster) => {
+                self.sessions.forget_removed(&roster);
+                let before = Box::new(std::mem::replace(&mut self.roster, roster));
+                Effect::Amended { amendment: Box::new(amendment), before, reason }
+            }
+            Err(why) => Effect::Skipped(format!("{reason}: {why}")),
+        }
     }
 }
 

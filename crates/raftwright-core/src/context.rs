@@ -71,6 +71,8 @@ impl Env {
 /// This process.
 pub struct Me {
     pub id: NodeId,
+    /// While in doubt, the directory's ID; `id` is then one that only this process has.
+    pub claims: Option<NodeId>,
     pub nonce: u64,
     pub profile: Profile,
 }

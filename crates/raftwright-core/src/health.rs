@@ -60,7 +60,8 @@ impl Health {
             // A new leader gives the voters the benefit of the doubt.
             let watch = self.watches.entry(member.id).or_insert(Watch {
                 heard: now,
-                applied: 0,
+                // Until it reports, only what has been committed since counts as lag.
+                applied: commit,
                 caught_up_since: None,
                 last_caught_up: member.votes().then_some(now),
             });

@@ -3,9 +3,10 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv6Addr},
+    time::Duration,
 };
 
-use crate::{Error, ErrorCode};
+use crate::{Error, ErrorCode, Policy, Voters};
 
 /// The largest command.
 pub const MAX_COMMAND_BYTES: usize = 8 << 20;
@@ -20,6 +21,8 @@ pub const MAX_FRAME_BYTES: usize = MAX_COMMAND_BYTES + (1 << 20);
 pub const MAX_HELLO_BYTES: usize = 64 << 10;
 /// The most members, learners included.
 pub const MAX_MEMBERS: usize = 64;
+/// The highest number of voters that a policy may hold, or have as its floor.
+pub const MAX_POLICY_VOTERS: u32 = 9;
 /// The most seeds.
 pub const MAX_SEEDS: usize = 64;
 /// The longest name of a node or cluster, in bytes. A host name fits.
@@ -97,6 +100,29 @@ pub fn check_tags(tags: &BTreeMap<String, String>) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// Checks a policy.
+pub fn check_policy(policy: &Policy) -> Result<(), Error> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let (floor, range) = (policy.min_voters, 1..=MAX_POLICY_VOTERS);
+    Err(invalid(match policy.voters {
+        Voters::Exactly(count) if !range.contains(&count) => {
+            format!("`voters` is {count}; use auto, manual, or 1 to {MAX_POLICY_VOTERS}")
+        }
+        _ if !range.contains(&floor) => {
+            format!("`min_voters` is {floor}; use 1 to {MAX_POLICY_VOTERS}")
+        }
+        Voters::Exactly(count) if count < floor => {
+            format!(
+                "`min_voters` is {floor}, above `voters`, which is {count}; change both at once"
+            )
+        }
+        _ if policy.stable_for.max(policy.replace_after) > YEAR => {
+            "`stable_for` and `replace_after` are at most a year".into()
+        }
+        _ => return Ok(()),
+    }))
 }
 
 /// Text from a peer, made safe for a log or a terminal.

@@ -3,8 +3,11 @@
 use std::{net::SocketAddr, ops::Range, time::Duration};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, Commands, Error, FileId, LinkId, LogEntry, NodeId, RequestId};
+use crate::{
+    ClusterId, Commands, Error, FileId, LinkId, LogEntry, NodeId, Progress, RequestId, admin::Reply,
+};
 
 /// One thing for the driver to do. Where an input answers it, that input is named.
 #[derive(Debug)]
@@ -50,9 +53,23 @@ pub enum Output {
         /// How it ended. A write ends here only in failure.
         result: Result<(), Error>,
     },
+    /// An operator's request has taken a step, or is still at one. It has not ended.
+    Progress {
+        /// The request.
+        request: RequestId,
+        /// What it waits for.
+        progress: Progress,
+    },
+    /// An operator's request has ended.
+    Answer {
+        /// The request.
+        request: RequestId,
+        /// How it ended; never with [`Reply::Progress`].
+        result: Result<Reply, Error>,
+    },
     /// Something happened that an observer may want to know.
     Event(Event),
-    /// The node has ended, by a stop or with this error. Every request has had its output, and
+    /// The node has ended: by a stop, by its own leave, or with this error. Every request has had its output, and
     /// this is the last. Finish the writes already asked for, unless the disk is what failed.
     Stopped(Option<Error>),
 }
@@ -123,7 +140,7 @@ pub struct Batch {
 }
 
 /// A complete snapshot file. Its format is the driver's, and it travels between nodes as it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SnapshotFile {
     /// Its name on this node.
     pub id: FileId,
@@ -179,6 +196,8 @@ pub enum Closed {
 pub enum Event {
     /// The node's state, term or leader has changed, or its membership version.
     Status,
+    /// A member has turned away a copy, or a newcomer with a name in use.
+    RefusedPeer(Error),
     /// The node has applied a change of membership, or has started from a snapshot.
     Membership {
         /// The log index that it holds from.

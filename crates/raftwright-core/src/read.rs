@@ -89,6 +89,9 @@ pub struct Reads {
     /// The index that the readers before each place wait for.
     confirmed: VecDeque<(usize, u64)>,
     open: Option<Round>,
+    /// The latest round that was answered, with its index, and the one wanted without a reader.
+    answered: (u64, u64),
+    demanded: u64,
     rounds: u64,
 }
 
@@ -123,7 +126,8 @@ impl Reads {
     pub fn next_round(&mut self, env: &Env, route: Route) -> Option<u64> {
         self.open.take_if(|round| round.route != route || env.now >= round.retry_at);
         let end = self.readers.requests.len();
-        if self.open.is_some() || end == self.confirmed.back().map_or(0, |(end, _)| *end) {
+        let has_readers = end > self.confirmed.back().map_or(0, |(end, _)| *end);
+        if self.open.is_some() || !(has_readers || self.demanded > self.answered.0) {
             return None;
         }
         self.rounds += 1;
@@ -132,9 +136,21 @@ impl Reads {
         Some(self.rounds)
     }
 
+    /// Sees to it that a round begins after now, and returns the number that it will at least have.
+    pub fn demand_round(&mut self) -> u64 {
+        self.demanded = self.rounds + 1;
+        self.demanded
+    }
+
+    /// The index that this round or a later one gave.
+    pub fn confirmed_since(&self, round: u64) -> Option<u64> {
+        (self.answered.0 >= round).then_some(self.answered.1)
+    }
+
     pub fn handle_answer(&mut self, number: u64, index: u64) {
         if let Some(round) = self.open.take_if(|round| round.number == number) {
-            self.confirmed.push_back((round.end, index));
+            self.answered = (number, index);
+            self.confirmed.extend((round.end > 0).then_some((round.end, index)));
         }
     }
 

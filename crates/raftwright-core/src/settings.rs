@@ -34,6 +34,10 @@ pub struct Settings {
     pub snapshot_every: Option<u64>,
     /// Commands to keep in the log behind a snapshot. Left out, a few MiB are kept.
     pub keep_log: Option<u64>,
+    /// Here disks change address and are never cloned, so a new address alone is a restart.
+    pub movable: bool,
+    /// What to do with the directory of a member that was removed or superseded.
+    pub on_removed: OnRemoved,
     /// The data directory's path, for messages.
     pub data_dir: String,
     /// Bytes that stay the same for this directory, and differ for a copy of it.
@@ -59,6 +63,8 @@ impl Settings {
             election_timeout: Duration::from_secs(1),
             snapshot_every: None,
             keep_log: None,
+            movable: false,
+            on_removed: OnRemoved::Refuse,
             data_dir: String::new(),
             fingerprint: Vec::new(),
             versions: Versions::default(),
@@ -76,6 +82,17 @@ pub enum Role {
     Voter,
     /// It holds a copy and serves requests, and autopilot never makes it a voter.
     Learner,
+}
+
+/// What a node does at start if it was removed or superseded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnRemoved {
+    /// It refuses to run.
+    #[default]
+    Refuse,
+    /// It sets its data aside, and starts as a new node.
+    Rejoin,
 }
 
 /// How autopilot keeps the voters. It is part of the roster, so all members share it.
@@ -102,6 +119,18 @@ impl Default for Policy {
             stable_for: Duration::from_secs(1),
             replace_after: Duration::from_secs(30),
         }
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { voters, min_voters, .. } = self;
+        let [stable_for, replace_after] =
+            [self.stable_for, self.replace_after].map(humantime::format_duration);
+        write!(
+            f,
+            "voters={voters}, min_voters={min_voters}, stable_for={stable_for}, replace_after={replace_after}"
+        )
     }
 }
 
@@ -145,7 +174,7 @@ impl Default for Versions {
     }
 }
 
-mod duration_text {
+pub(crate) mod duration_text {
     use std::time::Duration;
 
     use serde::{Deserialize, Deserializer, Serializer, de};
@@ -156,5 +185,26 @@ mod duration_text {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
         humantime::parse_duration(&String::deserialize(from)?).map_err(de::Error::custom)
+    }
+
+    pub mod optional {
+        use super::*;
+
+        pub fn serialize<S: Serializer>(
+            duration: &Option<Duration>,
+            to: S,
+        ) -> Result<S::Ok, S::Error> {
+            match duration {
+                Some(duration) => super::serialize(duration, to),
+                None => to.serialize_none(),
+            }
+        }
+
+        pub fn deserialize<'de, D: Deserializer<'de>>(
+            from: D,
+        ) -> Result<Option<Duration>, D::Error> {
+            let text = Option::<String>::deserialize(from)?;
+            text.map(|text| humantime::parse_duration(&text).map_err(de::Error::custom)).transpose()
+        }
     }
 }

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 
 use crate::{
-    Error, LogEntry, SnapshotFile,
+    Error, LogEntry, OnRemoved, Settings, SnapshotFile,
     consensus::{Log, MAX_COUNTER},
     proto::{self as pb, corrupt},
-    snapshot::Snapshot,
+    snapshot::{self, Snapshot},
 };
 
 /// What the disk held at start. It keeps only a few words for each entry.
@@ -26,7 +26,7 @@ impl Stored {
                 let record: pb::Record =
                     pb::decode("the node's record", &Bytes::copy_from_slice(record))?;
                 pb::check_format("the data directory", record.format)?;
-                if record.id == 0 {
+                if record.id == 0 && !record.has_origin() {
                     return Err(corrupt("the node's record", "it has no ID"));
                 }
                 (record, pb::decode("the hard state", &Bytes::copy_from_slice(hard))?)
@@ -51,13 +51,26 @@ impl Stored {
 
     /// The one snapshot file in use. Any other was left by a crash, and should be deleted.
     pub fn snapshot_file(&self) -> Option<SnapshotFile> {
-        self.snapshot.as_ref()?.file
+        match self.record.origin.as_ref() {
+            Some(origin) => snapshot::file_of(origin.file.as_ref()),
+            None => self.snapshot.as_ref()?.file,
+        }
+    }
+
+    /// Whether the driver should set this directory's data aside, and start on an empty one.
+    pub fn must_be_reset(&self, settings: &Settings) -> bool {
+        !self.record.ended.is_empty() && settings.on_removed == OnRemoved::Rejoin
+    }
+
+    pub(crate) fn snapshot_position(&self) -> (u64, u64) {
+        let origin = self.record.get_origin();
+        self.snapshot.as_ref().map_or((origin.index, origin.term), Snapshot::position)
     }
 
     /// Checks what raft would otherwise panic on.
     pub(crate) fn check(&self) -> Result<(), Error> {
         let (hard, base, last) = (&self.hard, self.log.base(), self.log.last());
-        let (index, term) = self.snapshot.as_ref().map_or((0, 0), Snapshot::position);
+        let (index, term) = self.snapshot_position();
         let fault = if last != hard.last_index {
             format!("it ends at entry {last}, and should end at {}", hard.last_index)
         } else if !(base <= index && index <= hard.commit && hard.commit <= last) {

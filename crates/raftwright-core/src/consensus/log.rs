@@ -38,6 +38,7 @@ impl Outline {
     fn of(entry: &LogEntry) -> Result<Self, Error> {
         let commands = match entry.header()?.and_then(|header| header.kind) {
             Some(HeaderKind::commands(commands)) => commands.count,
+            Some(HeaderKind::recovered(count)) => count,
             _ => 0,
         };
         Ok(Self {

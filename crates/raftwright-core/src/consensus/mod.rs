@@ -147,6 +147,16 @@ impl Consensus {
             && log.committed - log.applied <= MAX_UNAPPLIED_TO_CAMPAIGN
     }
 
+    /// Whether the disk has all that raft has.
+    pub fn is_settled(&self) -> bool {
+        self.held.is_empty() && !self.raw.has_ready()
+    }
+
+    /// Forgets the leader, or stops being it.
+    pub fn step_down(&mut self) {
+        self.raw.raft.become_follower(self.raw.raft.term, raft::INVALID_ID);
+    }
+
     pub fn tick(&mut self, cx: &mut Context) {
         let raft = &self.raw.raft;
         let key = (raft.state, raft.term);
@@ -265,13 +275,15 @@ impl Consensus {
         self.is_leading() && self.raw.step(message).is_ok()
     }
 
-    /// Applies a committed change, and checks that raft and the roster still agree.
+    /// Applies an entry's changes, and checks that raft and the roster still agree.
     pub fn reconfigure(
         &mut self,
-        change: &ConfChangeV2,
+        changes: &[ConfChangeV2],
         expected: &ConfState,
     ) -> Result<(), Error> {
-        let state = self.raw.apply_conf_change(change);
+        let applied =
+            changes.iter().try_for_each(|change| self.raw.apply_conf_change(change).map(drop));
+        let state = applied.map(|()| self.raft().prs().conf().to_conf_state());
         if !state.as_ref().is_ok_and(|state| same_configuration(state, expected)) {
             let message = format!("raft made {state:?} of a change, and the roster {expected:?}");
             return Err(Error::new(ErrorCode::Internal, message));
@@ -283,7 +295,7 @@ impl Consensus {
             if let Some(&best) = expected.voters.iter().max_by_key(matched) {
                 self.raw.raft.send_timeout_now(best);
             }
-            self.raw.raft.become_follower(self.raw.raft.term, raft::INVALID_ID);
+            self.step_down();
         }
         Ok(())
     }

@@ -203,9 +203,9 @@ fn a_leader_that_is_removed_or_demoted_steps_down_and_names_a_successor() {
     for joint in [Joint { remove: me.clone(), ..joint.clone() }, Joint { demote: me, ..joint }] {
         let mut node = Node::leader(2);
         for amendment in [Amendment::EnterJoint(joint), Amendment::LeaveJoint] {
-            node.roster = node.roster.amended(&amendment, "").unwrap();
+            node.roster = node.roster.amended(&amendment, "", 0).unwrap();
             let change = amendment.conf_change().unwrap();
-            node.consensus.reconfigure(&change, &node.roster.conf_state()).unwrap();
+            node.consensus.reconfigure(&[change], &node.roster.conf_state()).unwrap();
         }
         assert!(!node.consensus.is_leading());
         assert!(node.sync().contains(&MsgTimeoutNow));

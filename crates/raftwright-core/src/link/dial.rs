@@ -97,7 +97,13 @@ impl Links {
         self.targets.retain(|address, target| target.resolving || wanted.contains_key(address));
         for (address, recipient) in wanted {
             let target = self.targets.entry(address.clone()).or_default();
-            target.recipient = recipient;
+            if std::mem::replace(&mut target.recipient, recipient) != recipient {
+                // A refusal may have been of the old recipient only.
+                target
+                    .answers
+                    .retain(|_, reach| !matches!(reach, Reach::Failed(Problem::Refusal(_))));
+                target.retry_at = env.now;
+            }
             if target.resolving || env.now < target.retry_at {
                 continue;
             }

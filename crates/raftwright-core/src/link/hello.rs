@@ -16,6 +16,7 @@ pub fn greeting(env: &Env, me: &Me, presence: &pb::Presence, to: Option<NodeId>)
     pb::Hello {
         cluster_name: env.settings.cluster.clone(),
         id: me.id.0,
+        claims: me.claims.map_or(0, NodeId::get),
         nonce: me.nonce,
         recipient: to.map_or(0, NodeId::get),
         profile: Some((&me.profile).into()).into(),
@@ -52,7 +53,7 @@ pub(super) fn check_cluster(
     (me, mine): (&Profile, &pb::Presence),
     (peer, theirs): (&Profile, &pb::Presence),
 ) -> Result<bool, Error> {
-    let cluster = |p: &pb::Presence| Standing::from_wire(p.standing, p.cluster).cluster();
+    let cluster = |p: &pb::Presence| Standing::from_wire(p.standing, p.cluster).bound_to();
     match (cluster(mine), cluster(theirs)) {
         (Some(ours), Some(other)) if ours != other => Err(Error::new(
             ErrorCode::WrongCluster,
@@ -74,8 +75,7 @@ enum Greeter {
 }
 
 impl Links {
-    /// Takes a stranger's hello. `barred` says why its ID may not connect, if so. Returns the other
-    /// side's refusal of this node, if it gave one.
+    /// Takes a stranger's hello. `barred` says why its sender must not run, if so.
     pub fn handle_hello(
         &mut self,
         env: &mut Env,
@@ -83,11 +83,12 @@ impl Links {
         link: LinkId,
         hello: &pb::Hello,
         barred: Option<Error>,
-    ) -> Option<Error> {
-        let origin = self.links.get(&link)?.origin.clone();
+    ) {
+        let Some(origin) = self.links.get(&link).map(|link| link.origin.clone()) else { return };
+        let is_final = barred.is_some();
         let refused_us = hello.refusal.as_ref().map(Error::from);
         let verdict = self.judge(env, me, hello, barred);
-        let refusal = verdict.as_ref().err().map(pb::Refusal::from);
+        let refusal = verdict.as_ref().err().map(|error| pb::Refusal { is_final, ..error.into() });
         let answer = match &origin {
             Origin::Accepted(_) => {
                 let greeting = greeting(env, me, &self.presence, None);
@@ -98,7 +99,7 @@ impl Links {
         if let Some(answer) = answer {
             env.emit(Output::Send { link, frame: pb::frame(answer) });
         }
-        match (refused_us.clone().map_or(verdict, Err), origin) {
+        match (refused_us.map_or(verdict, Err), origin) {
             (Err(error), origin) => {
                 if let Origin::Accepted(from) = origin {
                     env.warn(format!("refused a connection from {}: {error}", from.ip()));
@@ -118,7 +119,6 @@ impl Links {
             }
             (Ok(Greeter::Node(peer)), origin) => self.adopt(env, link, *peer, origin),
         }
-        refused_us
     }
 
     fn judge(
@@ -129,6 +129,7 @@ impl Links {
         barred: Option<Error>,
     ) -> Result<Greeter, Error> {
         speak_one_protocol(&env.settings.versions.protocol, hello)?;
+        barred.map_or(Ok(()), Err)?;
         self.check_room()?;
         if hello.admin {
             return Ok(Greeter::Admin);
@@ -155,7 +156,6 @@ impl Links {
                 ),
             ));
         }
-        barred.map_or(Ok(()), Err)?;
         let other =
             self.peer(id).filter(|peer| peer.nonce != hello.nonce).map(|peer| &peer.profile);
         if let Some(other) = other.or((id == me.id).then_some(&me.profile)) {
@@ -167,7 +167,7 @@ impl Links {
                 ),
             ));
         }
-        if is_fellow {
+        if is_fellow && hello.claims == 0 {
             if self.learnt.len() >= 2 * MAX_MEMBERS {
                 self.learnt.retain(|id, _| self.peers.contains_key(id));
             }
@@ -189,6 +189,7 @@ impl Links {
         Ok(Greeter::Node(Box::new(Peer {
             id,
             nonce: hello.nonce,
+            claims: NodeId::new(hello.claims),
             profile,
             expect: (hello.expect > 0).then_some(hello.expect),
             presence: presence.clone(),

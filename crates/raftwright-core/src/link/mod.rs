@@ -55,6 +55,7 @@ struct Link {
 pub struct Peer {
     pub id: NodeId,
     nonce: u64,
+    claims: Option<NodeId>,
     pub profile: Profile,
     pub expect: Option<u32>,
     pub presence: pb::Presence,
@@ -64,6 +65,11 @@ pub struct Peer {
 }
 
 impl Peer {
+    /// The ID of its directory, while it is in doubt.
+    pub fn claims(&self) -> Option<NodeId> {
+        self.claims.filter(|_| matches!(self.standing(), Standing::InDoubt(_)))
+    }
+
     pub fn standing(&self) -> Standing {
         Standing::from_wire(self.presence.standing, self.presence.cluster)
     }
@@ -164,10 +170,33 @@ impl Links {
         }
     }
 
-    /// Closes every link to a peer, and tells it why.
-    pub fn dismiss(&mut self, env: &mut Env, id: NodeId, error: &Error) {
+    /// The peers that this node has dialled, as against those that only dialled it.
+    pub fn dialled(&self) -> impl Iterator<Item = NodeId> {
+        self.links.values().filter_map(|link| match (&link.origin, link.party) {
+            (Origin::Dialled { .. }, Party::Node(id)) => Some(id),
+            _ => None,
+        })
+    }
+
+    /// Closes every link on which this node has given its ID, which is about to change.
+    pub fn close_peers(&mut self, env: &mut Env) {
+        let knows_id = |link: &Link| {
+            matches!((&link.origin, link.party), (Origin::Dialled { .. }, _) | (_, Party::Node(_)))
+        };
+        let links: Vec<_> =
+            self.links.iter().filter(|(_, link)| knows_id(link)).map(|(id, _)| *id).collect();
+        for link in links {
+            self.close(env, link, Problem::Silent);
+        }
+        self.targets.clear();
+        env.stirred = true;
+    }
+
+    /// Closes every link to a peer, and tells it why. A final refusal stops it.
+    pub fn dismiss(&mut self, env: &mut Env, id: NodeId, error: &Error, is_final: bool) {
         for link in self.peer(id).map(|peer| peer.links.clone()).unwrap_or_default() {
-            env.emit(Output::Send { link, frame: pb::frame(Body::goodbye(error.into())) });
+            let goodbye = Body::goodbye(pb::Refusal { is_final, ..error.into() });
+            env.emit(Output::Send { link, frame: pb::frame(goodbye) });
             self.close(env, link, Problem::Refusal(error.clone()));
         }
     }

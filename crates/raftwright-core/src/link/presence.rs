@@ -13,7 +13,8 @@ const PERIOD: u32 = 2;
 
 /// Whether peers should hear of the difference at once. Counters that move with every write wait.
 fn is_news(old: &pb::Presence, new: &pb::Presence) -> bool {
-    let facts = |p: &pb::Presence| (p.standing, p.cluster, p.term, p.leader, p.roster_version);
+    let facts =
+        |p: &pb::Presence| (p.standing, p.cluster, p.term, p.leader, p.roster_version, p.drained);
     let verdict = |h: &pb::Health| (h.id, h.healthy, h.caught_up);
     facts(old) != facts(new) || !old.health.iter().map(verdict).eq(new.health.iter().map(verdict))
 }
@@ -47,7 +48,7 @@ impl Links {
         (peer.presence, peer.presence_at) = (new, env.now);
         let theirs = (&peer.profile, &peer.presence);
         if let Err(error) = check_cluster((&me.profile, &self.presence), theirs) {
-            self.dismiss(env, from, &error);
+            self.dismiss(env, from, &error, false);
         }
     }
 

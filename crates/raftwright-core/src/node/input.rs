@@ -3,16 +3,12 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use slog::info;
 
 use super::{Core, Phase};
 use crate::{
     Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, Output, RequestId, SnapshotFile,
     Time,
-    admin::{self, Reply, Request},
-    consensus::Log,
     context::Context,
-    formation, identity,
     link::{Party, Problem},
     proto::{self as pb, Body},
     replica::{Replica, Requests},
@@ -41,7 +37,7 @@ impl Core {
         handle: impl FnOnce(&mut Replica, &mut Context, &mut Requests) -> Result<(), Error>,
     ) {
         self.input(|core| match &mut core.phase {
-            Phase::Member(replica) => handle(replica, &mut core.cx, &mut core.requests),
+            Phase::Member(replica, _) => handle(replica, &mut core.cx, &mut core.requests),
             _ => Ok(()),
         });
     }
@@ -75,7 +71,7 @@ impl Core {
     /// Says that part of a long frame has arrived, so the link is alive.
     pub fn handle_receiving(&mut self, link: LinkId) {
         self.cx.links.touch(&self.cx.env, link);
-        if let (Some(Party::Node(from)), Phase::Member(replica)) =
+        if let (Some(Party::Node(from)), Phase::Member(replica, _)) =
             (self.cx.links.party(link), &mut self.phase)
         {
             replica.handle_receiving(&self.cx, from);
@@ -115,7 +111,7 @@ impl Core {
                 (_, Err(error)) => {
                     cx.links.close(&mut cx.env, link, Problem::Junk(error.message().into()))
                 }
-                (Party::Admin, Ok(Some(Body::request(call)))) => core.handle_call(link, &call),
+                (Party::Admin, Ok(Some(body))) => core.handle_admin(link, body),
                 (Party::Node(from), Ok(Some(body))) => return core.handle_peer(from, link, body),
                 // A kind of frame from a later release.
                 (_, Ok(_)) => {}
@@ -125,59 +121,26 @@ impl Core {
     }
 
     fn handle_hello(&mut self, link: LinkId, hello: &pb::Hello) -> Result<(), Error> {
-        let barred = self.replica().and_then(|replica| replica.barred(&self.cx, NodeId(hello.id)));
+        let barred = self.replica().and_then(|replica| replica.bars_hello(&self.cx, hello));
         let Context { env, me, links, .. } = &mut self.cx;
-        let refusal = links.handle_hello(env, me, link, hello, barred);
-        refusal.map_or(Ok(()), |refusal| self.handle_refusal(&refusal))
-    }
-
-    /// A peer refuses with `removed` only once the hellos have shown one cluster.
-    fn handle_refusal(&mut self, refusal: &Error) -> Result<(), Error> {
-        if refusal.code() != ErrorCode::Removed {
-            return Ok(());
-        }
-        self.cx.disk.record_mut().removed = true;
-        Err(identity::removed(&self.cx.me.profile.name, &self.cx.env.settings.data_dir))
+        links.handle_hello(env, me, link, hello, barred);
+        self.heed_refusal(hello.get_refusal());
+        Ok(())
     }
 
     fn handle_peer(&mut self, from: NodeId, link: LinkId, body: Body) -> Result<(), Error> {
         let cx = &mut self.cx;
-        match (body, &mut self.phase) {
-            (Body::presence(presence), _) => {
+        match body {
+            Body::presence(presence) => {
                 cx.links.handle_presence(&mut cx.env, &cx.me, from, presence)
             }
-            (Body::goodbye(refusal), _) => {
-                let refusal = Error::from(&refusal);
-                cx.links.close(&mut cx.env, link, Problem::Refusal(refusal.clone()));
-                return self.handle_refusal(&refusal);
+            Body::goodbye(refusal) => {
+                cx.links.close(&mut cx.env, link, Problem::Refusal((&refusal).into()));
+                self.heed_refusal(&refusal);
             }
-            (body, Phase::Member(replica)) => {
-                return replica.handle(cx, &mut self.requests, (from, link), body);
-            }
-            (body, Phase::Forming(formation)) => formation.handle(cx, from, body),
-            (Body::founded(founding), Phase::Joining(_))
-                if formation::is_founder(&founding, cx.me.id) =>
-            {
-                return self.found(&founding);
-            }
-            (Body::join_answer(answer), Phase::Joining(joining)) => {
-                if let Some(cluster) = joining.handle_answer(cx, from, &answer) {
-                    info!(cx.env.logger, "admitted as a learner"; "cluster" => %cluster);
-                    self.phase =
-                        Phase::Member(Box::new(Replica::new(cx, cluster, None, Log::new(0, 0))?));
-                }
-            }
-            _ => {}
+            body => return self.handle_in_phase(from, link, body),
         }
         Ok(())
-    }
-
-    fn handle_call(&mut self, link: LinkId, call: &pb::Call) {
-        let reply = admin::parse(call).map(|request| match request {
-            Request::Status => Reply::Status(Box::new(self.status())),
-            Request::History => Reply::History(self.history()),
-        });
-        self.cx.send_on(link, Body::reply(admin::call(call.id, &reply)));
     }
 
     /// Says that every [`Output::Write`] up to this number is done.
@@ -225,7 +188,7 @@ impl Core {
 
     /// Answers [`Job::Applied`](crate::Job::Applied). Repeats and lower values are harmless.
     pub fn handle_applied(&mut self, index: u64) {
-        if let Phase::Member(replica) = &mut self.phase
+        if let Phase::Member(replica, _) = &mut self.phase
             && index > replica.applied()
         {
             replica.handle_applied(index);
@@ -250,7 +213,13 @@ impl Core {
 
     fn request(&mut self, request: RequestId, accept: impl FnOnce(&mut Self) -> Result<(), Error>) {
         self.is_dirty = true;
-        if let Err(error) = self.life.refusal().map_or_else(|| accept(self), Err) {
+        let leaving = self.replica().filter(|replica| replica.is_leaving(&self.cx)).map(|_| {
+            Error::new(
+                ErrorCode::Stopped,
+                "this node is being removed from its cluster; use another",
+            )
+        });
+        if let Err(error) = self.life.refusal().or(leaving).map_or_else(|| accept(self), Err) {
             self.cx.env.emit(Output::Done { request, result: Err(error) });
         }
     }
@@ -264,12 +233,13 @@ impl Core {
         remove: &[NodeId],
     ) -> Result<(), Error> {
         self.life.refusal().map_or(Ok(()), Err)?;
-        let Phase::Member(replica) = &mut self.phase else {
+        let Phase::Member(replica, _) = &mut self.phase else {
             return Err(Error::new(ErrorCode::NotLeader, "this node is not a member"));
         };
         self.is_dirty = true;
         let (promote, demote, remove) = (promote.into(), demote.into(), remove.into());
-        let joint = Joint { version: replica.roster().version, promote, demote, remove };
+        let joint =
+            Joint { version: replica.roster().version, promote, demote, remove, hold: true };
         replica.propose_joint(&mut self.cx, joint)
     }
 }

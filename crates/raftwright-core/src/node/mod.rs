@@ -1,36 +1,26 @@
 //! The core as its driver sees it: one node, composed of the other modules.
 
 mod input;
+mod operator;
+mod phase;
 mod report;
 mod stop;
-
-use std::collections::BTreeMap;
 
 use slog::{Logger, info};
 
 pub use self::report::Probe;
-use self::stop::Life;
+use self::{phase::Phase, stop::Life};
 use crate::{
-    Error, ErrorCode, NodeId, Output, Settings, State, Stored, Time,
-    admission::Joining,
+    Error, ErrorCode, Output, Settings, State, Stored, Time,
     consensus::tick_interval,
     context::{Context, Env},
     disk::Disk,
-    formation::{self, Formation},
-    identity::{self, Standing},
+    identity,
     link::Links,
-    proto as pb,
-    read::{Reads, Waiters},
+    read::Waiters,
     replica::{Replica, Requests},
     write::Writes,
 };
-
-/// A node's life goes through these in order, and may skip one.
-enum Phase {
-    Forming(Box<Formation>),
-    Joining(Joining),
-    Member(Box<Replica>),
-}
 
 /// One node's protocol.
 ///
@@ -66,15 +56,10 @@ impl Core {
         let (mut env, mut disk) = (Env::new(settings, seed, now, logger), Disk::new(record, hard));
         let me = identity::establish(&mut env, &mut disk)?;
         info!(env.logger, "starting"; "name" => &me.profile.name, "id" => %me.id, "address" => &me.profile.address);
-        let requests = Requests { writes: Writes::new(&mut env), reads: Reads::default() };
+        let (reads, calls, backups) = Default::default();
+        let requests = Requests { writes: Writes::new(&mut env), reads, calls, backups };
         let mut cx = Context { env, me, disk, links: Links::default() };
-        let phase = match Standing::of(&cx.disk) {
-            Standing::Unformed => Phase::Forming(Box::default()),
-            Standing::Joining => Phase::Joining(Joining::default()),
-            Standing::Member(cluster) => {
-                Phase::Member(Box::new(Replica::new(&mut cx, cluster, snapshot, log)?))
-            }
-        };
+        let phase = Phase::start(&mut cx, snapshot, log)?;
         let mut core = Self {
             cx,
             phase,
@@ -85,6 +70,7 @@ impl Core {
             is_dirty: true,
             reported: None,
         };
+        core.heed_doubt();
         core.announce();
         Ok(core)
     }
@@ -110,7 +96,7 @@ impl Core {
 
     fn replica(&self) -> Option<&Replica> {
         match &self.phase {
-            Phase::Member(replica) => Some(replica),
+            Phase::Member(replica, _) => Some(replica),
             _ => None,
         }
     }
@@ -122,7 +108,7 @@ impl Core {
             self.tick_at = cx.env.now + tick_interval(&cx.env.settings);
             cx.env.stirred = true;
             cx.links.expire(&mut cx.env);
-            if let Phase::Member(replica) = &mut self.phase {
+            if let Phase::Member(replica, _) = &mut self.phase {
                 replica.tick(cx);
             }
         }
@@ -144,7 +130,7 @@ impl Core {
 
     fn advance(&mut self) -> Result<(), Error> {
         match &mut self.phase {
-            Phase::Member(replica) => replica.advance(&mut self.cx, &mut self.requests),
+            Phase::Member(replica, _) => replica.advance(&mut self.cx, &mut self.requests),
             _ => {
                 self.cx.links.take_interrupted();
                 Ok(())
@@ -154,32 +140,9 @@ impl Core {
 
     /// The duties that are off the path of a write.
     fn attend(&mut self) -> Result<(), Error> {
-        let cx = &mut self.cx;
-        if let Phase::Forming(formation) = &mut self.phase {
-            formation.advance(cx);
-            let chosen = formation.chosen().filter(|f| formation::is_founder(f, cx.me.id)).cloned();
-            let is_looking = cx.env.settings.expect.is_some() || !cx.env.settings.seeds.is_empty();
-            if let Some(founding) = chosen {
-                self.found(&founding)?;
-            } else if is_looking && cx.links.peers().any(|peer| peer.standing().cluster().is_some())
-            {
-                Standing::Joining.store(&mut cx.disk);
-                self.phase = Phase::Joining(Joining::default());
-            }
-        }
-        let cx = &mut self.cx;
-        match &mut self.phase {
-            Phase::Forming(_) => {}
-            Phase::Joining(joining) => joining.advance(cx),
-            Phase::Member(replica) => {
-                replica.attend(cx, self.life.is_stopping());
-                let founding = cx.disk.record().get_vote().get_founding();
-                let has_newcomer = cx.links.peers().any(|peer| peer.standing().cluster().is_none());
-                if has_newcomer && founding.cluster == replica.cluster().0 {
-                    formation::tell_founders(cx, &founding.clone());
-                }
-            }
-        }
+        self.advance_phase()?;
+        let version = self.replica().map_or(0, |replica| replica.roster().version);
+        self.requests.calls.release(&mut self.cx, version);
         self.announce();
         let targets = self.targets();
         let Context { env, me, links, .. } = &mut self.cx;
@@ -187,43 +150,8 @@ impl Core {
         Ok(())
     }
 
-    fn found(&mut self, founding: &pb::Founding) -> Result<(), Error> {
-        let replica = Replica::found(&mut self.cx, founding)?;
-        info!(self.cx.env.logger, "founded a cluster"; "cluster" => %replica.cluster());
-        self.phase = Phase::Member(Box::new(replica));
-        Ok(())
-    }
-
-    fn announce(&mut self) {
-        let mut presence = self.replica().map(|r| r.presence(&self.cx)).unwrap_or_default();
-        (presence.standing, presence.cluster) = Standing::of(&self.cx.disk).to_wire();
-        self.cx.links.announce(&mut self.cx.env, presence);
-    }
-
-    /// The addresses to dial, each with the node that should answer, if that is known.
-    fn targets(&self) -> BTreeMap<String, Option<NodeId>> {
-        let cx = &self.cx;
-        let mut targets = self.replica().map(|replica| replica.targets(cx)).unwrap_or_default();
-        if let Phase::Forming(_) = self.phase {
-            let unformed = cx.links.peers().filter(|peer| peer.standing() == Standing::Unformed);
-            targets.extend(unformed.map(|peer| (peer.profile.address.clone(), None)));
-        }
-        if self.replica().is_none_or(|replica| replica.route(cx).is_none()) {
-            targets.extend(
-                cx.links.leader_hints(cx.me.id).map(|(id, address)| (address.into(), Some(id))),
-            );
-            let seeds = cx.env.settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address);
-            targets.extend(seeds.map(|seed| (seed.clone(), None)));
-        }
-        targets
-    }
-
     fn earliest_request_deadline(&self) -> Time {
-        let Requests { writes, reads } = &self.requests;
-        writes
-            .earliest_deadline()
-            .min(reads.earliest_deadline())
-            .min(self.awaiting_ready.earliest_deadline())
+        self.requests.earliest_deadline().min(self.awaiting_ready.earliest_deadline())
     }
 
     fn expire_requests(&mut self) {
@@ -240,8 +168,7 @@ impl Core {
                 Error::new(ErrorCode::NoLeader, format!("no leader before the deadline: {reason}"))
             }
         };
-        self.requests.writes.fail(&mut self.cx.env, now, &error);
-        self.requests.reads.fail(&mut self.cx.env, now, &error);
+        self.requests.fail(&mut self.cx, now, &error);
         self.awaiting_ready.fail(&mut self.cx.env, now, &timeout);
     }
 }

@@ -9,7 +9,7 @@ use crate::{ClusterId, Event, HistoryEntry, NodeId, Output, State, Status, Time}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Probe {
-    /// The node's ID.
+    /// The ID of the node's directory.
     pub id: NodeId,
     /// Its cluster, once it is a member.
     pub cluster: Option<ClusterId>,
@@ -46,9 +46,14 @@ impl Core {
             (Life::Ended(None), _) => State::Stopped,
             (Life::Ended(Some(_)), _) => State::Failed,
             (_, Phase::Forming(_)) if self.cx.env.settings.expect.is_some() => State::Forming,
-            (_, Phase::Member(replica)) if replica.roster().is_known() => {
+            (_, Phase::Member(_, Some(_))) => State::InDoubt,
+            (_, Phase::Member(replica, _)) if replica.roster().is_known() => {
                 let is_caught_up =
-                    self.requests.writes.opened_at().is_some_and(|at| at <= replica.applied());
+                    self.requests.writes.opened_at().is_some_and(|at| at <= replica.applied())
+                        && replica
+                            .roster()
+                            .member(self.cx.me.id)
+                            .is_some_and(|me| me.replaces.is_none());
                 match self.leader() {
                     None => State::NoLeader,
                     Some(_) if is_caught_up => State::Ready,
@@ -63,12 +68,16 @@ impl Core {
         let cx = &self.cx;
         Some(match (&self.life, &self.phase, self.state()) {
             (_, _, State::Ready) => return None,
+            (Life::Ended(None), ..) if !cx.disk.record().ended.is_empty() => {
+                "the node has left its cluster".into()
+            }
             (Life::Ended(None), ..) => "the node was stopped; it is still a member".into(),
             (Life::Ended(Some(cause)), ..) => cause.to_string(),
             (_, Phase::Forming(formation), _) => formation.explain(cx),
             (_, Phase::Joining(joining), _) => joining.explain(cx),
-            (_, Phase::Member(replica), State::NoLeader) => replica.explain_no_leader(cx),
-            (_, Phase::Member(replica), _) => replica.explain_catching_up(),
+            (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(cx, replica),
+            (_, Phase::Member(replica, _), State::NoLeader) => replica.explain_no_leader(cx),
+            (_, Phase::Member(replica, _), _) => replica.explain_catching_up(cx),
         })
     }
 
@@ -77,7 +86,7 @@ impl Core {
         let replica = self.replica();
         let number = |of: fn(&crate::replica::Replica) -> u64| replica.map_or(0, of);
         Probe {
-            id: self.cx.me.id,
+            id: self.cx.me.claims.unwrap_or(self.cx.me.id),
             cluster: replica.map(|replica| replica.cluster()),
             state: self.state(),
             term: number(|r| r.consensus().term()),
@@ -105,7 +114,10 @@ impl Core {
             leader: probe.leader.map(|id| self.name_of(id)),
             commit_index: probe.commit_index,
             applied_index: probe.applied_index,
-            membership: self.replica().and_then(|replica| replica.membership(&self.cx)),
+            membership: self
+                .replica()
+                .filter(|r| r.roster().is_known())
+                .map(|r| r.membership(&self.cx)),
         }
     }
 

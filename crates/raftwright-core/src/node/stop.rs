@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use slog::{error, info};
 
-use super::Core;
-use crate::{Error, ErrorCode, Output, Time};
+use super::{Core, Phase};
+use crate::{Error, ErrorCode, Output, Time, admin::Reply, identity::final_refusal, proto as pb};
 
 /// A stop ends after this many election timeouts, whatever is unfinished.
 const STOP_TIMEOUTS: u32 = 2;
@@ -58,6 +58,31 @@ impl Core {
         self.survive(Err(error));
     }
 
+    /// Ends the node if a member says that it must not run.
+    pub(super) fn heed_refusal(&mut self, refusal: &pb::Refusal) {
+        let error = Error::from(refusal);
+        if !refusal.is_final || !error.code().is_identity() {
+            return;
+        }
+        let record = self.cx.disk.record_mut();
+        record.clear_vouched();
+        if let ErrorCode::Removed | ErrorCode::Superseded = error.code() {
+            record.ended = error.code().to_string();
+        }
+        // The change that removed this node is complete, even if the leader's answer was lost.
+        if let Phase::Member(replica, _) = &self.phase
+            && replica.is_leaving(&self.cx)
+        {
+            let roster = replica.roster();
+            self.requests.calls.complete(|id| {
+                let entered = roster.made_by(id).any(|entry| !entry.outgoing.is_empty());
+                entered.then(|| Reply::Membership(replica.membership(&self.cx)))
+            });
+        }
+        let has_left = error.code() == ErrorCode::Removed && self.requests.calls.is_leaving();
+        self.end((!has_left).then(|| final_refusal(&self.cx.env.settings, &error)));
+    }
+
     pub(super) fn survive(&mut self, result: Result<(), Error>) {
         if let Err(error) = result {
             self.end(Some(error));
@@ -75,9 +100,7 @@ impl Core {
         let is_done = match route {
             // The successor may need this node's vote.
             None => !*has_led,
-            Some(_) => {
-                !has_successor && self.requests.writes.is_idle() && self.requests.reads.is_idle()
-            }
+            Some(_) => !has_successor && self.requests.is_idle(),
         };
         if is_done || self.cx.env.now >= *deadline {
             self.end(None);
@@ -89,12 +112,15 @@ impl Core {
             return;
         }
         self.life = Life::Ended(cause.clone());
-        let env = &mut self.cx.env;
         if let Some(refusal) = self.life.refusal() {
-            self.requests.writes.fail(env, Time::NEVER, &refusal);
-            self.requests.reads.fail(env, Time::NEVER, &refusal);
-            self.awaiting_ready.fail(env, Time::NEVER, cause.as_ref().unwrap_or(&refusal));
+            self.requests.fail(&mut self.cx, Time::NEVER, &refusal);
+            self.awaiting_ready.fail(
+                &mut self.cx.env,
+                Time::NEVER,
+                cause.as_ref().unwrap_or(&refusal),
+            );
         }
+        let env = &mut self.cx.env;
         match &cause {
             Some(cause) => error!(env.logger, "stopped by {cause}"),
             None => info!(env.logger, "stopped"),

@@ -1,16 +1,14 @@
 //! Applying committed entries: the core's own state at once, commands through the driver's queue.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use slog::{info, warn};
 
 use super::Replica;
 use crate::{
-    Batch, Commands, Error, Job, LogEntry, Output,
+    Batch, Error, Job, LogEntry, Output,
+    checkpoint::{Checkpoint, Effect},
     context::{Context, Env},
-    limits::printable,
-    proto::{self as pb, HeaderKind},
-    roster::Amendment,
     snapshot::Snapshot,
     write::Writes,
 };
@@ -96,61 +94,30 @@ impl Replica {
         writes: &mut Writes,
         entry: &LogEntry,
     ) -> Result<usize, Error> {
-        let state = &mut self.state;
-        let (index, term) = (entry.index(), entry.term());
-        (state.index, state.term) = (index, term);
-        let Some(header) = entry.header()? else { return Ok(0) };
-        state.elapsed = state.elapsed.max(Duration::from_micros(header.elapsed_us));
-        let damaged = |why| pb::corrupt(&format!("log entry {index}"), why);
-        match header.kind.ok_or_else(|| damaged("it is of no known kind"))? {
-            HeaderKind::commands(packed) if state.sessions.accept(&packed) => {
-                let commands = Commands::parse(entry.0.data.clone(), packed.count)
-                    .ok_or_else(|| damaged("its commands cannot be unpacked"))?;
-                let requests =
-                    if packed.node == cx.me.id.0 { writes.applied(&packed) } else { Vec::new() };
-                let (cluster, elapsed) = (state.cluster, state.elapsed);
+        let effect = self.state.apply(entry)?;
+        let Checkpoint { cluster, index, term, elapsed, ref roster, .. } = self.state;
+        match effect {
+            Effect::Nothing => {}
+            Effect::Commands { commands, source } => {
+                let own = source.filter(|source| source.node == cx.me.id.0);
+                let (count, requests) =
+                    (commands.len(), own.map(|own| writes.applied(&own)).unwrap_or_default());
                 let batch = Batch { cluster, index, term, elapsed, commands, requests };
                 cx.env.emit(Output::Apply(Job::Commands(batch)));
-                return Ok(packed.count as usize);
+                return Ok(count);
             }
-            // Sent again after it had applied, or ahead of a pack that was lost.
-            HeaderKind::commands(_) => {}
-            HeaderKind::open_session(open) => state.sessions.open(&state.roster, &open),
-            HeaderKind::amendment(stored) => {
-                let amendment = Amendment::try_from(&stored)?;
-                if amendment.conf_change().is_some() != entry.changes_configuration() {
-                    return Err(damaged("its type does not fit its change"));
+            Effect::Amended { amendment, before, reason } => {
+                cx.env.stirred = true;
+                roster.check_supported(&cx.me.profile)?;
+                self.consensus
+                    .reconfigure(&amendment.conf_changes(&before), &roster.conf_state())?;
+                if roster.version != before.version {
+                    info!(cx.env.logger, "membership changed: {reason}"; "version" => roster.version);
+                    cx.env.emit(Output::Event(roster.event(index)));
                 }
-                self.amend(cx, &amendment, &printable(&stored.reason))?;
             }
+            Effect::Skipped(why) => warn!(cx.env.logger, "skipped a change of membership ({why})"),
         }
         Ok(0)
-    }
-
-    fn amend(
-        &mut self,
-        cx: &mut Context,
-        amendment: &Amendment,
-        reason: &str,
-    ) -> Result<(), Error> {
-        cx.env.stirred = true;
-        let roster = match self.state.roster.amended(amendment, reason) {
-            Ok(roster) => roster,
-            Err(why) => {
-                warn!(cx.env.logger, "skipped a change of membership ({reason}): {why}");
-                return Ok(());
-            }
-        };
-        roster.check_supported(&cx.me.profile)?;
-        if let Some(change) = amendment.conf_change() {
-            self.consensus.reconfigure(&change, &roster.conf_state())?;
-        }
-        if roster.version != self.state.roster.version {
-            info!(cx.env.logger, "membership changed: {reason}"; "version" => roster.version);
-            cx.env.emit(Output::Event(roster.event(self.state.index)));
-        }
-        self.state.sessions.forget_removed(&roster);
-        self.state.roster = roster;
-        Ok(())
     }
 }

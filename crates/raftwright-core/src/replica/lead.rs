@@ -4,18 +4,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use raft::ProgressState;
 
-use super::{Replica, handover::Handover};
+use super::{Replica, handover::Handover, membership::Amender};
 use crate::{
-    Commands, Error, ErrorCode, NodeId, Time,
-    admission::Admission,
-    autopilot,
+    Commands, NodeId, Time,
     checkpoint::Checkpoint,
     consensus::Consensus,
     context::Context,
     health::Health,
     proto::{self as pb, HeaderKind},
     read::ReadIndex,
-    roster::{Amendment, Joint, Roster, names},
+    roster::Roster,
     snapshot::Transfers,
 };
 
@@ -38,16 +36,14 @@ pub struct Leadership {
     /// The cluster's elapsed time at one moment of this node's clock.
     clock: (Time, Duration),
     appended: BTreeMap<NodeId, Appended>,
-    /// The last amendment's index. They are made one at a time.
-    amending: u64,
     /// The commit index that followers have been sent, and when to send a later one.
     announced: u64,
     announce_at: Time,
     /// When a follower last waited on a commit for a request of its own.
     served_at: Option<Time>,
-    handover: Handover,
+    pub handover: Handover,
     pub health: Health,
-    pub admission: Admission,
+    pub amender: Amender,
     pub reads: ReadIndex,
     pub transfers: Transfers,
 }
@@ -59,13 +55,12 @@ impl Leadership {
             elected_at: cx.env.now,
             clock: (cx.env.now, elapsed),
             appended: BTreeMap::new(),
-            amending: 0,
             announced: 0,
             announce_at: Time::NEVER,
             served_at: None,
             handover: Handover::default(),
             health: Health::default(),
-            admission: Admission::default(),
+            amender: Amender::default(),
             reads: ReadIndex::default(),
             transfers: Transfers::default(),
         }
@@ -83,7 +78,7 @@ impl Leadership {
         self.clock.1 + now.since(self.clock.0)
     }
 
-    fn header(&self, cx: &Context, kind: HeaderKind) -> pb::Header {
+    pub fn header(&self, cx: &Context, kind: HeaderKind) -> pb::Header {
         let elapsed_us = self.elapsed(cx.env.now).as_micros() as u64;
         pb::Header { format: pb::FORMAT, elapsed_us, kind: Some(kind), ..Default::default() }
     }
@@ -177,117 +172,24 @@ impl Leadership {
         times.filter(|at| roster.margin(|id| heard(id) >= Some(*at)).is_some()).max()
     }
 
-    /// Judges health, and takes the next step in membership.
-    pub fn attend(
+    /// Takes in what has been applied, and judges health.
+    pub fn observe(
         &mut self,
-        cx: &mut Context,
-        consensus: &mut Consensus,
+        cx: &Context,
+        consensus: &Consensus,
         state: &Checkpoint,
         applied: u64,
-        is_stopping: bool,
     ) {
-        let roster = &state.roster;
         if state.elapsed > self.elapsed(cx.env.now) {
             // Entries of earlier leaders have applied since this term began.
             self.clock = (cx.env.now, state.elapsed);
         }
-        self.appended.retain(|id, _| roster.member(*id).is_some());
-        self.health.assess(cx, consensus, roster, applied);
-        if state.term < self.term {
-            // The roster may lack what earlier leaders committed.
-            return;
-        }
-        self.admission.answer(cx, roster);
-        if is_stopping || !roster.member(cx.me.id).is_some_and(|me| me.voter) {
-            self.handover.pursue(cx, consensus, roster, self.health.verdicts());
-        } else if self.can_amend(consensus, state)
-            && let Some((amendment, reason)) = self.next_amendment(cx, roster)
-        {
-            self.amend(cx, consensus, &amendment, reason);
-        }
+        self.appended.retain(|id, _| state.roster.member(*id).is_some());
+        self.health.assess(cx, consensus, &state.roster, applied);
     }
-
-    fn can_amend(&self, consensus: &Consensus, state: &Checkpoint) -> bool {
-        consensus.can_reconfigure() && state.index >= self.amending
-    }
-
-    /// Every leader finishes a joint change that it finds, so none depends on who began it.
-    fn next_amendment(&self, cx: &Context, roster: &Roster) -> Option<(Amendment, String)> {
-        if roster.is_joint() {
-            let voters = names(roster.voters()).join(", ");
-            return Some((
-                Amendment::LeaveJoint,
-                format!("the change is complete: the voters are {voters}"),
-            ));
-        }
-        let level = roster.supported_level();
-        updated_member(cx, roster)
-            .or_else(|| self.admission.next(cx, roster))
-            .or_else(|| {
-                let reason = || format!("every member supports feature level {level}");
-                (level > roster.feature_level)
-                    .then(|| (Amendment::RaiseFeatureLevel(level), reason()))
-            })
-            .or_else(|| {
-                let (joint, why) = autopilot::next_change(roster, self.health.verdicts())?;
-                enter_joint(roster, joint, &why).ok()
-            })
-    }
-
-    fn amend(
-        &mut self,
-        cx: &mut Context,
-        consensus: &mut Consensus,
-        amendment: &Amendment,
-        reason: String,
-    ) {
-        let stored = pb::Amendment { reason, kind: Some(amendment.into()), ..Default::default() };
-        let header = self.header(cx, HeaderKind::amendment(stored));
-        let is_appended = match amendment.conf_change() {
-            Some(change) => consensus.propose_conf_change(&header, &change),
-            None => consensus.propose(&header, Default::default()),
-        };
-        if is_appended {
-            self.amending = consensus.raft().raft_log.last_index();
-        }
-    }
-}
-
-/// The update of a member that now describes itself otherwise than the roster does.
-fn updated_member(cx: &Context, roster: &Roster) -> Option<(Amendment, String)> {
-    let peers = cx.links.peers().map(|peer| (peer.id, &peer.profile));
-    peers.chain([(cx.me.id, &cx.me.profile)]).find_map(|(id, profile)| {
-        let old = &roster.member(id).filter(|member| member.profile != *profile)?.profile;
-        let reason = match old.address == profile.address {
-            true => format!("{} started with other settings", profile.name),
-            false => format!("{} moved from {} to {}", profile.name, old.address, profile.address),
-        };
-        let update = Amendment::Update(id, profile.clone());
-        roster.amended(&update, &reason).is_ok().then_some((update, reason))
-    })
-}
-
-fn enter_joint(roster: &Roster, joint: Joint, why: &str) -> Result<(Amendment, String), String> {
-    let amendment = Amendment::EnterJoint(joint);
-    let steps = roster.describe_joint(&roster.amended(&amendment, why)?);
-    Ok((amendment, format!("{why}: {steps}")))
 }
 
 impl Replica {
-    pub fn propose_joint(&mut self, cx: &mut Context, joint: Joint) -> Result<(), Error> {
-        self.follow_role(cx);
-        let Some(leadership) = &mut self.leadership else {
-            return Err(Error::new(ErrorCode::NotLeader, "only the leader changes the membership"));
-        };
-        if !leadership.can_amend(&self.consensus, &self.state) || self.state.roster.is_joint() {
-            return Err(Error::new(ErrorCode::ChangeInProgress, "another change is under way"));
-        }
-        let (amendment, reason) = enter_joint(&self.state.roster, joint, "asked for")
-            .map_err(|why| Error::new(ErrorCode::Misuse, why))?;
-        leadership.amend(cx, &mut self.consensus, &amendment, reason);
-        Ok(())
-    }
-
     /// Whether this node leads, and could hand over to a healthy voter.
     pub fn has_successor(&self, cx: &Context) -> bool {
         self.leadership.as_ref().is_some_and(|leadership| {

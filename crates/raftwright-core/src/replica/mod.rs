@@ -1,10 +1,14 @@
 //! A member: raft, the replicated state and snapshots, and while it leads, the leader's duties.
 
 mod apply;
+mod gate;
 mod handover;
 mod lead;
+mod membership;
+mod operator;
 mod receive;
 mod report;
+mod start;
 
 use std::collections::BTreeMap;
 
@@ -13,15 +17,17 @@ use raft::eraftpb::MessageType;
 use self::{apply::Applier, lead::Leadership};
 use crate::{
     ClusterId, Error, LinkId, LogEntry, NodeId, Output, SnapshotFile, Time,
+    backup::Backups,
+    change::Calls,
     checkpoint::Checkpoint,
-    consensus::{Consensus, Log, Yield},
+    consensus::{Consensus, Yield},
     context::Context,
-    identity::{self, Standing},
+    identity::{Claims, Standing},
     link::Peer,
     proto::{self as pb, Body},
     read::Reads,
     roster::Roster,
-    snapshot::{Download, Snapshot, Snapshots},
+    snapshot::{Download, Snapshots},
     write::Writes,
 };
 
@@ -38,6 +44,28 @@ pub struct Route {
 pub struct Requests {
     pub writes: Writes,
     pub reads: Reads,
+    pub calls: Calls,
+    pub backups: Backups,
+}
+
+impl Requests {
+    /// Whether nobody waits for a write or a read.
+    pub fn is_idle(&self) -> bool {
+        self.writes.is_idle() && self.reads.is_idle()
+    }
+
+    pub fn earliest_deadline(&self) -> Time {
+        let data = self.writes.earliest_deadline().min(self.reads.earliest_deadline());
+        data.min(self.calls.earliest_deadline()).min(self.backups.earliest_deadline())
+    }
+
+    /// Fails those whose deadline is at or before `time`.
+    pub fn fail(&mut self, cx: &mut Context, time: Time, error: &Error) {
+        self.writes.fail(&mut cx.env, time, error);
+        self.reads.fail(&mut cx.env, time, error);
+        self.calls.fail(cx, time, error);
+        self.backups.fail(cx, time, error);
+    }
 }
 
 pub struct Replica {
@@ -48,6 +76,7 @@ pub struct Replica {
     snapshots: Snapshots,
     download: Option<Download>,
     leadership: Option<Leadership>,
+    claims: Claims,
     /// When this process last had a leader.
     heard_leader: Option<Time>,
     campaign_at: Time,
@@ -55,51 +84,6 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Starts from what is stored, or with no snapshot as a newcomer.
-    pub fn new(
-        cx: &mut Context,
-        cluster: ClusterId,
-        snapshot: Option<Snapshot>,
-        mut log: Log,
-    ) -> Result<Self, Error> {
-        let (mut snapshots, mut applier) = (Snapshots::default(), Applier::default());
-        if let Some(snapshot) = &snapshot {
-            snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
-            snapshots.adopt(&cx.env, &mut log, snapshot);
-            applier.restore(&mut cx.env, snapshot);
-        }
-        let state = snapshot.map_or_else(|| Checkpoint::empty(cluster), |s| s.checkpoint);
-        // At term 0 raft panics when it turns a pre-vote down.
-        cx.disk.hard.term = cx.disk.hard.term.max(1);
-        Standing::Member(cluster).store(&mut cx.disk);
-        cx.disk.flush(&mut cx.env);
-        cx.env.stirred = true;
-        Ok(Self {
-            consensus: Consensus::new(cx, log, &state)?,
-            state,
-            applier,
-            snapshots,
-            download: None,
-            leadership: None,
-            heard_leader: None,
-            campaign_at: cx.env.now,
-            tidy_at: cx.env.now,
-        })
-    }
-
-    /// Starts as one of a new cluster's founders.
-    pub fn found(cx: &mut Context, founding: &pb::Founding) -> Result<Self, Error> {
-        let snapshot = Snapshot { checkpoint: Checkpoint::founded(founding)?, file: None };
-        let (index, term) = snapshot.position();
-        let record = cx.disk.record_mut();
-        record.mut_vote().set_founding(founding.clone());
-        record.set_snapshot((&snapshot).into());
-        (record.base_index, record.base_term) = (index, term);
-        cx.disk.hard =
-            pb::HardState { term, commit: index, last_index: index, ..Default::default() };
-        Self::new(cx, snapshot.checkpoint.cluster, Some(snapshot), Log::new(index, term))
-    }
-
     pub fn cluster(&self) -> ClusterId {
         self.state.cluster
     }
@@ -146,8 +130,10 @@ impl Replica {
     }
 
     pub fn tick(&mut self, cx: &mut Context) {
-        self.hear_followers(cx);
-        self.consensus.tick(cx);
+        if cx.me.claims.is_none() {
+            self.hear_followers(cx);
+            self.consensus.tick(cx);
+        }
         self.follow_role(cx);
         if let Some(leadership) = &mut self.leadership {
             leadership.tick(cx, &mut self.consensus);
@@ -194,6 +180,7 @@ impl Replica {
                 break;
             }
         }
+        self.send_answers(cx, requests);
         requests.reads.release(&mut cx.env, self.state.index);
         if let Some(download) = &mut self.download {
             download.pull(cx);
@@ -213,7 +200,9 @@ impl Replica {
             {
                 leadership.transfers.begin(&cx.env, &message);
             }
-            match self.fellow(cx, to).and(cx.links.route(to)) {
+            // A node in doubt goes by another ID, and what raft still had to say is dropped.
+            let link = cx.links.route(to).filter(|_| message.from == cx.me.id.0);
+            match self.fellow(cx, to).and(link) {
                 Some(link) => cx.env.emit(Output::Send { link, frame: pb::raft_frame(&message) }),
                 None => self.consensus.report_unreachable(to),
             }
@@ -258,25 +247,30 @@ impl Replica {
     }
 
     /// The duties that can wait for a tick, or for news of peers.
-    pub fn attend(&mut self, cx: &mut Context, is_stopping: bool) {
+    pub fn attend(&mut self, cx: &mut Context, requests: &mut Requests, is_stopping: bool) {
         self.follow_role(cx);
-        let applied = self.applied();
-        if let Some(leadership) = &mut self.leadership {
-            leadership.attend(cx, &mut self.consensus, &self.state, applied, is_stopping);
-            self.heard_leader = leadership
-                .confirmed(cx, &self.consensus, &self.state.roster)
-                .max(self.heard_leader);
+        self.send_calls(cx, requests);
+        self.govern(cx, is_stopping);
+        if let Some(leadership) = &self.leadership {
+            let confirmed = leadership.confirmed(cx, &self.consensus, &self.state.roster);
+            self.heard_leader = self.heard_leader.max(confirmed);
         } else if self.heard_leader.is_none() && !is_stopping {
             self.campaign_early(cx);
         }
-        let is_sent = |file| self.leadership.as_ref().is_some_and(|l| l.transfers.is_sending(file));
-        self.snapshots.delete_old(cx, applied, is_sent);
-        let peers: Vec<_> = cx.links.peers().map(|peer| peer.id).collect();
-        for (id, error) in
-            peers.into_iter().filter_map(|id| Some((id, self.barred(cx, id)?))).collect::<Vec<_>>()
-        {
-            cx.links.dismiss(&mut cx.env, id, &error);
-        }
+        // Before the guard, so that a node gets the answer to its own removal before its goodbye.
+        self.send_answers(cx, requests);
+        self.guard(cx);
+        self.serve_backups(cx, requests);
+        let is_needed = |file| {
+            requests.backups.keeps(file)
+                || self.leadership.as_ref().is_some_and(|l| l.transfers.is_sending(file))
+        };
+        self.snapshots.delete_old(cx, self.applier.applied(), is_needed);
+    }
+
+    /// Whether a joint change is removing this node.
+    pub fn is_leaving(&self, cx: &Context) -> bool {
+        self.roster().member(cx.me.id).is_some_and(|me| me.leaving)
     }
 
     /// Spares a cluster that has just formed or restarted the wait for an election timeout. It asks
@@ -299,25 +293,13 @@ impl Replica {
         }
     }
 
-    /// Why a node may not connect, if it was removed.
-    ///
-    /// Until a majority of the voters has applied the removal, an election may still need the
-    /// removed node's vote, so it is told only after that.
-    pub fn barred(&self, cx: &Context, id: NodeId) -> Option<Error> {
-        let roster = &self.state.roster;
-        let tombstone = roster.tombstone(id)?;
-        let knows = |voter| {
-            let version = self.fellow(cx, voter).map(|peer| peer.presence.roster_version);
-            voter == cx.me.id || version >= Some(tombstone.version)
-        };
-        let is_settled = roster.version > tombstone.version || roster.margin(knows).is_some();
-        is_settled.then(|| identity::removed(&tombstone.name, "its present one"))
-    }
-
     /// The addresses to dial, each with the node that should answer.
     pub fn targets(&self, cx: &Context) -> BTreeMap<String, Option<NodeId>> {
         let mut targets = BTreeMap::new();
-        for member in self.roster().members() {
+        let mut members: Vec<_> = self.roster().members().collect();
+        // Of two members at one address, the later is the one that runs there.
+        members.sort_by_key(|member| member.since);
+        for member in members {
             if member.id != cx.me.id && cx.links.peer(member.id).is_none() {
                 let addresses =
                     [Some(member.profile.address.as_str()), cx.links.learnt_address(member.id)];
@@ -326,8 +308,9 @@ impl Replica {
             }
         }
         if let Some(leadership) = &self.leadership {
-            let newcomers = leadership.admission.newcomers(cx);
+            let newcomers = leadership.amender.admission.newcomers(cx);
             targets.extend(newcomers.map(|peer| (peer.profile.address.clone(), Some(peer.id))));
+            targets.extend(leadership.amender.errands.targets());
         }
         targets
     }

@@ -3,11 +3,12 @@
 use raft::eraftpb::{Message, MessageType};
 use slog::info;
 
-use super::{Replica, Requests};
+use super::{Replica, Requests, gate::report_refusal};
 use crate::{
-    Error, ErrorCode, FileId, LinkId, NodeId,
+    Error, FileId, LinkId, NodeId, admin,
     consensus::Unfit,
     context::Context,
+    identity::Cause,
     proto::{self as pb, Body},
     snapshot::{Download, Snapshot},
 };
@@ -23,7 +24,7 @@ impl Replica {
         self.follow_role(cx);
         if self.fellow(cx, from).is_none() {
             if let (Body::join(_), Some(leadership)) = (body, &mut self.leadership) {
-                leadership.admission.handle_join(cx, from);
+                leadership.amender.admission.handle_join(cx, from);
             }
             return Ok(());
         }
@@ -35,6 +36,19 @@ impl Replica {
             (Body::read_answer(answer), _) => {
                 requests.reads.handle_answer(answer.round, answer.index)
             }
+            (Body::request(call), _) => self.handle_errand(cx, from, link, &call),
+            (Body::reply(call), _) => requests.calls.handle_answer(
+                cx,
+                (call.id, call.term),
+                admin::parse(&call).flatten(),
+            ),
+            (Body::challenge(challenge), _) => cx.send_on(link, Body::challenge_answer(challenge)),
+            (Body::challenge_answer(answer), _) => {
+                if let Some((claimant, error)) = self.claims.handle_answer(cx, from, answer.token) {
+                    self.turn_away(cx, claimant, &error);
+                }
+            }
+            (Body::refused(refusal), _) => report_refusal(cx, (&refusal).into()),
             (Body::chunk(chunk), _) => {
                 if let Some(download) = self.download.as_mut().filter(|d| d.is_of(from, chunk.file))
                 {
@@ -114,14 +128,11 @@ impl Replica {
             Err(Unfit::Stale) => {}
             Err(Unfit::Malformed(why)) => self.distrust(cx, from, why),
             Err(Unfit::Forgotten { commit }) => {
-                let message = format!(
-                    "the leader remembers that this node stored entry {commit}, and the log in {} \
-                     ends at {}. The directory was rolled back, so the node must not vote. Start \
-                     this machine under a new name with an empty directory.",
-                    cx.env.settings.data_dir,
-                    self.consensus.log().last()
-                );
-                return Err(Error::new(ErrorCode::Corrupt, message));
+                let last = self.consensus.log().last();
+                cx.env.warn(format!(
+                    "the leader saw this node store entry {commit}, and its log ends at {last}"
+                ));
+                Cause::Forgotten.record(cx.disk.record_mut());
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Replica;
+use super::{Replica, Requests};
 use crate::{
     Member, Membership, NodeId, autopilot,
     context::Context,
@@ -12,7 +12,9 @@ use crate::{
 
 impl Replica {
     /// What to tell peers, besides the standing.
-    pub fn presence(&self, cx: &Context) -> pb::Presence {
+    pub fn presence(&self, cx: &Context, requests: &Requests) -> pb::Presence {
+        let (snapshot_received, snapshot_size) =
+            self.download.as_ref().map_or((0, 0), |d| d.progress());
         let leader = self.route(cx).map(|route| route.leader);
         let profile =
             leader.and_then(|id| cx.links.peer(id)).map_or(&cx.me.profile, |peer| &peer.profile);
@@ -21,6 +23,9 @@ impl Replica {
             leader: leader.map_or(0, NodeId::get),
             leader_address: leader.map(|_| profile.address.clone()).unwrap_or_default(),
             applied: self.applied(),
+            snapshot_received,
+            snapshot_size,
+            drained: self.is_leaving(cx) && requests.is_idle(),
             roster_version: self.roster().version,
             health: self
                 .leadership
@@ -52,8 +57,8 @@ impl Replica {
         pb::Health { healthy, caught_up: healthy && lag == 0, lag, silent_ms, ..Default::default() }
     }
 
-    pub fn membership(&self, cx: &Context) -> Option<Membership> {
-        let roster = Some(self.roster()).filter(|roster| roster.is_known())?;
+    pub fn membership(&self, cx: &Context) -> Membership {
+        let roster = self.roster();
         let leader = self.route(cx).map(|route| route.leader);
         let mut members: Vec<_> = (roster.members())
             .map(|member| {
@@ -71,14 +76,9 @@ impl Replica {
                 }
             })
             .collect();
-        members.sort_by(|a, b| a.name.cmp(&b.name));
+        members.sort_by(|a, b| (&a.name, !a.voter).cmp(&(&b.name, !b.voter)));
         let failure_tolerance = roster.margin(|id| self.health(cx, id).healthy).unwrap_or(0) as u32;
-        Some(Membership {
-            version: roster.version,
-            joint: roster.is_joint(),
-            failure_tolerance,
-            members,
-        })
+        Membership { version: roster.version, joint: roster.is_joint(), failure_tolerance, members }
     }
 
     fn note(&self, cx: &Context, member: &roster::Member, health: &pb::Health) -> Option<String> {
@@ -96,7 +96,8 @@ impl Replica {
     }
 
     /// Why a member that has a leader is not ready.
-    pub fn explain_catching_up(&self) -> String {
+    pub fn explain_catching_up(&self, cx: &Context) -> String {
+        let heir = self.roster().member(cx.me.id).filter(|me| me.replaces.is_some());
         match &self.download {
             Some(download) => {
                 let (received, size) = download.progress();
@@ -104,6 +105,12 @@ impl Replica {
             }
             None if !self.roster().is_known() => {
                 "admitted, and waiting for the leader's snapshot".into()
+            }
+            None if let Some(me) = heir => {
+                format!(
+                    "this node has a new ID, and is not ready before the swap: {}",
+                    autopilot::explain(self.roster(), me, |_| true)
+                )
             }
             None => format!(
                 "catching up: applied {} of {} known entries",

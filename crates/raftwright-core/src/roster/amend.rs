@@ -4,12 +4,17 @@
 use raft::eraftpb::{ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2};
 
 use super::{Member, Profile, Roster, Tombstone, names};
-use crate::{NodeId, limits::same_name};
+use crate::{ErrorCode, NodeId, Policy, limits::same_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Amendment {
-    /// A newcomer enters as a learner.
-    Admit(NodeId, Profile),
+    /// A newcomer enters as a learner, perhaps to replace a member.
+    Admit(Member),
+    /// A replacement is dropped, since the member that it was to replace has answered.
+    Dismiss(NodeId),
+    /// An operator keeps a learner from being promoted by autopilot.
+    Hold(NodeId),
+    SetPolicy(Policy),
     /// The only way that voters change.
     EnterJoint(Joint),
     LeaveJoint,
@@ -25,14 +30,37 @@ pub struct Joint {
     pub promote: Vec<NodeId>,
     pub demote: Vec<NodeId>,
     pub remove: Vec<NodeId>,
+    /// The demotions are an operator's.
+    pub hold: bool,
+}
+
+impl Joint {
+    pub fn is_empty(&self) -> bool {
+        self.promote.is_empty() && self.demote.is_empty() && self.remove.is_empty()
+    }
 }
 
 impl Roster {
     /// The roster after the amendment, or why it does not fit this one.
-    pub fn amended(&self, amendment: &Amendment, reason: &str) -> Result<Self, String> {
+    pub fn amended(
+        &self,
+        amendment: &Amendment,
+        reason: &str,
+        request: u64,
+    ) -> Result<Self, String> {
         let mut next = self.clone();
         let is_new_version = match amendment {
-            Amendment::Admit(id, profile) => next.admit(*id, profile)?,
+            Amendment::Admit(member) => next.admit(member)?,
+            Amendment::Dismiss(id) => next.dismiss(*id)?,
+            Amendment::Hold(id) => {
+                let learner = next.members.get_mut(id).filter(|member| !member.voter);
+                learner.ok_or_else(|| format!("{id} is not a learner"))?.held = true;
+                true
+            }
+            Amendment::SetPolicy(policy) => {
+                next.policy = *policy;
+                true
+            }
             Amendment::EnterJoint(joint) => next.enter_joint(joint)?,
             Amendment::LeaveJoint => next.leave_joint()?,
             Amendment::Update(id, profile) => next.update(*id, profile)?,
@@ -43,19 +71,44 @@ impl Roster {
         };
         next.check()?;
         if is_new_version {
-            next.record(reason.into());
+            next.record(reason.into(), request);
         }
         Ok(next)
     }
 
-    fn admit(&mut self, id: NodeId, profile: &Profile) -> Result<bool, String> {
+    fn admit(&mut self, newcomer: &Member) -> Result<bool, String> {
         if self.is_joint() {
             return Err("a joint change is under way".into());
         }
-        let member = Member { since: self.version + 1, ..Member::learner(id, profile.clone()) };
-        match self.members.insert(id, member) {
-            None => Ok(true),
-            Some(member) => Err(format!("{:?} is a member already", member.name())),
+        let Member { id, replaces, was_empty, .. } = *newcomer;
+        if let Some(member) = self.member(id) {
+            return Err(format!("{:?} is a member already", member.name()));
+        }
+        // An earlier try at the same replacement has failed, and would otherwise stay as a ghost.
+        if let Some(earlier) = replaces.and_then(|old| self.replacement_of(old)) {
+            self.bury(earlier.id, ErrorCode::Superseded);
+        }
+        let held = replaces.and_then(|old| self.member(old)).is_some_and(|old| old.held);
+        let learner = Member::learner(id, newcomer.profile.clone());
+        self.members
+            .insert(id, Member { since: self.version + 1, held, replaces, was_empty, ..learner });
+        Ok(true)
+    }
+
+    fn dismiss(&mut self, id: NodeId) -> Result<bool, String> {
+        let heir = self.member(id).filter(|member| member.replaces.is_some() && !self.is_joint());
+        let was_empty =
+            heir.ok_or_else(|| format!("{id} is not waiting to replace a member"))?.was_empty;
+        self.bury(id, if was_empty { ErrorCode::NameInUse } else { ErrorCode::DuplicateIdentity });
+        Ok(true)
+    }
+
+    fn bury(&mut self, id: NodeId, code: ErrorCode) {
+        if let Some(member) = self.members.remove(&id) {
+            self.removed.insert(
+                id,
+                Tombstone { name: member.profile.name, version: self.version + 1, code },
+            );
         }
     }
 
@@ -77,6 +130,7 @@ impl Roster {
             if (promote && member.voter) || (demote && !member.voter) {
                 return Err(format!("{:?} has that role already", member.name()));
             }
+            member.held = !promote && (member.held || (demote && joint.hold));
             member.outgoing = member.voter;
             member.leaving = joint.remove.contains(&member.id);
             member.voter = promote || (member.voter && !demote && !member.leaving);
@@ -88,11 +142,18 @@ impl Roster {
         if !self.is_joint() {
             return Err("no joint change is under way".into());
         }
-        let version = self.version + 1;
-        for (id, member) in self.members.extract_if(.., |_, member| member.leaving) {
-            self.removed.insert(id, Tombstone { name: member.profile.name, version });
+        let code = |old: &Member| match self.replacement_of(old.id) {
+            Some(heir) if !heir.leaving => ErrorCode::Superseded,
+            _ => ErrorCode::Removed,
+        };
+        let leaving: Vec<_> =
+            self.members().filter(|m| m.leaving).map(|m| (m.id, code(m))).collect();
+        leaving.into_iter().for_each(|(id, code)| self.bury(id, code));
+        for member in self.members.values_mut() {
+            member.outgoing = false;
+            member.replaces.take_if(|old| self.removed.contains_key(old));
+            member.was_empty &= member.replaces.is_some();
         }
-        self.members.values_mut().for_each(|member| member.outgoing = false);
         Ok(true)
     }
 
@@ -104,8 +165,15 @@ impl Roster {
         Ok(old.address != profile.address || old.role != profile.role)
     }
 
+    /// The amendment for a joint change that fits this roster, and its reason with the steps added.
+    pub fn joint_change(&self, joint: Joint, why: &str) -> Result<(Amendment, String), String> {
+        let amendment = Amendment::EnterJoint(joint);
+        let steps = self.describe_joint(&self.amended(&amendment, why, 0)?);
+        Ok((amendment, format!("{why}: {steps}")))
+    }
+
     /// What a joint change that turned `self` into `next` did, in words.
-    pub fn describe_joint(&self, next: &Self) -> String {
+    fn describe_joint(&self, next: &Self) -> String {
         let was_voter = |m: &Member| self.member(m.id).is_some_and(|old| old.voter);
         let steps = [
             ("promote", names(next.voters().filter(|m| !was_voter(m)))),
@@ -120,15 +188,29 @@ impl Roster {
     }
 }
 
+fn single(change_type: ConfChangeType) -> impl Fn(&NodeId) -> ConfChangeSingle {
+    move |id| ConfChangeSingle { change_type, node_id: id.0, ..Default::default() }
+}
+
 impl Amendment {
-    /// Raft's side of the amendment, if it has one.
-    pub fn conf_change(&self) -> Option<ConfChangeV2> {
-        let single = |change_type| {
-            move |id: &NodeId| ConfChangeSingle { change_type, node_id: id.0, ..Default::default() }
+    /// All that raft must do for the amendment, given the roster that it was applied to.
+    pub fn conf_changes(&self, before: &Roster) -> Vec<ConfChangeV2> {
+        let earlier = match self {
+            Self::Admit(member) => member.replaces.and_then(|old| before.replacement_of(old)),
+            _ => None,
         };
+        let dropped = earlier.and_then(|earlier| Self::Dismiss(earlier.id).conf_change());
+        dropped.into_iter().chain(self.conf_change()).collect()
+    }
+
+    /// What its entry tells raft, if it concerns raft at all.
+    pub fn conf_change(&self) -> Option<ConfChangeV2> {
         let mut change = ConfChangeV2::default();
         match self {
-            Self::Admit(id, _) => change.changes.push(single(ConfChangeType::AddLearnerNode)(id)),
+            Self::Admit(member) => {
+                change.changes.push(single(ConfChangeType::AddLearnerNode)(&member.id))
+            }
+            Self::Dismiss(id) => change.changes.push(single(ConfChangeType::RemoveNode)(id)),
             // Explicit, because raft's automatic leave can remove the leader before it hands over.
             Self::EnterJoint(joint) => {
                 change.transition = ConfChangeTransition::Explicit;
@@ -139,75 +221,13 @@ impl Amendment {
             }
             // Raft leaves on transition Auto with no changes, which is the default.
             Self::LeaveJoint => {}
-            Self::Update(..) | Self::RaiseFeatureLevel(_) => return None,
+            Self::Hold(_) | Self::SetPolicy(_) | Self::Update(..) | Self::RaiseFeatureLevel(_) => {
+                return None;
+            }
         }
         Some(change)
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::proto as pb;
-
-    fn joint(roster: &Roster, promote: &[u64], demote: &[u64], remove: &[u64]) -> Amendment {
-        let ids = |ids: &[u64]| ids.iter().copied().map(NodeId).collect();
-        let (promote, demote, remove) = (ids(promote), ids(demote), ids(remove));
-        Amendment::EnterJoint(Joint { version: roster.version, promote, demote, remove })
-    }
-
-    #[test]
-    fn a_joint_change_keeps_both_sets_until_it_is_left() {
-        let before = Roster::for_test(3, 2);
-        let during = before.amended(&joint(&before, &[4, 5], &[2], &[3]), "why").unwrap();
-        let state = during.conf_state();
-        assert_eq!((state.voters, state.voters_outgoing), (vec![1, 4, 5], vec![1, 2, 3]));
-        assert_eq!((state.learners, state.learners_next), (vec![], vec![2]));
-        assert_eq!(during.margin(|id| [1, 4, 5].contains(&id.0)), None);
-        assert_eq!(before.describe_joint(&during), "promote n4, n5; demote n2; remove n3");
-        assert_eq!(Roster::try_from(&pb::Roster::from(&during)), Ok(during.clone()));
-
-        let after = during.amended(&Amendment::LeaveJoint, "done").unwrap();
-        assert_eq!(after.conf_state().learners, [2]);
-        assert_eq!(after.tombstone(NodeId(3)).unwrap().version, after.version);
-        assert_eq!(Roster::try_from(&pb::Roster::from(&after)), Ok(after.clone()));
-        let back = after.amended(&Amendment::Admit(NodeId(3), Profile::for_test(3)), "");
-        assert!(back.unwrap_err().contains("removed"));
-        assert!(after.amended(&Amendment::Admit(NodeId(9), Profile::for_test(3)), "").is_ok());
-    }
-
-    #[test]
-    fn what_raft_would_let_through_is_refused() {
-        let roster = Roster::for_test(3, 1);
-        let shouting = Profile { name: "N2".into(), ..Profile::for_test(9) };
-        let stale = Joint { version: 0, promote: vec![NodeId(4)], ..Joint::default() };
-        for amendment in [
-            joint(&roster, &[], &[], &[]),
-            joint(&roster, &[0], &[], &[]),
-            joint(&roster, &[9], &[], &[]),
-            joint(&roster, &[], &[], &[9]),
-            joint(&roster, &[1], &[], &[]),
-            joint(&roster, &[], &[4], &[]),
-            joint(&roster, &[4], &[], &[4]),
-            joint(&roster, &[], &[1], &[2, 3]),
-            Amendment::EnterJoint(stale),
-            Amendment::LeaveJoint,
-            Amendment::Admit(NodeId(1), Profile::for_test(1)),
-            Amendment::Admit(NodeId(9), shouting),
-            Amendment::Update(NodeId(1), Profile::for_test(9)),
-            Amendment::RaiseFeatureLevel(2),
-        ] {
-            assert!(roster.amended(&amendment, "").is_err(), "{amendment:?}");
-        }
-    }
-
-    #[test]
-    fn a_new_address_is_a_new_version_and_new_tags_are_not() {
-        let roster = Roster::for_test(3, 0);
-        let version =
-            |profile| roster.amended(&Amendment::Update(NodeId(1), profile), "").unwrap().version;
-        let tags = [("build".into(), "2".into())].into();
-        assert_eq!(version(Profile { tags, ..Profile::for_test(1) }), 1);
-        assert_eq!(version(Profile { address: "new:1".into(), ..Profile::for_test(1) }), 2);
-    }
-}
+mod tests;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Amendment, Joint, Member, Profile, Roster, Tombstone};
 use crate::{
-    Error, HistoryEntry, NodeId, Policy, Role, Voters,
+    ClusterId, Error, ErrorCode, HistoryEntry, NodeId, Policy, Role, Voters,
     limits::{check_address, check_name, check_tags, printable},
     proto::{self as pb, AmendmentKind, corrupt},
 };
@@ -55,6 +55,9 @@ impl From<&Member> for pb::Member {
             voter: member.voter,
             outgoing: member.outgoing,
             leaving: member.leaving,
+            held: member.held,
+            replaces: member.replaces.map_or(0, NodeId::get),
+            was_empty: member.was_empty,
             ..Self::default()
         }
     }
@@ -71,6 +74,9 @@ impl TryFrom<&pb::Member> for Member {
             voter: member.voter,
             outgoing: member.outgoing,
             leaving: member.leaving,
+            held: member.held,
+            replaces: NodeId::new(member.replaces),
+            was_empty: member.was_empty,
         })
     }
 }
@@ -115,9 +121,11 @@ impl From<&Roster> for pb::Roster {
             id: id.0,
             name: tombstone.name.clone(),
             version: tombstone.version,
+            code: tombstone.code.to_string(),
             ..Default::default()
         };
-        let change = |entry: &HistoryEntry| pb::HistoryEntry {
+        let change = |(entry, request): &(HistoryEntry, u64)| pb::HistoryEntry {
+            request: *request,
             version: entry.version,
             voters: entry.voters.clone().into(),
             outgoing: entry.outgoing.clone().into(),
@@ -130,7 +138,8 @@ impl From<&Roster> for pb::Roster {
             members: roster.members().map(Into::into).collect(),
             removed: roster.removed.iter().map(tombstone).collect(),
             policy: Some((&roster.policy).into()).into(),
-            history: roster.history().map(change).collect(),
+            history: roster.history.iter().map(change).collect(),
+            predecessors: roster.predecessors.iter().map(|id| id.0).collect(),
             ..Self::default()
         }
     }
@@ -142,7 +151,14 @@ impl TryFrom<&pb::Roster> for Roster {
     fn try_from(stored: &pb::Roster) -> Result<Self, Error> {
         let member = |member| Member::try_from(member).map(|member| (member.id, member));
         let tombstone = |t: &pb::Tombstone| {
-            (NodeId(t.id), Tombstone { name: printable(&t.name), version: t.version })
+            (
+                NodeId(t.id),
+                Tombstone {
+                    name: printable(&t.name),
+                    version: t.version,
+                    code: ErrorCode::from_peer(&t.code),
+                },
+            )
         };
         let change = |entry: &pb::HistoryEntry| HistoryEntry {
             version: entry.version,
@@ -156,7 +172,8 @@ impl TryFrom<&pb::Roster> for Roster {
             policy: stored.get_policy().into(),
             members: stored.members.iter().map(member).collect::<Result<_, _>>()?,
             removed: stored.removed.iter().map(tombstone).collect(),
-            history: stored.history.iter().map(change).collect(),
+            history: stored.history.iter().map(|entry| (change(entry), entry.request)).collect(),
+            predecessors: stored.predecessors.iter().copied().filter_map(ClusterId::new).collect(),
         };
         roster.check().map_err(|why| corrupt("a roster", why))?;
         Ok(roster)
@@ -168,12 +185,16 @@ impl From<&Amendment> for AmendmentKind {
         let member = |id, profile: &Profile| (&Member::learner(id, profile.clone())).into();
         let numbers = |ids: &[NodeId]| ids.iter().map(|id| id.0).collect();
         match amendment {
-            Amendment::Admit(id, profile) => Self::admit(member(*id, profile)),
+            Amendment::Admit(member) => Self::admit(member.into()),
+            Amendment::Dismiss(id) => Self::dismiss(id.0),
+            Amendment::Hold(id) => Self::hold(id.0),
+            Amendment::SetPolicy(policy) => Self::set_policy(policy.into()),
             Amendment::EnterJoint(joint) => Self::enter_joint(pb::EnterJoint {
                 version: joint.version,
                 promote: numbers(&joint.promote),
                 demote: numbers(&joint.demote),
                 remove: numbers(&joint.remove),
+                hold: joint.hold,
                 ..Default::default()
             }),
             Amendment::LeaveJoint => Self::leave_joint(Default::default()),
@@ -189,14 +210,16 @@ impl TryFrom<&pb::Amendment> for Amendment {
     fn try_from(amendment: &pb::Amendment) -> Result<Self, Error> {
         let ids = |numbers: &[u64]| numbers.iter().copied().map(NodeId).collect();
         Ok(match &amendment.kind {
-            Some(AmendmentKind::admit(member)) => {
-                Member::try_from(member).map(|m| Self::Admit(m.id, m.profile))?
-            }
+            Some(AmendmentKind::admit(member)) => Self::Admit(member.try_into()?),
+            Some(AmendmentKind::dismiss(id)) => Self::Dismiss(NodeId(*id)),
+            Some(AmendmentKind::hold(id)) => Self::Hold(NodeId(*id)),
+            Some(AmendmentKind::set_policy(policy)) => Self::SetPolicy(policy.into()),
             Some(AmendmentKind::enter_joint(joint)) => Self::EnterJoint(Joint {
                 version: joint.version,
                 promote: ids(&joint.promote),
                 demote: ids(&joint.demote),
                 remove: ids(&joint.remove),
+                hold: joint.hold,
             }),
             Some(AmendmentKind::leave_joint(_)) => Self::LeaveJoint,
             Some(AmendmentKind::update(member)) => {

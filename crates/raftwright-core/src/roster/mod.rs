@@ -9,7 +9,7 @@ use raft::eraftpb::ConfState;
 
 pub use self::amend::{Amendment, Joint};
 use crate::{
-    Error, ErrorCode, Event, HistoryEntry, NodeId, Policy, Role,
+    ClusterId, Error, ErrorCode, Event, HistoryEntry, NodeId, Policy, Role,
     limits::{MAX_MEMBERS, same_name},
     proto as pb,
 };
@@ -39,11 +39,27 @@ pub struct Member {
     pub outgoing: bool,
     /// Removed once the joint state ends.
     pub leaving: bool,
+    /// An operator made it a learner, so autopilot leaves it one.
+    pub held: bool,
+    /// The member whose place it is to take. The two share a name until then.
+    pub replaces: Option<NodeId>,
+    /// It came with that member's name and no data, and not with a copy of its directory.
+    pub was_empty: bool,
 }
 
 impl Member {
     pub fn learner(id: NodeId, profile: Profile) -> Self {
-        Self { id, profile, since: 0, voter: false, outgoing: false, leaving: false }
+        Self {
+            id,
+            profile,
+            since: 0,
+            voter: false,
+            outgoing: false,
+            leaving: false,
+            held: false,
+            replaces: None,
+            was_empty: false,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -62,6 +78,8 @@ pub struct Tombstone {
     pub name: String,
     /// The roster version that removed it.
     pub version: u64,
+    /// What it is refused with.
+    pub code: ErrorCode,
 }
 
 /// The default is the roster of a newcomer that has yet to learn the real one.
@@ -70,13 +88,16 @@ pub struct Roster {
     pub version: u64,
     pub feature_level: u32,
     pub policy: Policy,
+    /// The clusters that this one was recovered from.
+    pub predecessors: Vec<ClusterId>,
     members: BTreeMap<NodeId, Member>,
     removed: BTreeMap<NodeId, Tombstone>,
-    history: VecDeque<HistoryEntry>,
+    /// Each with the operator's request that made it, or 0.
+    history: VecDeque<(HistoryEntry, u64)>,
 }
 
 impl Roster {
-    pub fn founded(founding: &pb::Founding) -> Result<Self, Error> {
+    pub fn founded(founding: &pb::Founding, reason: &str) -> Result<Self, Error> {
         let mut roster = Self { policy: founding.get_policy().into(), ..Self::default() };
         for founder in &founding.founders {
             let founder = Member { since: 1, voter: true, ..founder.try_into()? };
@@ -84,7 +105,7 @@ impl Roster {
         }
         roster.feature_level = roster.supported_level();
         roster.check().map_err(|why| pb::corrupt("the founding", why))?;
-        roster.record("the cluster formed".into());
+        roster.record(reason.into(), 0);
         Ok(roster)
     }
 
@@ -92,8 +113,13 @@ impl Roster {
         self.members.get(&id)
     }
 
+    /// The member of this name, and not its replacement.
     pub fn named(&self, name: &str) -> Option<&Member> {
-        self.members().find(|member| same_name(member.name(), name))
+        self.members().find(|member| member.replaces.is_none() && same_name(member.name(), name))
+    }
+
+    pub fn replacement_of(&self, id: NodeId) -> Option<&Member> {
+        self.members().find(|member| member.replaces == Some(id))
     }
 
     /// A node's name, or its ID if it is not a member.
@@ -118,7 +144,17 @@ impl Roster {
     }
 
     pub fn history(&self) -> impl Iterator<Item = &HistoryEntry> {
-        self.history.iter()
+        self.history.iter().map(|(entry, _)| entry)
+    }
+
+    /// The recent versions that an operator's request made.
+    pub fn made_by(&self, request: u64) -> impl Iterator<Item = &HistoryEntry> {
+        self.history.iter().filter(move |(_, by)| *by == request).map(|(entry, _)| entry)
+    }
+
+    /// The members, not counting replacements.
+    pub fn size(&self) -> usize {
+        self.members().filter(|member| member.replaces.is_none()).count()
     }
 
     pub fn is_known(&self) -> bool {
@@ -188,10 +224,11 @@ impl Roster {
     }
 
     /// Starts a new version.
-    fn record(&mut self, reason: String) {
+    fn record(&mut self, reason: String, request: u64) {
         self.version += 1;
         let (voters, outgoing) = (names(self.voters()), names(self.outgoing()));
-        self.history.push_back(HistoryEntry { version: self.version, voters, outgoing, reason });
+        self.history
+            .push_back((HistoryEntry { version: self.version, voters, outgoing, reason }, request));
         if self.history.len() > HISTORY_LEN {
             self.history.pop_front();
         }
@@ -202,14 +239,21 @@ impl Roster {
         if self.voters().next().is_none() {
             return Err("no voter would remain".into());
         }
-        if self.members.len() > MAX_MEMBERS {
+        if self.size() > MAX_MEMBERS {
             return Err(format!("a cluster has at most {MAX_MEMBERS} members"));
         }
         let mut taken = BTreeSet::new();
         for member in self.members() {
             let name = member.name();
-            if !taken.insert(name.to_lowercase()) {
+            let replaced = member
+                .replaces
+                .map(|id| self.member(id).filter(|old| self.named(name) == Some(old)));
+            if !taken.insert((name.to_lowercase(), replaced.is_some())) {
                 return Err(format!("two members would be named {name:?}"));
+            } else if replaced.is_some_and(|old| old.is_none()) {
+                return Err(format!("{name:?} would replace a node that is not that member"));
+            } else if member.voter && replaced.flatten().is_some_and(|old| !old.leaving) {
+                return Err(format!("{name:?} would vote beside the member that it replaces"));
             } else if self.removed.contains_key(&member.id) {
                 return Err(format!("{name:?} has the ID of a removed member"));
             } else if member.leaving && (member.voter || !self.is_joint()) {

@@ -6,7 +6,10 @@ mod send;
 use raft::eraftpb;
 use slog::debug;
 
-pub use self::{receive::Download, send::Transfers};
+pub use self::{
+    receive::Download,
+    send::{Transfers, read_chunk},
+};
 use crate::{
     Error, FileId, FileJob, Job, Output, SnapshotFile,
     checkpoint::Checkpoint,
@@ -16,7 +19,7 @@ use crate::{
 };
 
 /// Snapshot files travel in pieces of this size.
-const CHUNK_BYTES: u64 = 128 << 10;
+pub const CHUNK_BYTES: u64 = 128 << 10;
 /// Without `snapshot_every`, the log grows by at least this much between snapshots.
 const SNAPSHOT_AFTER_BYTES: u64 = 32 << 20;
 /// Without `keep_log`, this much stays behind a snapshot, for a member that was briefly away.
@@ -57,14 +60,20 @@ impl Snapshot {
     }
 }
 
+impl From<SnapshotFile> for pb::SnapshotFile {
+    fn from(SnapshotFile { id, size, checksum }: SnapshotFile) -> Self {
+        Self { id: id.0, size, checksum, ..Self::default() }
+    }
+}
+
+pub fn file_of(file: Option<&pb::SnapshotFile>) -> Option<SnapshotFile> {
+    let file = file.filter(|file| file.size > 0)?;
+    Some(SnapshotFile { id: FileId::new(file.id)?, size: file.size, checksum: file.checksum })
+}
+
 impl From<&Snapshot> for pb::Snapshot {
     fn from(snapshot: &Snapshot) -> Self {
-        let file = snapshot.file.map(|SnapshotFile { id, size, checksum }| pb::SnapshotFile {
-            id: id.0,
-            size,
-            checksum,
-            ..Default::default()
-        });
+        let file = snapshot.file.map(Into::into);
         let checkpoint = Some((&snapshot.checkpoint).into()).into();
         Self { checkpoint, file: file.into(), ..Self::default() }
     }
@@ -75,13 +84,7 @@ impl TryFrom<&pb::Snapshot> for Snapshot {
 
     fn try_from(snapshot: &pb::Snapshot) -> Result<Self, Error> {
         let checkpoint = Checkpoint::try_from(snapshot.get_checkpoint())?;
-        let file = snapshot.file.as_ref().filter(|file| file.size > 0).and_then(|file| {
-            Some(SnapshotFile {
-                id: FileId::new(file.id)?,
-                size: file.size,
-                checksum: file.checksum,
-            })
-        });
+        let file = file_of(snapshot.file.as_ref());
         if file.is_none() && checkpoint.index > 1 {
             return Err(pb::corrupt("a snapshot", "it names no file"));
         }
@@ -108,6 +111,11 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
+    /// The current snapshot's index and file.
+    pub fn current(&self) -> Option<(u64, SnapshotFile)> {
+        Some((self.index, self.file?))
+    }
+
     pub fn count(&mut self, commands: usize, bytes: usize) {
         self.commands += commands as u64;
         self.bytes += bytes as u64;

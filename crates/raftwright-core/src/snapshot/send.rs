@@ -44,11 +44,7 @@ impl Transfers {
         let Some(transfer) = self.0.get_mut(&from) else { return };
         let Some(file) = transfer.file.filter(|file| file.id.0 == ask.file) else { return };
         transfer.heard = env.now;
-        // Asking for what lies past the end says only that the follower is still at work.
-        let len = file.size.saturating_sub(ask.offset).min(CHUNK_BYTES) as usize;
-        if len > 0 {
-            env.emit(Output::File(FileJob::Read { file: file.id, offset: ask.offset, len, link }));
-        }
+        read_chunk(env, file, ask.offset, link);
     }
 
     pub fn handle_end(&mut self, consensus: &mut Consensus, from: NodeId, end: &pb::TransferEnd) {
@@ -74,5 +70,13 @@ impl Transfers {
             }
             is_open && !is_silent
         });
+    }
+}
+
+/// Asking for what lies past the end says only that the asker is still at work.
+pub fn read_chunk(env: &mut Env, file: SnapshotFile, offset: u64, link: LinkId) {
+    let len = file.size.saturating_sub(offset).min(CHUNK_BYTES) as usize;
+    if len > 0 {
+        env.emit(Output::File(FileJob::Read { file: file.id, offset, len, link }));
     }
 }

@@ -1,0 +1,180 @@
+//! The asking node's side of an operator's request: it repeats it to whoever leads.
+
+use std::time::Duration;
+
+use crate::{
+    Error, ErrorCode, LinkId, Output, RequestId, Time,
+    admin::{self, Reply, Request},
+    context::Context,
+    proto::Body,
+    replica::Route,
+};
+
+/// The requests that may be open on one node.
+const MAX_CALLS: usize = 256;
+
+/// Who waits for the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Driver(RequestId),
+    Admin { link: LinkId, id: u64 },
+}
+
+impl Caller {
+    pub fn answer(self, cx: &mut Context, result: Result<Reply, Error>) {
+        match (self, result) {
+            (Self::Driver(request), Ok(Reply::Progress(progress))) => {
+                cx.env.emit(Output::Progress { request, progress });
+            }
+            (Self::Driver(request), result) => cx.env.emit(Output::Answer { request, result }),
+            (Self::Admin { link, id }, result) => {
+                cx.send_on(link, Body::reply(admin::call(id, &result)))
+            }
+        }
+    }
+
+    /// Whether anyone still waits. An admin link stays open for as long as someone does.
+    pub fn is_waiting(self, cx: &mut Context) -> bool {
+        let Self::Admin { link, .. } = self else { return true };
+        cx.links.touch(&cx.env, link);
+        cx.links.party(link).is_some()
+    }
+}
+
+struct Call {
+    /// Random, since the roster's history keeps it.
+    id: u64,
+    caller: Caller,
+    request: Request,
+    deadline: Time,
+    sent: Option<(Route, Time)>,
+    /// The leader's answer, while this node has yet to apply the version that it reports.
+    outcome: Option<Reply>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    open: Vec<Call>,
+    /// Whether this node has asked to leave, and was not refused.
+    is_leaving: bool,
+}
+
+impl Calls {
+    pub fn push(
+        &mut self,
+        cx: &mut Context,
+        caller: Caller,
+        request: Request,
+        deadline: Time,
+    ) -> Result<(), Error> {
+        if self.open.len() >= MAX_CALLS {
+            let message =
+                format!("{MAX_CALLS} membership requests are open on this node; try again later");
+            return Err(Error::new(ErrorCode::Overloaded, message));
+        }
+        self.is_leaving |= matches!(request, Request::Leave { .. });
+        self.open.push(Call {
+            id: cx.env.mint(),
+            caller,
+            request,
+            deadline,
+            sent: None,
+            outcome: None,
+        });
+        cx.env.stirred = true;
+        Ok(())
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
+    pub fn earliest_deadline(&self) -> Time {
+        self.open.iter().map(|call| call.deadline).min().unwrap_or(Time::NEVER)
+    }
+
+    /// The requests to send now, each with its ID and the time that the leader may take.
+    pub fn due(&mut self, cx: &Context, route: Route) -> Vec<(u64, Duration, Request)> {
+        let (now, pause) = (cx.env.now, cx.env.settings.heartbeat * 2);
+        let is_due = |call: &&mut Call| {
+            call.outcome.is_none()
+                && call.sent.is_none_or(|(way, at)| way != route || now >= at + pause)
+        };
+        let send = |call: &mut Call| {
+            call.sent = Some((route, now));
+            // The leader gives up a little sooner, so that its reason arrives in time.
+            let left = call.deadline.since(now);
+            (call.id, left - (left / 2).min(pause), call.request.clone())
+        };
+        self.open.iter_mut().filter(is_due).map(send).collect()
+    }
+
+    /// Takes an answer from the leader of `term`. Once a later leader has been asked, an earlier
+    /// one's refusal no longer means that the change will not be made.
+    pub fn handle_answer(
+        &mut self,
+        cx: &mut Context,
+        (id, term): (u64, u64),
+        answer: Result<Reply, Error>,
+    ) {
+        let is_awaited = |call: &Call| {
+            call.id == id
+                && call.outcome.is_none()
+                && call.sent.is_some_and(|(route, _)| route.term == term)
+        };
+        let Some(at) = self.open.iter().position(is_awaited) else { return };
+        match answer {
+            Ok(Reply::Progress(_)) => self.open[at].caller.answer(cx, answer),
+            Ok(reply) => {
+                self.open[at].outcome = Some(reply);
+                cx.env.stirred = true;
+            }
+            Err(_) => {
+                let call = self.open.remove(at);
+                self.is_leaving &= !matches!(call.request, Request::Leave { .. });
+                call.caller.answer(cx, answer);
+            }
+        }
+    }
+
+    /// Gives the answers that this node's own status, at roster `version`, would not contradict.
+    pub fn release(&mut self, cx: &mut Context, version: u64) {
+        self.open.retain_mut(|call| {
+            let me = cx.me.id;
+            let is_ahead = |reply: &Reply| {
+                matches!(reply, Reply::Membership(m) if m.version > version && m.members.iter().any(|m| m.id == me))
+            };
+            let reply = call.outcome.take_if(|reply| !is_ahead(reply));
+            reply.map(|reply| call.caller.answer(cx, Ok(reply))).is_none() && call.caller.is_waiting(cx)
+        });
+    }
+
+    /// Ends the requests that `succeeded` has an answer for.
+    pub fn complete(&mut self, succeeded: impl Fn(u64) -> Option<Reply>) {
+        for call in self.open.iter_mut().filter(|call| call.outcome.is_none()) {
+            call.outcome = succeeded(call.id);
+        }
+    }
+
+    /// Ends the requests whose deadline is at or before `time`.
+    pub fn fail(&mut self, cx: &mut Context, time: Time, error: &Error) {
+        for call in self.open.extract_if(.., |call| call.deadline <= time) {
+            let result = match call.outcome {
+                Some(reply) => Ok(reply),
+                None if call.sent.is_some() && call.request.changes_members() => {
+                    let message = format!(
+                        "the change reached a leader, and may or may not be made. See `raftwright \
+                         history`; repeating the change is safe. Cause: {}",
+                        error.message()
+                    );
+                    Err(Error::new(ErrorCode::OutcomeUnknown, message))
+                }
+                None => {
+                    self.is_leaving &= !matches!(call.request, Request::Leave { .. });
+                    Err(error.clone())
+                }
+            };
+            call.caller.answer(cx, result);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A member's check of the nodes that claim a member's ID or name.
+
+use std::collections::BTreeMap;
+
+use super::Standing;
+use crate::{
+    ClusterId, Error, ErrorCode, NodeId, Time,
+    context::Context,
+    limits::same_name,
+    link::Peer,
+    proto::{self as pb, Body},
+    roster::{Profile, Roster},
+};
+
+struct Challenge {
+    token: u64,
+    repeat_at: Time,
+}
+
+/// A link to the original proves little: after a crash it lingers for seconds, just while the same
+/// disk starts elsewhere. Only an answer to a challenge made after the claim shows two processes.
+#[derive(Default)]
+pub struct Claims(BTreeMap<NodeId, Challenge>);
+
+impl Claims {
+    /// Challenges the originals, and returns the claimants whose original is this node.
+    pub fn challenge(&mut self, cx: &mut Context, cluster: ClusterId) -> Vec<(NodeId, Error)> {
+        self.0.retain(|id, _| cx.links.peer(*id).is_some_and(|peer| is_claimant(peer, cluster)));
+        let (mut refused, mut challenges) = (Vec::new(), Vec::new());
+        for claimant in cx.links.peers().filter(|peer| is_claimant(peer, cluster)) {
+            let is_claimed = |id, profile: &Profile| {
+                claimant.claims() == Some(id) || same_name(&claimant.profile.name, &profile.name)
+            };
+            if is_claimed(cx.me.id, &cx.me.profile) {
+                refused.push((claimant.id, claim_refusal(claimant, &cx.me.profile)));
+            }
+            let members = cx.links.peers().filter(|p| p.standing() == Standing::Member(cluster));
+            challenges.extend(
+                members.filter(|p| is_claimed(p.id, &p.profile)).map(|p| (claimant.id, p.id)),
+            );
+        }
+        let now = cx.env.now;
+        challenges.retain(|(claimant, _)| self.0.get(claimant).is_none_or(|c| now >= c.repeat_at));
+        for (claimant, original) in challenges {
+            let challenge = self
+                .0
+                .entry(claimant)
+                .or_insert(Challenge { token: cx.env.mint(), repeat_at: now });
+            challenge.repeat_at = now + cx.env.settings.heartbeat;
+            let token = challenge.token;
+            cx.send(original, Body::challenge(pb::Challenge { token, ..Default::default() }));
+        }
+        refused
+    }
+
+    /// The claimant that an original's answer refutes.
+    pub fn handle_answer(&self, cx: &Context, from: NodeId, token: u64) -> Option<(NodeId, Error)> {
+        let (&claimant, _) = self.0.iter().find(|(_, challenge)| challenge.token == token)?;
+        Some((claimant, claim_refusal(cx.links.peer(claimant)?, &cx.links.peer(from)?.profile)))
+    }
+}
+
+/// A node that merely got dialled, by a dry run say, claims nothing.
+fn is_claimant(peer: &Peer, cluster: ClusterId) -> bool {
+    peer.presence.cluster == cluster.0
+        && matches!(peer.standing(), Standing::Joining | Standing::InDoubt(_))
+}
+
+pub fn claim_refusal(claimant: &Peer, original: &Profile) -> Error {
+    let code = if claimant.claims().is_some() {
+        ErrorCode::DuplicateIdentity
+    } else {
+        ErrorCode::NameInUse
+    };
+    original_answers(code, &claimant.profile.address, original)
+}
+
+fn original_answers(code: ErrorCode, claimant: &str, original: &Profile) -> Error {
+    let Profile { name, address, .. } = original;
+    let what = match code {
+        ErrorCode::NameInUse => "is empty, and has the name of",
+        _ => "has a copy of the data directory of",
+    };
+    let message = format!(
+        "the node at {claimant} {what} member {name:?}, which is running at {address}. The voters \
+         were not changed."
+    );
+    Error::new(code, message)
+}
+
+/// Why the node at `address` may not use an ID, if that was removed.
+pub fn tombstone_refusal(roster: &Roster, id: NodeId, address: &str) -> Option<Error> {
+    let tombstone = roster.tombstone(id)?;
+    let (name, version) = (&tombstone.name, tombstone.version);
+    let message = match (tombstone.code, roster.named(name)) {
+        (code @ (ErrorCode::DuplicateIdentity | ErrorCode::NameInUse), Some(original)) => {
+            return Some(original_answers(code, address, &original.profile));
+        }
+        (ErrorCode::Superseded, Some(heir)) => format!(
+            "member {name:?} at {address} was superseded in membership version {version}; the node \
+             at {} has its place.",
+            heir.profile.address
+        ),
+        (code, _) => format!(
+            "member {name:?} at {address} was taken out of the cluster in membership version \
+             {version} ({code})."
+        ),
+    };
+    Some(Error::new(tombstone.code, message))
+}

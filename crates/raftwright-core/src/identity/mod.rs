@@ -1,0 +1,73 @@
+//! One ID, one history: who a node is, and what happens when two processes say the same.
+
+mod claims;
+mod doubt;
+mod verdict;
+
+pub use self::{
+    claims::{Claims, claim_refusal, tombstone_refusal},
+    doubt::{Cause, Doubt},
+    verdict::{establish, final_refusal},
+};
+use crate::{ClusterId, disk::Disk, proto as pb};
+
+/// How far a node has come towards membership. It is durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// It has never met a formed cluster, so it may help to found one.
+    Unformed,
+    /// It has met a formed cluster, so it never founds one.
+    Joining,
+    Member(ClusterId),
+    /// It has a member's directory, which may be a copy or out of date.
+    InDoubt(ClusterId),
+}
+
+impl Standing {
+    /// A standing from a later release counts as `Joining`, which neither founds nor votes.
+    pub fn from_wire(standing: u32, cluster: u64) -> Self {
+        match (standing, ClusterId::new(cluster)) {
+            (0, _) => Self::Unformed,
+            (2, Some(cluster)) => Self::Member(cluster),
+            (3, Some(cluster)) => Self::InDoubt(cluster),
+            _ => Self::Joining,
+        }
+    }
+
+    pub fn to_wire(self) -> (u32, u64) {
+        match self {
+            Self::Unformed => (0, 0),
+            Self::Joining => (1, 0),
+            Self::Member(cluster) => (2, cluster.0),
+            Self::InDoubt(cluster) => (3, cluster.0),
+        }
+    }
+
+    pub fn of(record: &pb::Record) -> Self {
+        match Self::from_wire(record.standing, record.cluster) {
+            Self::Member(cluster) if record.has_doubt() => Self::InDoubt(cluster),
+            standing => standing,
+        }
+    }
+
+    pub fn store(self, disk: &mut Disk) {
+        let record = disk.record_mut();
+        (record.standing, record.cluster) = self.to_wire();
+    }
+
+    /// The cluster that the node is a member of.
+    pub fn cluster(self) -> Option<ClusterId> {
+        match self {
+            Self::Member(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+
+    /// The cluster whose data the node has, in doubt or not.
+    pub fn bound_to(self) -> Option<ClusterId> {
+        match self {
+            Self::Member(cluster) | Self::InDoubt(cluster) => Some(cluster),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The verdict at start: a new node, a restart, doubt, or a refusal.
+
+use super::{Cause, Standing};
+use crate::{
+    Error, ErrorCode, NodeId, Settings,
+    context::{Env, Me},
+    disk::Disk,
+    limits::{check_name, same_name},
+    proto as pb,
+    roster::Profile,
+};
+
+/// Compares the directory with the settings, and records where the node now runs.
+pub fn establish(env: &mut Env, disk: &mut Disk) -> Result<Me, Error> {
+    let (minted, nonce) = (env.mint(), env.mint());
+    let settings = &env.settings;
+    // Always rewritten: the sync also secures whatever a crash left in the page cache.
+    let record = disk.record_mut();
+    if !record.ended.is_empty() {
+        let code = ErrorCode::from_peer(&record.ended);
+        let message = format!("member {:?} of this data directory was {code}.", record.name);
+        return Err(final_refusal(settings, &Error::new(code, message)));
+    }
+    let is_copy = record.fingerprint != settings.fingerprint;
+    let has_moved = record.address != settings.advertise;
+    if Standing::of(record).bound_to().is_some() {
+        check_member_name(settings, record)?;
+        if let Some(cause) = is_copy.then_some(Cause::Copied).or(has_moved.then_some(Cause::Moved))
+        {
+            cause.record(record);
+        }
+    } else {
+        if !same_name(&record.cluster_name, &settings.cluster) {
+            // Nothing that it learnt or agreed to concerns the cluster that it now looks for.
+            record.clear_vote();
+            record.standing = 0;
+        }
+        let is_same = record.id != 0 && !is_copy && (settings.movable || !has_moved);
+        let stored =
+            (is_same || record.has_origin()).then_some(&record.name).filter(|n| !n.is_empty());
+        let name = settings.name.as_ref().or(stored).unwrap_or(&settings.host_name).clone();
+        check_name(&name)?;
+        // Also for a renamed node, since a roster may hold its old ID under its old name.
+        if !is_same || name != record.name {
+            record.id = minted;
+        }
+        record.name = name;
+    }
+    if !record.has_doubt() || record.vouched != settings.fingerprint {
+        record.clear_vouched();
+    }
+    record.format = pb::FORMAT;
+    record.address.clone_from(&settings.advertise);
+    record.cluster_name.clone_from(&settings.cluster);
+    record.fingerprint = settings.fingerprint.clone().into();
+    let profile = Profile {
+        name: record.name.clone(),
+        address: settings.advertise.clone(),
+        role: settings.role,
+        tags: settings.tags.clone(),
+        feature_level: settings.versions.feature_level,
+    };
+    Ok(Me { id: NodeId(record.id), claims: None, nonce, profile })
+}
+
+fn check_member_name(settings: &Settings, record: &pb::Record) -> Result<(), Error> {
+    let Some(name) = settings.name.as_ref().filter(|name| !same_name(name, &record.name)) else {
+        return Ok(());
+    };
+    let (directory, member, address) = (&settings.data_dir, &record.name, &record.address);
+    let message = format!(
+        "{directory} is the data directory of member {member:?} at {address}, or a copy of it, and \
+         this node is named {name:?}. Nothing was changed. If this is {member:?}, start it under \
+         that name. To add this machine as a new member, run `raftwright reset --data-dir \
+         {directory}` and start it again."
+    );
+    Err(Error::new(ErrorCode::NameMismatch, message))
+}
+
+/// A reason why this node must not run, with the cure, which names its directory.
+pub fn final_refusal(settings: &Settings, refusal: &Error) -> Error {
+    let reset = format!("run `raftwright reset --data-dir {}`", settings.data_dir);
+    let cure = match refusal.code() {
+        ErrorCode::Removed | ErrorCode::Superseded => format!(
+            "Its ID never returns. To join again as a new member, {reset} and start the node, or \
+             set `on_removed = \"rejoin\"`."
+        ),
+        _ => format!("To add this machine as a new member, {reset} and give it its own name."),
+    };
+    Error::new(refusal.code(), format!("{} {cure}", refusal.message()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ClusterId, Time};
+
+    const MEMBER: Standing = Standing::Member(ClusterId(7));
+
+    /// Starts n1's directory, last used at n1:7400 with an empty fingerprint.
+    fn start(
+        standing: Standing,
+        edit: impl FnOnce(&mut Settings),
+    ) -> Result<pb::Record, ErrorCode> {
+        let (name, address, cluster_name) = ("n1".into(), "n1:7400".into(), "default".into());
+        let record = pb::Record { id: 1, name, address, cluster_name, ..Default::default() };
+        let mut disk = Disk::new(record, Default::default());
+        standing.store(&mut disk);
+        let mut settings = Settings::new("n1:7400");
+        edit(&mut settings);
+        let logger = slog::Logger::root(slog::Discard, slog::o!());
+        let mut env = Env::new(settings, [1; 32], Time::default(), logger);
+        establish(&mut env, &mut disk).map(|_| disk.record().clone()).map_err(|error| error.code())
+    }
+
+    #[test]
+    fn a_member_restarts_only_where_and_as_it_was() {
+        let cause = |edit: fn(&mut Settings)| start(MEMBER, edit).map(|r| (r.id, Cause::of(&r)));
+        assert_eq!(cause(|_| {}), Ok((1, None)));
+        assert_eq!(cause(|s| s.name = Some("N1".into())), Ok((1, None)));
+        assert_eq!(cause(|s| s.name = Some("n4".into())), Err(ErrorCode::NameMismatch));
+        assert_eq!(cause(|s| s.advertise = "new:7400".into()), Ok((1, Some(Cause::Moved))));
+        assert_eq!(cause(|s| s.fingerprint = vec![1]), Ok((1, Some(Cause::Copied))));
+    }
+
+    #[test]
+    fn a_copy_that_never_joined_is_a_new_node() {
+        let keeps_id = |edit: fn(&mut Settings)| start(Standing::Joining, edit).unwrap().id == 1;
+        assert!(keeps_id(|_| {}));
+        assert!(keeps_id(|s| (s.advertise, s.movable) = ("new:7400".into(), true)));
+        assert!(!keeps_id(|s| s.advertise = "new:7400".into()));
+        assert!(!keeps_id(|s| s.fingerprint = vec![1]));
+        assert!(!keeps_id(|s| s.name = Some("n4".into())));
+    }
+}

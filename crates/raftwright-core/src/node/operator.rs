@@ -1,0 +1,78 @@
+//! Operators' requests, from the driver and from admin clients alike.
+
+use std::time::Duration;
+
+use super::Core;
+use crate::{
+    Error, ErrorCode, LinkId, RequestId, Time,
+    admin::{self, Reply, Request},
+    change::Caller,
+    link::Problem,
+    proto::Body,
+};
+
+impl Core {
+    /// Takes an operator's request. [`Output::Answer`](crate::Output::Answer) ends it, after any
+    /// number of [`Output::Progress`](crate::Output::Progress).
+    pub fn handle_request(&mut self, id: RequestId, request: Request, deadline: Time) {
+        self.is_dirty = true;
+        self.serve(Caller::Driver(id), Ok(request), deadline);
+    }
+
+    pub(super) fn handle_admin(&mut self, link: LinkId, body: Body) {
+        let cx = &mut self.cx;
+        match body {
+            Body::request(call) => {
+                let deadline = cx.env.now + Duration::from_millis(call.timeout_ms);
+                self.serve(Caller::Admin { link, id: call.id }, admin::parse(&call), deadline);
+            }
+            Body::chunk_request(ask) => {
+                if let Err(error) =
+                    self.requests.backups.handle_chunk_request(&mut cx.env, link, &ask)
+                {
+                    cx.send_on(link, Body::goodbye((&error).into()));
+                    cx.links.close(&mut cx.env, link, Problem::Refusal(error));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn serve(&mut self, caller: Caller, request: Result<Request, Error>, deadline: Time) {
+        if let Some(answer) = request.and_then(|r| self.try_serve(caller, r, deadline)).transpose()
+        {
+            caller.answer(&mut self.cx, answer);
+        }
+    }
+
+    /// The reply, if this node can give it at once.
+    fn try_serve(
+        &mut self,
+        caller: Caller,
+        request: Request,
+        deadline: Time,
+    ) -> Result<Option<Reply>, Error> {
+        match request {
+            Request::Status => return Ok(Some(Reply::Status(Box::new(self.status())))),
+            Request::History => return Ok(Some(Reply::History(self.history()))),
+            Request::Policy => {
+                let roster =
+                    self.replica().map(|replica| replica.roster()).filter(|r| r.is_known());
+                return roster.map(|roster| Some(Reply::Policy(roster.policy))).ok_or_else(|| {
+                    let reason = self.reason().unwrap_or_default();
+                    Error::new(
+                        ErrorCode::NoLeader,
+                        format!("this node is not in a cluster yet: {reason}"),
+                    )
+                });
+            }
+            _ => self.life.refusal().map_or(Ok(()), Err)?,
+        }
+        let requests = &mut self.requests;
+        match request {
+            Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
+            request => requests.calls.push(&mut self.cx, caller, request, deadline)?,
+        }
+        Ok(None)
+    }
+}

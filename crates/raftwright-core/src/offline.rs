@@ -1,0 +1,315 @@
+//! What the offline commands decide about a stopped node's directory. The driver does the file work.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use raft::eraftpb::Entry;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ClusterId, Error, ErrorCode, LogEntry, NodeId, SnapshotFile, State, Status, Stored, Write,
+    checkpoint::{Checkpoint, Effect},
+    identity::{Cause, Standing},
+    proto::{self as pb, HeaderKind},
+    roster::{self, Roster, majority},
+};
+
+/// The term of a cluster founded on another's data starts this much higher. The other would need
+/// an election a second for thirty years to catch up, so fencing numbers keep growing.
+const TERM_GAP: u64 = 1_000_000_000;
+
+/// What a data directory holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The node's name, once it has run.
+    pub name: Option<String>,
+    /// Its ID, once it has run.
+    pub id: Option<NodeId>,
+    /// The address that it last advertised.
+    pub address: Option<String>,
+    /// Its cluster, if it is a member.
+    pub cluster_id: Option<ClusterId>,
+    /// What its next start at the same address will be, in a sentence.
+    pub verdict: String,
+    /// Whether that start will be in doubt.
+    pub in_doubt: bool,
+    /// Its Raft term.
+    pub term: u64,
+    /// The entry that its snapshot ends with.
+    pub snapshot_index: u64,
+    /// The last entry that it has recorded as committed. Later ones may be committed too.
+    pub commit_index: u64,
+    /// The last entry's term. The best log has the highest, and then the highest `last_index`.
+    pub last_term: u64,
+    /// The last entry.
+    pub last_index: u64,
+    /// The membership version as of `commit_index`.
+    pub membership_version: u64,
+    /// The members as of `commit_index`, by name.
+    pub members: Vec<StoredMember>,
+}
+
+/// A member as a data directory lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StoredMember {
+    /// Its name.
+    pub name: String,
+    /// Its ID.
+    pub id: NodeId,
+    /// Its address.
+    pub address: String,
+    /// Whether it counts towards a quorum.
+    pub voter: bool,
+}
+
+/// A stopped node's directory, with its log replayed as far as the core can without a state machine.
+pub struct Offline {
+    stored: Stored,
+    fingerprint: Vec<u8>,
+    /// As of the last entry, and as of the last committed one.
+    state: Option<Checkpoint>,
+    roster: Roster,
+}
+
+impl Offline {
+    /// Takes what [`Stored::new`] takes, and the directory's present fingerprint.
+    pub fn new(
+        record: Option<&[u8]>,
+        hard_state: Option<&[u8]>,
+        fingerprint: &[u8],
+    ) -> Result<Self, Error> {
+        let stored = Stored::new(record, hard_state)?;
+        let state = stored.snapshot.as_ref().map(|snapshot| snapshot.checkpoint.clone());
+        let roster = state.as_ref().map(|state| state.roster.clone()).unwrap_or_default();
+        Ok(Self { stored, fingerprint: fingerprint.into(), state, roster })
+    }
+
+    /// Takes the next stored entry. Returns what a recovered directory holds in its place, if anything.
+    ///
+    /// That keeps the commands which would have applied, and nothing of members or sessions.
+    pub fn push(&mut self, entry: &LogEntry) -> Result<Option<LogEntry>, Error> {
+        self.stored.push(entry)?;
+        let Some(state) = self.state.as_mut().filter(|state| entry.index() > state.index) else {
+            return Ok(None);
+        };
+        let mut carried = Entry { index: entry.index(), term: entry.term(), ..Entry::default() };
+        match state.apply(entry)? {
+            Effect::Commands { commands, .. } => {
+                let kind = Some(HeaderKind::recovered(commands.len() as u32));
+                let elapsed_us = state.elapsed.as_micros() as u64;
+                let header =
+                    pb::Header { format: pb::FORMAT, elapsed_us, kind, ..Default::default() };
+                (carried.context, carried.data) =
+                    (pb::encode(&header).into(), entry.0.data.clone());
+            }
+            Effect::Amended { .. } if entry.index() <= self.stored.hard.commit => {
+                self.roster = state.roster.clone()
+            }
+            _ => {}
+        }
+        Ok(Some(LogEntry(carried)))
+    }
+
+    /// The snapshot file in use.
+    pub fn snapshot_file(&self) -> Option<SnapshotFile> {
+        self.stored.snapshot_file()
+    }
+
+    /// Whether the directory is the finished work of `recover`, `restore` or `import`, and has not
+    /// been started since.
+    pub fn awaits_founding(&self) -> bool {
+        self.stored.record.has_origin()
+    }
+
+    /// Describes the directory, once every entry has been pushed.
+    pub fn inspect(&self) -> Result<Inspection, Error> {
+        self.stored.check()?;
+        let (mut record, hard, log) =
+            (self.stored.record.clone(), &self.stored.hard, &self.stored.log);
+        let cluster_id = Standing::of(&record).bound_to();
+        let is_copy = record.fingerprint != self.fingerprint;
+        if is_copy && cluster_id.is_some() {
+            Cause::Copied.record(&mut record);
+        }
+        let is_vouched = !record.vouched.is_empty() && record.vouched == self.fingerprint;
+        let verdict = match Cause::describe(&record) {
+            _ if !record.ended.is_empty() => format!("refused: the member was {}", record.ended),
+            _ if record.has_origin() => {
+                format!("it founds a new cluster: {}", record.get_origin().reason)
+            }
+            Some(cause) if is_vouched => {
+                format!("it resumes unless it finds the original: it {cause}, and is vouched for")
+            }
+            Some(cause) => format!("in doubt: the directory {cause}"),
+            None if cluster_id.is_some() => "a restart: it takes its place at once".into(),
+            None => "a new node: it has never joined a cluster".into(),
+        };
+        let member = |member: &roster::Member| StoredMember {
+            name: member.name().into(),
+            id: member.id,
+            address: member.profile.address.clone(),
+            voter: member.votes(),
+        };
+        let mut members: Vec<_> = self.roster.members().map(member).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        let text = |text: &String| (!text.is_empty()).then(|| text.clone());
+        Ok(Inspection {
+            name: text(&record.name),
+            id: NodeId::new(record.id),
+            address: text(&record.address),
+            cluster_id,
+            verdict,
+            in_doubt: record.has_doubt(),
+            term: hard.term,
+            snapshot_index: self.stored.snapshot_position().0,
+            commit_index: hard.commit,
+            last_term: log.term_at(log.last()).unwrap_or_default(),
+            last_index: log.last(),
+            membership_version: self.roster.version,
+            members,
+        })
+    }
+
+    /// The record of a member that may still run.
+    fn member_record(&self, command: &str) -> Result<pb::Record, Error> {
+        self.stored.check()?;
+        let record = &self.stored.record;
+        if !record.ended.is_empty() {
+            let message = format!(
+                "member {:?} was {}, and its ID never returns. Use `raftwright reset` instead.",
+                record.name, record.ended
+            );
+            return Err(Error::new(ErrorCode::from_peer(&record.ended), message));
+        }
+        if Standing::of(record).bound_to().is_none() {
+            let message = format!(
+                "`{command}` needs a member's data directory, and this one has not joined a cluster. \
+                 Check `--data-dir`, or just start the node."
+            );
+            return Err(Error::new(ErrorCode::Misuse, message));
+        }
+        Ok(record.clone())
+    }
+
+    /// The write that says, for the next start only: this is the only copy, and it is current.
+    pub fn vouch(&self) -> Result<Write, Error> {
+        let record =
+            pb::Record { vouched: self.fingerprint.clone().into(), ..self.member_record("vouch")? };
+        Ok(write(&record, &self.stored.hard))
+    }
+
+    /// The write that puts the directory in doubt.
+    pub fn mark_restored(&self) -> Result<Write, Error> {
+        let mut record = self.member_record("mark-restored")?;
+        Cause::Restored.record(&mut record);
+        record.clear_vouched();
+        Ok(write(&record, &self.stored.hard))
+    }
+
+    /// Refuses a recovery that is not needed. `answers` are the statuses of the nodes that answer
+    /// at the members' addresses.
+    pub fn check_recovery(&self, answers: &[Status]) -> Result<(), Error> {
+        let record = &self.stored.record;
+        let fellows = answers
+            .iter()
+            .filter(|status| status.cluster_id.map(ClusterId::get) == Some(record.cluster));
+        let fellows: Vec<_> = fellows.filter(|status| status.state != State::InDoubt).collect();
+        let answering = |id| fellows.iter().any(|status| status.id == id);
+        let listed = roster::names(self.roster.members().filter(|m| m.votes() && answering(m.id)))
+            .join(", ");
+        let (voters, is_usable) =
+            (self.roster.voters().count(), !self.inspect()?.in_doubt && record.ended.is_empty());
+        let message = if let Some(status) = fellows.iter().find(|status| status.leader.is_some()) {
+            format!(
+                "{} at {} answers, and has a leader, so the cluster works",
+                status.name, status.address
+            )
+        } else if self.roster.margin(answering).is_some() {
+            format!(
+                "{listed} answer, which is a majority ({} of {voters} voters)",
+                majority(voters)
+            )
+        } else if is_usable
+            && !listed.is_empty()
+            && self.roster.margin(|id| id.0 == record.id || answering(id)).is_some()
+        {
+            format!(
+                "with {listed}, which answers, this node makes a majority of the {voters} voters"
+            )
+        } else {
+            return Ok(());
+        };
+        let message = format!(
+            "{message}. Recovery is for a majority that is lost for good, and would split this \
+             cluster in two. Start this node as usual instead."
+        );
+        Err(Error::new(ErrorCode::Misuse, message))
+    }
+
+    /// The last write to a new directory that holds the entries which [`push`](Self::push)
+    /// returned, and the same snapshot file.
+    pub fn recover(&self) -> Result<Write, Error> {
+        self.stored.check()?;
+        let (record, hard) = (&self.stored.record, &self.stored.hard);
+        let (Some(snapshot), Some(state)) = (&self.stored.snapshot, &self.state) else {
+            let message = "this data directory holds no cluster's data, so there is nothing to \
+                           recover. Use `raftwright inspect` to find the survivor with the best log.";
+            return Err(Error::new(ErrorCode::Misuse, message));
+        };
+        let reason = format!("recovered from {}'s copy of cluster {}", record.name, state.cluster);
+        let mut origin =
+            origin(snapshot.position(), snapshot.checkpoint.elapsed, snapshot.file, reason);
+        origin.set_policy((&self.roster.policy).into());
+        origin.predecessors =
+            state.roster.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
+        Ok(founding(&record.name, origin, hard.term + TERM_GAP, hard.last_index))
+    }
+}
+
+/// The only write to a new directory that holds a backup, as `file`. `checkpoint` is the one that
+/// the backup carries.
+pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
+    let state = Checkpoint::try_from(&pb::decode::<pb::Checkpoint>("the backup", checkpoint)?)?;
+    let reason =
+        format!("restored from a backup of cluster {} at entry {}", state.cluster, state.index);
+    let origin = origin((state.index, state.term), state.elapsed, Some(file), reason);
+    Ok(founding("", origin, state.term + TERM_GAP, state.index))
+}
+
+/// The only write to a new directory that holds an application's own snapshot bytes, as `file`.
+/// That file carries an empty checkpoint.
+pub fn import(file: SnapshotFile) -> Write {
+    let reason = "imported from the application's snapshot".into();
+    founding("", origin((1, 1), Duration::ZERO, Some(file), reason), 1, 1)
+}
+
+fn origin(
+    (index, term): (u64, u64),
+    elapsed: Duration,
+    file: Option<SnapshotFile>,
+    reason: String,
+) -> pb::Origin {
+    let (elapsed_us, file) = (elapsed.as_micros() as u64, file.map(Into::into).into());
+    pb::Origin { index, term, elapsed_us, file, reason, ..Default::default() }
+}
+
+/// The IDs are minted by the first start, so two copies of the result found two distinct clusters.
+fn founding(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Write {
+    let (base_index, base_term, origin) = (origin.index, origin.term, Some(origin).into());
+    let record = pb::Record {
+        format: pb::FORMAT,
+        name: name.into(),
+        base_index,
+        base_term,
+        origin,
+        ..Default::default()
+    };
+    write(&record, &pb::HardState { term, commit: last_index, last_index, ..Default::default() })
+}
+
+fn write(record: &pb::Record, hard: &pb::HardState) -> Write {
+    let (record, hard_state) = (Some(pb::encode(record)), pb::encode(hard));
+    Write { number: 1, record, hard_state, delete: Vec::new(), entries: Vec::new(), sync: true }
+}

@@ -1,0 +1,105 @@
+//! The ways in which a node becomes a member, or stops acting as one.
+
+use std::time::Duration;
+
+use slog::info;
+
+use super::{Replica, apply::Applier};
+use crate::{
+    ClusterId, Error, Policy,
+    checkpoint::Checkpoint,
+    consensus::{Consensus, Log},
+    context::Context,
+    identity::{Claims, Standing},
+    proto as pb,
+    roster::{Member, Roster},
+    snapshot::{self, Snapshot, Snapshots},
+};
+
+impl Replica {
+    /// Starts from what is stored, or with no snapshot as a newcomer.
+    pub fn new(
+        cx: &mut Context,
+        cluster: ClusterId,
+        snapshot: Option<Snapshot>,
+        mut log: Log,
+    ) -> Result<Self, Error> {
+        let (mut snapshots, mut applier) = (Snapshots::default(), Applier::default());
+        if let Some(snapshot) = &snapshot {
+            snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
+            snapshots.adopt(&cx.env, &mut log, snapshot);
+            applier.restore(&mut cx.env, snapshot);
+        }
+        let state = snapshot.map_or_else(|| Checkpoint::empty(cluster), |s| s.checkpoint);
+        // At term 0 raft panics when it turns a pre-vote down.
+        cx.disk.hard.term = cx.disk.hard.term.max(1);
+        Standing::Member(cluster).store(&mut cx.disk);
+        cx.disk.flush(&mut cx.env);
+        cx.env.stirred = true;
+        Ok(Self {
+            consensus: Consensus::new(cx, log, &state)?,
+            state,
+            applier,
+            snapshots,
+            download: None,
+            leadership: None,
+            claims: Claims::default(),
+            heard_leader: None,
+            campaign_at: cx.env.now,
+            tidy_at: cx.env.now,
+        })
+    }
+
+    /// Starts as one of a new cluster's founders.
+    pub fn found(cx: &mut Context, founding: &pb::Founding) -> Result<Self, Error> {
+        let snapshot = Snapshot { checkpoint: Checkpoint::founded(founding)?, file: None };
+        let (index, term) = snapshot.position();
+        let record = cx.disk.record_mut();
+        record.mut_vote().set_founding(founding.clone());
+        record.set_snapshot((&snapshot).into());
+        (record.base_index, record.base_term) = (index, term);
+        cx.disk.hard =
+            pb::HardState { term, commit: index, last_index: index, ..Default::default() };
+        Self::new(cx, snapshot.checkpoint.cluster, Some(snapshot), Log::new(index, term))
+    }
+
+    /// Starts as the only voter of a new cluster, on data that was recovered, restored or imported.
+    pub fn found_on_origin(cx: &mut Context, log: Log) -> Result<Self, Error> {
+        let origin = cx.disk.record_mut().take_origin();
+        let (cluster, settings) = (ClusterId(cx.env.mint()), &cx.env.settings);
+        let min_voters = settings.policy.min_voters.max(1);
+        let policy =
+            origin.policy.clone().unwrap_or((&Policy { min_voters, ..settings.policy }).into());
+        let founders = vec![(&Member::learner(cx.me.id, cx.me.profile.clone())).into()].into();
+        let founding = pb::Founding { founders, policy: Some(policy).into(), ..Default::default() };
+        let mut roster = Roster::founded(&founding, &origin.reason)?;
+        roster.predecessors =
+            origin.predecessors.iter().copied().filter_map(ClusterId::new).collect();
+        let (index, term, elapsed) =
+            (origin.index, origin.term, Duration::from_micros(origin.elapsed_us));
+        let checkpoint = Checkpoint { index, term, elapsed, roster, ..Checkpoint::empty(cluster) };
+        let snapshot = Snapshot { checkpoint, file: snapshot::file_of(origin.file.as_ref()) };
+        cx.disk.record_mut().set_snapshot((&snapshot).into());
+        info!(cx.env.logger, "founded a cluster: {}", origin.reason; "cluster" => %cluster);
+        Self::new(cx, cluster, Some(snapshot), log)
+    }
+
+    /// Gives up every part in the cluster, on falling into doubt.
+    pub fn withdraw(&mut self, cx: &mut Context) {
+        self.consensus.step_down();
+        self.follow_role(cx);
+        self.download.take().inspect(|download| download.discard(&mut cx.env));
+    }
+
+    /// Starts raft again under the node's new ID, with the same log. Raft must be settled.
+    pub fn take_new_id(&mut self, cx: &Context) -> Result<(), Error> {
+        let log = std::mem::replace(self.consensus.log_mut(), Log::new(0, 0));
+        self.consensus = Consensus::new(cx, log, &self.state)?;
+        Ok(())
+    }
+
+    /// Whether the whole committed log has been replayed, and shows no other member.
+    pub fn is_only_member(&self) -> bool {
+        self.state.index >= self.consensus.committed() && self.roster().members().count() == 1
+    }
+}
