@@ -18,6 +18,8 @@ pub struct Joining {
     /// Seeds may reach two clusters; the node asks only the first that it meets.
     cluster: Option<ClusterId>,
     is_invited: bool,
+    /// The operator's request that has invited it, or 0.
+    pub request: u64,
     asked: Option<(NodeId, Time)>,
     refusal: Option<Error>,
 }
@@ -54,7 +56,7 @@ impl Joining {
         // An ID that a crash could take back would stay in the roster as a ghost.
         if is_due && cx.disk.record_is_durable() {
             self.asked = Some((leader, cx.env.now));
-            cx.send(leader, Body::join(pb::Join::default()));
+            cx.send(leader, Body::join(pb::Join { request: self.request, ..Default::default() }));
         }
     }
 
@@ -113,14 +115,19 @@ impl Joining {
 /// The leader: it dials each newcomer back, and then admits it as a learner.
 #[derive(Default)]
 pub struct Admission {
-    /// When each newcomer last asked, and whether that has been answered.
-    newcomers: BTreeMap<NodeId, (Time, bool)>,
+    /// When each newcomer last asked, whether that has been answered, and who invited it.
+    newcomers: BTreeMap<NodeId, (Time, bool, u64)>,
 }
 
 impl Admission {
-    pub fn handle_join(&mut self, cx: &mut Context, from: NodeId) {
-        self.newcomers.insert(from, (cx.env.now, false));
+    pub fn handle_join(&mut self, cx: &mut Context, from: NodeId, join: &pb::Join) {
+        self.newcomers.insert(from, (cx.env.now, false, join.request));
         cx.env.stirred = true;
+    }
+
+    /// The request that a newcomer says has invited it, or 0.
+    pub fn inviter_of(&self, id: NodeId) -> u64 {
+        self.newcomers.get(&id).map_or(0, |(.., request)| *request)
     }
 
     pub fn newcomers<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> {
@@ -130,7 +137,7 @@ impl Admission {
     /// Answers the newcomers that can be answered.
     pub fn answer(&mut self, cx: &mut Context, roster: &Roster) {
         let (now, patience) = (cx.env.now, cx.env.settings.election_timeout * 2);
-        self.newcomers.retain(|&id, (asked, is_answered)| {
+        self.newcomers.retain(|&id, (asked, is_answered, _)| {
             let Some(peer) = cx.links.peer(id).filter(|_| now.since(*asked) < patience) else {
                 return false;
             };

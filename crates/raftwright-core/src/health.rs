@@ -23,9 +23,24 @@ pub struct Verdict {
 
 pub type Verdicts = BTreeMap<NodeId, Verdict>;
 
+/// Whether a member has answered this leader after `since`. The very next answers do not count:
+/// they may have been on their way already.
+pub fn has_answered(cx: &Context, consensus: &Consensus, id: NodeId, since: Time) -> bool {
+    id == cx.me.id || consensus.heard(id) > Some(since + cx.env.settings.heartbeat / 2)
+}
+
+/// Whether each member that counts as healthy has answered after `since`. One that has just died
+/// still counts for a while, and no decision should lean on it.
+pub fn is_confirmed(cx: &Context, consensus: &Consensus, health: &Verdicts, since: Time) -> bool {
+    health.iter().all(|(id, verdict)| !verdict.healthy || has_answered(cx, consensus, *id, since))
+}
+
 struct Watch {
     heard: Time,
     applied: u64,
+    /// The commit index when the watch began, which is past the member's admission. A replacement
+    /// brings a log along, and has stored its new ID only once it has applied that far.
+    first_commit: u64,
     caught_up_since: Option<Time>,
     last_caught_up: Option<Time>,
 }
@@ -62,6 +77,7 @@ impl Health {
                 heard: now,
                 // Until it reports, only what has been committed since counts as lag.
                 applied: commit,
+                first_commit: commit,
                 caught_up_since: None,
                 last_caught_up: member.votes().then_some(now),
             });
@@ -77,7 +93,8 @@ impl Health {
             watch.applied = report.map_or(watch.applied, |(applied, _)| applied);
             let is_caught_up = report.is_some_and(|(applied, at)| {
                 let due = self.commits.iter().rfind(|(when, _)| *when + timeout / 2 <= at);
-                applied > 0 && due.or(self.commits.front()).is_some_and(|(_, due)| applied >= *due)
+                applied >= watch.first_commit.max(1)
+                    && due.or(self.commits.front()).is_some_and(|(_, due)| applied >= *due)
             });
             watch.caught_up_since = is_caught_up.then(|| watch.caught_up_since.unwrap_or(now));
             watch.last_caught_up = is_caught_up.then_some(now).or(watch.last_caught_up);

@@ -7,7 +7,8 @@ use raft::eraftpb::Entry;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterId, Error, ErrorCode, LogEntry, NodeId, SnapshotFile, State, Status, Stored, Write,
+    ClusterId, Error, ErrorCode, LogEntry, NodeId, Settings, SnapshotFile, State, Status, Stored,
+    Write,
     checkpoint::{Checkpoint, Effect},
     identity::{Cause, Standing},
     proto::{self as pb, HeaderKind},
@@ -200,8 +201,14 @@ impl Offline {
         Ok(write(&record, &self.stored.hard))
     }
 
-    /// The write that puts the directory in doubt.
+    /// The write that puts the directory in doubt, or if it has not joined, gives it a new ID.
     pub fn mark_restored(&self) -> Result<Write, Error> {
+        let record = &self.stored.record;
+        if record.id != 0 && record.ended.is_empty() && Standing::of(record).bound_to().is_none() {
+            // Its ID may have joined and voted since. With no fingerprint it starts as a copy does.
+            let record = pb::Record { fingerprint: Bytes::new(), ..record.clone() };
+            return Ok(write(&record, &self.stored.hard));
+        }
         let mut record = self.member_record("mark-restored")?;
         Cause::Restored.record(&mut record);
         record.clear_vouched();
@@ -283,6 +290,14 @@ pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
 pub fn import(file: SnapshotFile) -> Write {
     let reason = "imported from the application's snapshot".into();
     founding("", origin((1, 1), Duration::ZERO, Some(file), reason), 1, 1)
+}
+
+/// The only write to the new directory of a node that rejoins after its removal. It has met a
+/// formed cluster, so it must not found another, as an empty directory could.
+pub fn rejoin(settings: &Settings) -> Write {
+    let (standing, cluster_name) = (Standing::Joining.to_wire().0, settings.cluster.clone());
+    let record = pb::Record { format: pb::FORMAT, standing, cluster_name, ..Default::default() };
+    write(&record, &pb::HardState::default())
 }
 
 fn origin(

@@ -70,6 +70,12 @@ impl Settings {
             versions: Versions::default(),
         }
     }
+
+    /// An offline command on this node's directory, as it is to be typed into a shell.
+    pub(crate) fn command(&self, name: &str) -> String {
+        let directory = shlex::try_quote(&self.data_dir).unwrap_or((&*self.data_dir).into());
+        format!("`raftwright {name} --data-dir {directory}`")
+    }
 }
 
 /// Whether a node is willing to vote.

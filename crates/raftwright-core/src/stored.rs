@@ -5,6 +5,7 @@ use bytes::Bytes;
 use crate::{
     Error, LogEntry, OnRemoved, Settings, SnapshotFile,
     consensus::{Log, MAX_COUNTER},
+    identity::Standing,
     proto::{self as pb, corrupt},
     snapshot::{self, Snapshot},
 };
@@ -26,7 +27,9 @@ impl Stored {
                 let record: pb::Record =
                     pb::decode("the node's record", &Bytes::copy_from_slice(record))?;
                 pb::check_format("the data directory", record.format)?;
-                if record.id == 0 && !record.has_origin() {
+                let is_unstarted =
+                    record.has_origin() || Standing::of(&record) == Standing::Joining;
+                if record.id == 0 && !is_unstarted {
                     return Err(corrupt("the node's record", "it has no ID"));
                 }
                 (record, pb::decode("the hard state", &Bytes::copy_from_slice(hard))?)
@@ -57,7 +60,8 @@ impl Stored {
         }
     }
 
-    /// Whether the driver should set this directory's data aside, and start on an empty one.
+    /// Whether the driver should set this directory's data aside, and start on a new one that holds
+    /// only [`offline::rejoin`](crate::offline::rejoin).
     pub fn must_be_reset(&self, settings: &Settings) -> bool {
         !self.record.ended.is_empty() && settings.on_removed == OnRemoved::Rejoin
     }

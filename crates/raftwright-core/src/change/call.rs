@@ -150,9 +150,9 @@ impl Calls {
     }
 
     /// Ends the requests that `succeeded` has an answer for.
-    pub fn complete(&mut self, succeeded: impl Fn(u64) -> Option<Reply>) {
+    pub fn complete(&mut self, succeeded: impl Fn(u64, &Request) -> Option<Reply>) {
         for call in self.open.iter_mut().filter(|call| call.outcome.is_none()) {
-            call.outcome = succeeded(call.id);
+            call.outcome = succeeded(call.id, &call.request);
         }
     }
 
@@ -164,7 +164,7 @@ impl Calls {
                 None if call.sent.is_some() && call.request.changes_members() => {
                     let message = format!(
                         "the change reached a leader, and may or may not be made. See `raftwright \
-                         history`; repeating the change is safe. Cause: {}",
+                         history` before repeating it, or repeat it with `--if-version`. Cause: {}",
                         error.message()
                     );
                     Err(Error::new(ErrorCode::OutcomeUnknown, message))

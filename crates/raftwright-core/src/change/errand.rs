@@ -9,13 +9,13 @@ use std::{
     time::Duration,
 };
 
-use super::{Change, Progress, guard::Seats, members, policy};
+use super::{Change, Progress, guard::Seats, members, plan::plan, policy};
 use crate::{
     Error, ErrorCode, LinkId, Membership, NodeId, Time,
     admin::{Reply, Request},
     consensus::Consensus,
     context::Context,
-    health::{Verdict, Verdicts},
+    health::{Verdict, Verdicts, has_answered, is_confirmed},
     proto::{self as pb, Body},
     roster::{Amendment, Member, Roster},
 };
@@ -47,11 +47,14 @@ impl View<'_> {
         Seats(voters.map(|voter| (voter.name().into(), self.verdict(voter.id).healthy)).collect())
     }
 
-    /// Whether each member that counts as healthy has answered after `since`. One that has just
-    /// died still counts for a while, and no decision should lean on it.
     pub fn is_confirmed(&self, since: Time) -> bool {
-        let is_fresh = |id| id == self.cx.me.id || self.consensus.heard(id) > Some(since);
-        self.health.iter().all(|(id, verdict)| !verdict.healthy || is_fresh(*id))
+        is_confirmed(self.cx, self.consensus, self.health, since)
+    }
+
+    /// Whether a majority has answered after `since`. A leader that was deposed before that would
+    /// otherwise report from its old roster that there is nothing to do.
+    pub(super) fn has_led(&self, since: Time) -> bool {
+        self.roster.margin(|id| has_answered(self.cx, self.consensus, id, since)).is_some()
     }
 }
 
@@ -75,6 +78,8 @@ pub(super) struct Memory {
     pub invited: BTreeSet<NodeId>,
     /// When everything but the members' health had been checked.
     pub checked: Option<Time>,
+    /// It has made its change and only watches, so the next request may have its turn.
+    pub is_watching: bool,
 }
 
 struct Errand {
@@ -87,6 +92,8 @@ struct Errand {
     progress: Option<Progress>,
     /// An amendment of it may be in the log and not yet applied.
     is_amending: bool,
+    /// It came when too many were open.
+    is_excess: bool,
     invite_at: Time,
 }
 
@@ -116,22 +123,29 @@ impl Errands {
             (errand.link, errand.repeated) = (link, now);
             self.answers
                 .extend(errand.progress.clone().map(|p| (link, id, Ok(Reply::Progress(p)))));
-        } else if self.open.len() < MAX_ERRANDS {
+        } else if self.open.len() < 2 * MAX_ERRANDS {
+            // Even an excess request waits for the roster: an earlier leader may have made it.
             let (addresses, invited) = Default::default();
             self.open.push(Errand {
-                memory: Memory { id, from, started: now, addresses, invited, checked: None },
+                memory: Memory {
+                    id,
+                    from,
+                    started: now,
+                    addresses,
+                    invited,
+                    checked: None,
+                    is_watching: false,
+                },
                 request,
                 link,
                 deadline: now + timeout,
                 repeated: now,
                 progress: None,
                 is_amending: false,
+                is_excess: self.open.len() >= MAX_ERRANDS,
                 invite_at: now,
             });
             cx.env.stirred = true;
-        } else {
-            let message = format!("{MAX_ERRANDS} requests are open on the leader; try again later");
-            self.answer(link, id, Err(Error::new(ErrorCode::ChangeInProgress, message)));
         }
     }
 
@@ -150,9 +164,9 @@ impl Errands {
         self.open.iter().any(|e| matches!(e.request, Request::Change(_) | Request::Leave { .. }))
     }
 
-    /// The request on whose behalf a newcomer is admitted, or 0.
-    pub fn inviter_of(&self, id: NodeId) -> u64 {
-        self.open.iter().find(|e| e.memory.invited.contains(&id)).map_or(0, |e| e.memory.id)
+    /// The request on whose behalf a newcomer is admitted.
+    pub fn inviter_of(&self, id: NodeId) -> Option<u64> {
+        self.open.iter().find(|e| e.memory.invited.contains(&id)).map(|e| e.memory.id)
     }
 
     pub fn targets(&self) -> BTreeMap<String, Option<NodeId>> {
@@ -164,7 +178,8 @@ impl Errands {
             if cx.env.now >= errand.invite_at {
                 errand.invite_at = cx.env.now + cx.env.settings.heartbeat;
                 for &id in errand.memory.invited.iter().filter(|id| roster.member(**id).is_none()) {
-                    cx.send(id, Body::invite(pb::Join::default()));
+                    let request = errand.memory.id;
+                    cx.send(id, Body::invite(pb::Join { request, ..Default::default() }));
                 }
             }
         }
@@ -176,12 +191,14 @@ impl Errands {
         let (mut amendment, mut is_turn_taken) = (None, false);
         for mut errand in std::mem::take(&mut self.open) {
             let (link, id) = (errand.link, errand.memory.id);
-            if now.since(errand.repeated) > settings.election_timeout * ABANDONED_TIMEOUTS {
+            errand.is_amending &= !view.can_amend;
+            // While its entry may still commit, a repeat must find it, or it could be refused.
+            let silence = now.since(errand.repeated);
+            if silence > settings.election_timeout * ABANDONED_TIMEOUTS && !errand.is_amending {
                 continue;
             }
-            errand.is_amending &= !view.can_amend;
             let has_turn = !is_turn_taken && amendment.is_none();
-            is_turn_taken |= errand.request.changes_members();
+            is_turn_taken |= errand.request.changes_members() && !errand.memory.is_watching;
             let progress = match errand.step(view, has_turn) {
                 Ok(Step::Wait(_, error)) if now >= errand.deadline && !errand.is_amending => {
                     Err(Err(error))
@@ -215,11 +232,18 @@ impl Errands {
 impl Errand {
     fn step(&mut self, view: &View, has_turn: bool) -> Result<Step, Error> {
         let memory = &mut self.memory;
+        if self.is_excess && view.roster.made_by(memory.id).next().is_none() {
+            let message = format!("{MAX_ERRANDS} requests are open on the leader; try again later");
+            return Err(Error::new(ErrorCode::ChangeInProgress, message));
+        }
         match &self.request {
-            Request::Plan(change) => members::plan(view, memory, change),
+            Request::Plan(change) => plan(view, memory, change),
             Request::Change(change) => members::change(view, memory, change, has_turn, false),
             Request::Leave { force } => {
-                let change = Change::new().remove(memory.from.to_string()).force(*force);
+                // A replacement takes the old ID along, which would otherwise stay as a ghost.
+                let old = view.roster.member(memory.from).and_then(|member| member.replaces);
+                let change =
+                    Change::new().remove(old.unwrap_or(memory.from).to_string()).force(*force);
                 members::change(view, memory, &change, has_turn, true)
             }
             Request::SetPolicy(change) => policy::set(view, memory, change, has_turn, false),

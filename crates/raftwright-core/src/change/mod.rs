@@ -4,7 +4,9 @@ mod call;
 mod errand;
 mod guard;
 mod members;
+mod plan;
 mod policy;
+mod subjects;
 
 use std::{fmt, time::Duration};
 
@@ -19,7 +21,9 @@ use crate::{Error, Voters, settings::duration_text};
 /// Any mix of additions, promotions, demotions and removals, made as one joint change.
 ///
 /// Members are named by name or by ID. A step that already holds, such as promoting a voter, is
-/// left out, so a change that failed halfway can be made again as it is.
+/// left out, so a change that failed halfway can be made again as it is. A removal that went through
+/// is the exception: its name is then unknown, or belongs to a node that has joined since. Repeat it
+/// with [`if_version`](Self::if_version).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]

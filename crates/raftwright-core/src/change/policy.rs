@@ -2,7 +2,7 @@
 
 use super::{
     PolicyChange, Progress,
-    errand::{Memory, Step, View, queue},
+    errand::{Memory, Step, View, await_confirmation, queue},
     guard::{Seats, weakening},
 };
 use crate::{
@@ -13,14 +13,14 @@ use crate::{
 /// Sets the policy, and with `waits` then waits for the voters to follow it.
 pub(super) fn set(
     view: &View,
-    memory: &Memory,
+    memory: &mut Memory,
     change: &PolicyChange,
     has_turn: bool,
     waits: bool,
 ) -> Result<Step, Error> {
     let old = view.roster.policy;
     // A later change of policy may have overwritten this one, and must stay.
-    if view.roster.made_by(memory.id).next().is_none() {
+    if !memory.is_watching && view.roster.made_by(memory.id).next().is_none() {
         if let Some(wait) = queue(view, has_turn) {
             return Ok(wait);
         }
@@ -31,7 +31,11 @@ pub(super) fn set(
                 format!("the policy was set: {new}"),
             ));
         }
+        if !view.has_led(memory.started) {
+            return Ok(await_confirmation());
+        }
     }
+    memory.is_watching = true;
     Ok(if waits { follow(view) } else { Step::Done(Reply::Policy(old)) })
 }
 

@@ -46,6 +46,15 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
         MsgHeartbeat if m.term >= raft.term && m.commit > log.last_index() => {
             Err(Unfit::Forgotten { commit: m.commit })
         }
+        // A log that was rolled back may be long enough, with a tail that has since been overwritten.
+        MsgHeartbeat
+            if m.term >= raft.term
+                && m.commit > log.committed
+                && m.commit_term > 0
+                && !log.match_term(m.commit, m.commit_term) =>
+        {
+            Err(Unfit::Forgotten { commit: m.commit })
+        }
         MsgAppendResponse if m.term == raft.term && raft.state == StateRole::Leader => {
             require(m.index <= log.last_index(), "it answers for entries past the log")?;
             // A delayed rejection would push the follower's progress back behind what it has.

@@ -412,6 +412,10 @@ impl Consensus {
         // neither message says that anything is stored. Both claim a term, though, which a crash
         // must not take back.
         let mut messages = ready.take_messages();
+        // Raft's heartbeat commits by index alone. With the term, the follower can check its entry.
+        for beat in messages.iter_mut().filter(|m| m.msg_type == MessageType::MsgHeartbeat) {
+            beat.commit_term = self.raft().raft_log.term(beat.commit).unwrap_or(0);
+        }
         let mut later = ready.take_persisted_messages();
         messages.extend(later.extract_if(.., |m| m.msg_type == MessageType::MsgHeartbeatResponse));
         if cx.disk.is_written(self.vote_write) {

@@ -1,6 +1,6 @@
 //! Whether a cluster may form now, and if not, what it waits for.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use crate::{
     NodeId, Role,
@@ -100,14 +100,21 @@ fn other_expect(cx: &Context, peer: &Peer) -> Option<String> {
 /// The unformed nodes behind a seed, or what is wrong with it.
 ///
 /// One of a name's answers will do, once the others have turned the connection down. A silent one
-/// will not: it may be a paused member.
+/// will not, nor one out of reach: it may be a member that is paused or cut off.
 fn ask_seed(cx: &Context, seed: &str) -> Result<Vec<NodeId>, String> {
     if seed == cx.me.profile.address {
         return Ok(vec![cx.me.id]);
     }
     let mut nodes = Vec::new();
-    for (_, reach) in cx.links.reach(seed) {
-        match reach {
+    let answers = cx.links.reach(seed);
+    let is_v4 = |socket: &Option<SocketAddr>| socket.is_some_and(|socket| socket.is_ipv4());
+    // A host may have no route at all to one address family of a name that has both.
+    let is_usable = |family: bool| {
+        let works = |reach: &Reach| matches!(reach, Reach::Myself | Reach::Peer(_));
+        answers.iter().any(|(socket, reach)| is_v4(socket) == family && works(reach))
+    };
+    for (socket, reach) in &answers {
+        match *reach {
             Reach::Myself => nodes.push(cx.me.id),
             Reach::Peer(id) => {
                 let peer = cx.links.peer(id).ok_or_else(|| Reach::Pending.to_string())?;
@@ -121,7 +128,8 @@ fn ask_seed(cx: &Context, seed: &str) -> Result<Vec<NodeId>, String> {
                 other_expect(cx, peer).map_or(Ok(()), Err)?;
                 nodes.push(id);
             }
-            Reach::Failed(Problem::Refused | Problem::Broken(_)) => {}
+            Reach::Failed(Problem::Refused) => {}
+            Reach::Failed(Problem::Broken(_)) if !is_usable(is_v4(socket)) => {}
             Reach::Pending | Reach::Failed(_) => return Err(cx.links.describe(seed)),
         }
     }

@@ -24,12 +24,21 @@ pub struct Claims(BTreeMap<NodeId, Challenge>);
 
 impl Claims {
     /// Challenges the originals, and returns the claimants whose original is this node.
-    pub fn challenge(&mut self, cx: &mut Context, cluster: ClusterId) -> Vec<(NodeId, Error)> {
+    pub fn challenge(
+        &mut self,
+        cx: &mut Context,
+        cluster: ClusterId,
+        roster: &Roster,
+    ) -> Vec<(NodeId, Error)> {
         self.0.retain(|id, _| cx.links.peer(*id).is_some_and(|peer| is_claimant(peer, cluster)));
         let (mut refused, mut challenges) = (Vec::new(), Vec::new());
         for claimant in cx.links.peers().filter(|peer| is_claimant(peer, cluster)) {
             let is_claimed = |id, profile: &Profile| {
-                claimant.claims() == Some(id) || same_name(&claimant.profile.name, &profile.name)
+                // A replacement is not the original: that may be the claimant, and be needed.
+                let has_place = |old| roster.member(id).is_some_and(|m| m.replaces != Some(old));
+                claimant.claims() == Some(id)
+                    || (same_name(&claimant.profile.name, &profile.name)
+                        && claimant.claims().is_none_or(has_place))
             };
             if is_claimed(cx.me.id, &cx.me.profile) {
                 refused.push((claimant.id, claim_refusal(claimant, &cx.me.profile)));
@@ -75,7 +84,7 @@ pub fn claim_refusal(claimant: &Peer, original: &Profile) -> Error {
     original_answers(code, &claimant.profile.address, original)
 }
 
-fn original_answers(code: ErrorCode, claimant: &str, original: &Profile) -> Error {
+pub(super) fn original_answers(code: ErrorCode, claimant: &str, original: &Profile) -> Error {
     let Profile { name, address, .. } = original;
     let what = match code {
         ErrorCode::NameInUse => "is empty, and has the name of",

@@ -6,13 +6,19 @@
 
 use std::collections::BTreeMap;
 
+use super::{Standing, claims::original_answers, final_refusal};
 use crate::{
-    ClusterId, NodeId, Time, admission::Joining, context::Context, link::Reach, proto as pb,
-    replica::Replica,
+    ClusterId, Error, ErrorCode, NodeId, Time, admission::Joining, context::Context, link::Reach,
+    proto as pb, replica::Replica,
 };
 
 /// After every address has answered, the heartbeats that members get to challenge the original.
 const CHALLENGE_HEARTBEATS: u32 = 4;
+/// The election timeouts for which a node that lists no other member waits to be dialled by one.
+/// Its directory may be from before the others joined.
+const ALONE_TIMEOUTS: u32 = 2;
+
+const ALONE: &str = "it is its cluster's only member";
 
 /// In order of gravity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,8 +84,26 @@ impl Doubt {
     /// Where the original could be, besides the seeds.
     pub fn targets(cx: &Context, replica: &Replica) -> BTreeMap<String, Option<NodeId>> {
         let members = replica.roster().members().map(|member| &member.profile.address);
-        let addresses = members.chain([&cx.disk.record().get_doubt().address]);
+        let learnt = cx.links.learnt().map(|(_, address)| address);
+        let addresses = members.chain(learnt).chain([&cx.disk.record().get_doubt().address]);
         addresses.filter(|a| **a != cx.me.profile.address).map(|a| (a.clone(), None)).collect()
+    }
+
+    /// Stops the node if it is linked to its original, whose own refusal could be lost.
+    pub fn check_original(cx: &mut Context, replica: &Replica) -> Result<(), Error> {
+        let original = cx.me.claims.and_then(|id| cx.links.peer(id));
+        let Some(original) =
+            original.filter(|p| p.standing() == Standing::Member(replica.cluster()))
+        else {
+            return Ok(());
+        };
+        let refusal = original_answers(
+            ErrorCode::DuplicateIdentity,
+            &cx.me.profile.address,
+            &original.profile,
+        );
+        cx.disk.record_mut().clear_vouched();
+        Err(final_refusal(&cx.env.settings, &refusal))
     }
 
     fn has_searched(&mut self, cx: &Context, replica: &Replica) -> bool {
@@ -98,13 +122,15 @@ impl Doubt {
     /// Why the node may resume under its old ID if it finds no original.
     fn excuse(&self, cx: &Context, replica: &Replica) -> Option<&'static str> {
         let record = cx.disk.record();
-        let is_alone = replica.is_only_member() && self.joining.members(cx).next().is_none();
+        let is_alone = replica.is_only_member()
+            && self.joining.members(cx).next().is_none()
+            && cx.links.learnt().next().is_none();
         match Cause::of(record)? {
             _ if !record.vouched.is_empty() => Some("an operator vouched for it"),
             Cause::Moved if cx.env.settings.movable => {
                 Some("only its address changed, and it is movable")
             }
-            _ if is_alone => Some("it is its cluster's only member"),
+            Cause::Moved | Cause::Copied if is_alone => Some(ALONE),
             _ => None,
         }
     }
@@ -118,11 +144,13 @@ impl Doubt {
         if excuse.is_none() {
             self.joining.advance(cx);
         }
-        excuse
+        let has_waited =
+            cx.env.now >= self.since + cx.env.settings.election_timeout * ALONE_TIMEOUTS;
+        excuse.filter(|excuse| *excuse != ALONE || has_waited)
     }
 
     pub fn explain(&self, cx: &Context, replica: &Replica) -> String {
-        let (record, directory) = (cx.disk.record(), &cx.env.settings.data_dir);
+        let (record, vouch) = (cx.disk.record(), cx.env.settings.command("vouch"));
         let cause = Cause::describe(record).unwrap_or_default();
         let found = format!("this data directory {cause}, and does not vote as {:?}", record.name);
         if let Some(excuse) = self.excuse(cx, replica) {
@@ -142,7 +170,7 @@ impl Doubt {
         format!(
             "{found}. It waits for the other members to have a leader, which lets it replace its \
              old self. If they cannot, and this is the only copy and is current, stop the node and \
-             run `raftwright vouch --data-dir {directory}`.{movable}"
+             run {vouch}.{movable}"
         )
     }
 }

@@ -71,15 +71,15 @@ fn check_member_name(settings: &Settings, record: &pb::Record) -> Result<(), Err
     let message = format!(
         "{directory} is the data directory of member {member:?} at {address}, or a copy of it, and \
          this node is named {name:?}. Nothing was changed. If this is {member:?}, start it under \
-         that name. To add this machine as a new member, run `raftwright reset --data-dir \
-         {directory}` and start it again."
+         that name. To add this machine as a new member, run {} and start it again.",
+        settings.command("reset")
     );
     Err(Error::new(ErrorCode::NameMismatch, message))
 }
 
 /// A reason why this node must not run, with the cure, which names its directory.
 pub fn final_refusal(settings: &Settings, refusal: &Error) -> Error {
-    let reset = format!("run `raftwright reset --data-dir {}`", settings.data_dir);
+    let reset = format!("run {}", settings.command("reset"));
     let cure = match refusal.code() {
         ErrorCode::Removed | ErrorCode::Superseded => format!(
             "Its ID never returns. To join again as a new member, {reset} and start the node, or \
@@ -121,6 +121,13 @@ mod tests {
         assert_eq!(cause(|s| s.name = Some("n4".into())), Err(ErrorCode::NameMismatch));
         assert_eq!(cause(|s| s.advertise = "new:7400".into()), Ok((1, Some(Cause::Moved))));
         assert_eq!(cause(|s| s.fingerprint = vec![1]), Ok((1, Some(Cause::Copied))));
+    }
+
+    #[test]
+    fn a_cure_can_be_typed_whatever_the_path() {
+        let settings = Settings { data_dir: "/srv/my app".into(), ..Settings::new("n1:7400") };
+        let error = final_refusal(&settings, &Error::new(ErrorCode::Removed, ""));
+        assert!(error.message().contains("`raftwright reset --data-dir '/srv/my app'`"), "{error}");
     }
 
     #[test]

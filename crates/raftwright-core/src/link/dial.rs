@@ -141,7 +141,8 @@ impl Links {
             let reach = target.answers.entry(socket).or_insert(Reach::Pending);
             match party {
                 Some(Party::Node(id)) => *reach = Reach::Peer(id),
-                None if *reach != Reach::Myself => to_dial.push((socket, origin)),
+                // Also where this node answered: behind a load balancer, another may be next.
+                None => to_dial.push((socket, origin)),
                 _ => {}
             }
         }

@@ -123,6 +123,11 @@ impl Links {
         self.learnt.get(&id).map(String::as_str)
     }
 
+    /// Every member whose hello this process has seen, with its address.
+    pub fn learnt(&self) -> impl Iterator<Item = (NodeId, &String)> {
+        self.learnt.iter().map(|(id, address)| (*id, address))
+    }
+
     pub fn take_interrupted(&mut self) -> Vec<NodeId> {
         std::mem::take(&mut self.interrupted)
     }

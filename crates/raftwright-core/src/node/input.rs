@@ -9,6 +9,7 @@ use crate::{
     Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, Output, RequestId, SnapshotFile,
     Time,
     context::Context,
+    identity::Doubt,
     link::{Party, Problem},
     proto::{self as pb, Body},
     replica::{Replica, Requests},
@@ -125,7 +126,10 @@ impl Core {
         let Context { env, me, links, .. } = &mut self.cx;
         links.handle_hello(env, me, link, hello, barred);
         self.heed_refusal(hello.get_refusal());
-        Ok(())
+        match &self.phase {
+            Phase::Member(replica, Some(_)) => Doubt::check_original(&mut self.cx, replica),
+            _ => Ok(()),
+        }
     }
 
     fn handle_peer(&mut self, from: NodeId, link: LinkId, body: Body) -> Result<(), Error> {

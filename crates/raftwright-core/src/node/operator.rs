@@ -56,9 +56,7 @@ impl Core {
             Request::Status => return Ok(Some(Reply::Status(Box::new(self.status())))),
             Request::History => return Ok(Some(Reply::History(self.history()))),
             Request::Policy => {
-                let roster =
-                    self.replica().map(|replica| replica.roster()).filter(|r| r.is_known());
-                return roster.map(|roster| Some(Reply::Policy(roster.policy))).ok_or_else(|| {
+                return self.policy().map(|policy| Some(Reply::Policy(policy))).ok_or_else(|| {
                     let reason = self.reason().unwrap_or_default();
                     Error::new(
                         ErrorCode::NoLeader,

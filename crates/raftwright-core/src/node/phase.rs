@@ -119,9 +119,11 @@ impl Core {
                 end_doubt(cx);
                 replica.take_new_id(cx)?;
             }
-            (Body::invite(_), Phase::Forming(_)) => {
+            (Body::invite(invite), Phase::Forming(_)) => {
                 if let Some(cluster) = cluster {
-                    self.start_joining(Joining::invited(cluster));
+                    let mut joining = Joining::invited(cluster);
+                    joining.request = invite.request;
+                    self.start_joining(joining);
                 }
             }
             (body, Phase::Forming(formation)) => formation.handle(cx, from, body),

@@ -3,7 +3,7 @@
 use slog::info;
 
 use super::{Core, Phase, stop::Life};
-use crate::{ClusterId, Event, HistoryEntry, NodeId, Output, State, Status, Time};
+use crate::{ClusterId, Event, HistoryEntry, NodeId, Output, Policy, State, Status, Time};
 
 /// A node's state in a few numbers, which are cheap to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +124,11 @@ impl Core {
     /// The recent changes of membership, oldest first.
     pub fn history(&self) -> Vec<HistoryEntry> {
         self.replica().iter().flat_map(|replica| replica.roster().history()).cloned().collect()
+    }
+
+    /// The policy, once the node knows it.
+    pub fn policy(&self) -> Option<Policy> {
+        self.replica().map(|replica| replica.roster()).filter(|r| r.is_known()).map(|r| r.policy)
     }
 
     /// The name of this node or of a peer.

@@ -5,7 +5,12 @@ use std::time::Duration;
 use slog::{error, info};
 
 use super::{Core, Phase};
-use crate::{Error, ErrorCode, Output, Time, admin::Reply, identity::final_refusal, proto as pb};
+use crate::{
+    Error, ErrorCode, Output, Time,
+    admin::{Reply, Request},
+    identity::final_refusal,
+    proto as pb,
+};
 
 /// A stop ends after this many election timeouts, whatever is unfinished.
 const STOP_TIMEOUTS: u32 = 2;
@@ -70,13 +75,15 @@ impl Core {
             record.ended = error.code().to_string();
         }
         // The change that removed this node is complete, even if the leader's answer was lost.
-        if let Phase::Member(replica, _) = &self.phase
-            && replica.is_leaving(&self.cx)
-        {
-            let roster = replica.roster();
-            self.requests.calls.complete(|id| {
+        if let Phase::Member(replica, _) = &self.phase {
+            let (roster, is_removed) = (replica.roster(), error.code() == ErrorCode::Removed);
+            let mut after = replica.settled_membership(&self.cx);
+            after.members.retain(|member| member.id != self.cx.me.id);
+            self.requests.calls.complete(|id, request| {
                 let entered = roster.made_by(id).any(|entry| !entry.outgoing.is_empty());
-                entered.then(|| Reply::Membership(replica.membership(&self.cx)))
+                let is_done = (entered && replica.is_leaving(&self.cx))
+                    || (is_removed && matches!(request, Request::Leave { .. }));
+                is_done.then(|| Reply::Membership(after.clone()))
             });
         }
         let has_left = error.code() == ErrorCode::Removed && self.requests.calls.is_leaving();

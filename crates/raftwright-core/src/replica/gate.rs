@@ -58,7 +58,7 @@ impl Replica {
         for (id, error) in barred.collect::<Vec<_>>() {
             cx.links.dismiss(&mut cx.env, id, &error, true);
         }
-        for (id, error) in self.claims.challenge(cx, self.cluster()) {
+        for (id, error) in self.claims.challenge(cx, self.state.cluster, &self.state.roster) {
             self.turn_away(cx, id, &error);
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     change::{Errands, View},
     consensus::Consensus,
     context::Context,
-    health::Verdicts,
+    health::{Verdicts, is_confirmed},
     identity::Standing,
     proto::{self as pb, HeaderKind},
     roster::{Amendment, Joint, Roster, names},
@@ -26,6 +26,8 @@ pub struct Amender {
     last: u64,
     /// When this leader first saw the present joint state.
     joint_since: Option<Time>,
+    /// The change that autopilot wants, and since when, while the members' health is confirmed.
+    wanted: Option<(Joint, Time)>,
 }
 
 impl Amender {
@@ -38,7 +40,7 @@ impl Amender {
     ) -> Option<Proposal> {
         // A member that is leaving gets a moment to finish its own requests.
         let is_busy = |id: NodeId| {
-            health.get(&id).is_some_and(|verdict| verdict.healthy)
+            health.get(&id).is_some_and(|verdict| verdict.silent.is_none())
                 && cx.links.peer(id).is_some_and(|peer| !peer.presence.drained)
         };
         let since = *self.joint_since.get_or_insert(cx.env.now);
@@ -61,11 +63,13 @@ impl Amender {
         roster: &Roster,
         health: &Verdicts,
     ) -> Option<Proposal> {
+        let wanted = self.wanted.take();
         if roster.is_joint() {
             return self.leave_joint(cx, roster, health);
         }
         if let Some((member, reason)) = self.admission.next(cx, roster) {
-            let request = self.errands.inviter_of(member.id);
+            let request =
+                self.errands.inviter_of(member.id).unwrap_or(self.admission.inviter_of(member.id));
             return Some((Amendment::Admit(member), reason, request));
         }
         let level = roster.supported_level();
@@ -78,6 +82,11 @@ impl Amender {
                 true => autopilot::next_replacement(roster, health),
                 false => autopilot::next_change(roster, health),
             }?;
+            let since = wanted.filter(|(old, _)| *old == joint).map_or(cx.env.now, |(_, at)| at);
+            if !is_confirmed(cx, consensus, health, since) {
+                self.wanted = Some((joint, since));
+                return None;
+            }
             roster.joint_change(joint, &why).ok()
         };
         let (amendment, reason) = needless_replacement(cx, consensus, roster)

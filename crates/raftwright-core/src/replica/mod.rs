@@ -268,9 +268,10 @@ impl Replica {
         self.snapshots.delete_old(cx, self.applier.applied(), is_needed);
     }
 
-    /// Whether a joint change is removing this node.
+    /// Whether a joint change is removing this node, or has.
     pub fn is_leaving(&self, cx: &Context) -> bool {
         self.roster().member(cx.me.id).is_some_and(|me| me.leaving)
+            || self.roster().tombstone(cx.me.id).is_some()
     }
 
     /// Spares a cluster that has just formed or restarted the wait for an election timeout. It asks

@@ -23,8 +23,8 @@ impl Replica {
     ) -> Result<(), Error> {
         self.follow_role(cx);
         if self.fellow(cx, from).is_none() {
-            if let (Body::join(_), Some(leadership)) = (body, &mut self.leadership) {
-                leadership.amender.admission.handle_join(cx, from);
+            if let (Body::join(join), Some(leadership)) = (body, &mut self.leadership) {
+                leadership.amender.admission.handle_join(cx, from, &join);
             }
             return Ok(());
         }
@@ -128,10 +128,8 @@ impl Replica {
             Err(Unfit::Stale) => {}
             Err(Unfit::Malformed(why)) => self.distrust(cx, from, why),
             Err(Unfit::Forgotten { commit }) => {
-                let last = self.consensus.log().last();
-                cx.env.warn(format!(
-                    "the leader saw this node store entry {commit}, and its log ends at {last}"
-                ));
+                cx.env
+                    .warn(format!("the leader saw this node store entry {commit}, which it lacks"));
                 Cause::Forgotten.record(cx.disk.record_mut());
             }
         }

@@ -7,7 +7,7 @@ use crate::{
     Member, Membership, NodeId, autopilot,
     context::Context,
     proto as pb,
-    roster::{self, majority},
+    roster::{self, Amendment, Roster, majority},
 };
 
 impl Replica {
@@ -58,7 +58,16 @@ impl Replica {
     }
 
     pub fn membership(&self, cx: &Context) -> Membership {
-        let roster = self.roster();
+        self.membership_of(cx, self.roster())
+    }
+
+    /// The membership once the joint state, if any, has ended.
+    pub fn settled_membership(&self, cx: &Context) -> Membership {
+        let left = self.roster().amended(&Amendment::LeaveJoint, "", 0);
+        self.membership_of(cx, left.as_ref().unwrap_or(self.roster()))
+    }
+
+    fn membership_of(&self, cx: &Context, roster: &Roster) -> Membership {
         let leader = self.route(cx).map(|route| route.leader);
         let mut members: Vec<_> = (roster.members())
             .map(|member| {

@@ -148,10 +148,13 @@ impl Roster {
         };
         let leaving: Vec<_> =
             self.members().filter(|m| m.leaving).map(|m| (m.id, code(m))).collect();
+        let held: Vec<_> = self.members().filter(|m| m.leaving && m.held).map(|m| m.id).collect();
         leaving.into_iter().for_each(|(id, code)| self.bury(id, code));
         for member in self.members.values_mut() {
             member.outgoing = false;
-            member.replaces.take_if(|old| self.removed.contains_key(old));
+            let replaced = member.replaces.take_if(|old| self.removed.contains_key(old));
+            // An operator may have demoted the member since its replacement was admitted.
+            member.held |= !member.voter && replaced.is_some_and(|old| held.contains(&old));
             member.was_empty &= member.replaces.is_some();
         }
         Ok(true)
@@ -195,12 +198,30 @@ fn single(change_type: ConfChangeType) -> impl Fn(&NodeId) -> ConfChangeSingle {
 impl Amendment {
     /// All that raft must do for the amendment, given the roster that it was applied to.
     pub fn conf_changes(&self, before: &Roster) -> Vec<ConfChangeV2> {
-        let earlier = match self {
-            Self::Admit(member) => member.replaces.and_then(|old| before.replacement_of(old)),
-            _ => None,
-        };
-        let dropped = earlier.and_then(|earlier| Self::Dismiss(earlier.id).conf_change());
-        dropped.into_iter().chain(self.conf_change()).collect()
+        let removal = |member: &Member| Self::Dismiss(member.id).conf_change();
+        let mut own = self.conf_change();
+        match self {
+            Self::Admit(member) => {
+                let earlier = member.replaces.and_then(|old| before.replacement_of(old));
+                return earlier.and_then(removal).into_iter().chain(own).collect();
+            }
+            // Raft would drop a learner at once. It needs the log until the joint state ends, to
+            // finish its requests.
+            Self::EnterJoint(_) => {
+                for step in own.iter_mut().flat_map(|change| &mut change.changes) {
+                    let is_learner = before.member(NodeId(step.node_id)).is_some_and(|m| !m.voter);
+                    if is_learner && step.change_type == ConfChangeType::RemoveNode {
+                        step.change_type = ConfChangeType::AddLearnerNode;
+                    }
+                }
+            }
+            Self::LeaveJoint => {
+                let learners = before.members().filter(|m| m.leaving && !m.votes());
+                return own.into_iter().chain(learners.filter_map(removal)).collect();
+            }
+            _ => {}
+        }
+        own.into_iter().collect()
     }
 
     /// What its entry tells raft, if it concerns raft at all.

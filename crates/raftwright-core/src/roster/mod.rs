@@ -204,7 +204,7 @@ impl Roster {
         ConfState {
             voters: ids(|m| m.voter),
             voters_outgoing: ids(|m| m.outgoing),
-            learners: ids(|m| !m.votes() && !m.leaving),
+            learners: ids(|m| !m.votes()),
             learners_next: ids(|m| m.outgoing && !m.voter && !m.leaving),
             ..ConfState::default()
         }
