@@ -1,8 +1,8 @@
 //! Requests, and how each ended.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use raftwright_core::Error;
+use raftwright_core::{Error, admin::Reply};
 
 use crate::MachineId;
 
@@ -27,6 +27,7 @@ pub(crate) enum Ask {
     Write { padding: usize },
     Read,
     Ready,
+    Operator { scales: bool },
 }
 
 /// Requests that keep coming.
@@ -63,23 +64,34 @@ impl Workload {
 
 /// Each ticket's outcome, once it has one.
 #[derive(Default)]
-pub(crate) struct Outcomes(Vec<Option<Result<(), Error>>>);
+pub(crate) struct Outcomes {
+    ended: Vec<Option<Result<(), Error>>>,
+    /// The replies to operators' requests, the steps that they reported, and the backups' bytes.
+    pub replies: BTreeMap<Ticket, Reply>,
+    pub steps: BTreeMap<Ticket, Vec<String>>,
+    pub backups: BTreeMap<Ticket, Vec<u8>>,
+}
 
 impl Outcomes {
     pub fn issue(&mut self) -> Ticket {
-        self.0.push(None);
-        Ticket(self.0.len() - 1)
+        self.ended.push(None);
+        Ticket(self.ended.len() - 1)
     }
 
     pub fn end(&mut self, ticket: Ticket, outcome: Result<(), Error>) {
-        self.0[ticket.0] = Some(outcome);
+        self.ended[ticket.0] = Some(outcome);
+    }
+
+    pub fn answer(&mut self, ticket: Ticket, answer: Result<Reply, Error>) {
+        let outcome = answer.map(|reply| drop(self.replies.insert(ticket, reply)));
+        self.end(ticket, outcome);
     }
 
     pub fn get(&self, ticket: Ticket) -> Option<&Result<(), Error>> {
-        self.0[ticket.0].as_ref()
+        self.ended[ticket.0].as_ref()
     }
 
     pub fn failures(&self) -> impl Iterator<Item = &Error> {
-        self.0.iter().flatten().filter_map(|outcome| outcome.as_ref().err())
+        self.ended.iter().flatten().filter_map(|outcome| outcome.as_ref().err())
     }
 }

@@ -7,7 +7,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use raftwright_core::{Error, FileId, LogEntry, SnapshotFile, Stored, Write};
+use raftwright_core::{Error, FileId, LogEntry, SnapshotFile, Stored, Write, offline::Offline};
+
+use crate::check::Past;
 
 /// A data directory. A clone is a block-level copy, which keeps the fingerprint.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,7 @@ pub struct Disk {
     /// Report each sync as done without doing it. No protocol survives this, so it shows that the
     /// checks can fail.
     pub lies_about_syncs: bool,
+    pub(crate) past: Past,
     durable: Image,
     /// `durable` with `unsynced` on top: what a read sees.
     current: Image,
@@ -87,6 +90,24 @@ impl Disk {
         let in_use = stored.snapshot_file().map(|file| file.id);
         self.files.retain(|id, _| Some(*id) == in_use);
         Ok(stored)
+    }
+
+    /// Reads it as an offline command does. The entries are those that `recover` would keep.
+    pub(crate) fn offline(&self) -> Result<(Offline, Vec<LogEntry>), Error> {
+        let Image { record, hard_state, log } = &self.current;
+        let fingerprint = self.fingerprint.to_le_bytes();
+        let mut offline = Offline::new(record.as_deref(), hard_state.as_deref(), &fingerprint)?;
+        let mut entries = Vec::new();
+        for (_, bytes) in log.values() {
+            entries.extend(offline.push(&LogEntry::decode(bytes.clone())?)?);
+        }
+        Ok((offline, entries))
+    }
+
+    /// Stores an offline command's write, durably.
+    pub(crate) fn store(&mut self, write: Write) {
+        self.write(write);
+        self.sync();
     }
 
     pub(crate) fn term_at(&self, index: u64) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Ledger {
@@ -18,12 +18,20 @@ impl Ledger {
     }
 
     pub fn save(self, checkpoint: &[u8], padding: usize) -> Vec<u8> {
-        let mut bytes = [(self.count as u64).to_le_bytes(), self.hash.to_le_bytes()].concat();
+        let header = [self.count as u64, self.hash, checkpoint.len() as u64];
+        let mut bytes = header.map(u64::to_le_bytes).concat();
         bytes.extend_from_slice(checkpoint);
         // A period that divides no chunk size, so that a misplaced chunk changes the checksum.
         let pattern: Vec<u8> = (0..251).collect();
         bytes.extend_from_slice(&pattern.repeat(padding.div_ceil(pattern.len()))[..padding]);
         bytes
+    }
+
+    /// The core's checkpoint in a file that `save` made.
+    pub fn checkpoint(mut bytes: &[u8]) -> Bytes {
+        bytes.advance(2 * size_of::<u64>());
+        let length = bytes.get_u64_le() as usize;
+        bytes.copy_to_bytes(length)
     }
 
     pub fn load(mut bytes: &[u8]) -> Option<Self> {

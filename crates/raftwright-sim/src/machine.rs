@@ -51,10 +51,20 @@ pub struct Machine {
     /// It is not meant to be in the cluster under test: it takes no requests, its history is not
     /// checked, and it need not converge.
     pub outsider: bool,
-    /// The error that its node may end with. Any other is a violation, but for a true `removed`.
+    /// The error that its node may end with. Any other is a violation, but for a true refusal of
+    /// its identity.
     pub may_fail_with: Option<ErrorCode>,
     /// The error that ended its last process, or refused its last start.
     pub failure: Option<Error>,
+    /// The refusals of other nodes that its processes have reported.
+    pub refusals: Vec<Error>,
+}
+
+impl Machine {
+    /// The name that its node goes by, if it is new.
+    pub fn name(&self) -> &str {
+        self.settings.name.as_ref().unwrap_or(&self.settings.host_name)
+    }
 }
 
 /// Typical times for a machine's work. Each piece of work varies around them.

@@ -71,6 +71,42 @@ marks! {
     QueueFull,
     /// A name did not resolve.
     Unresolved,
+    /// A node started in doubt, or fell into it.
+    InDoubt,
+    /// A node in doubt resumed under its old ID.
+    Resumed,
+    /// A leader put a node that was rolled back in doubt.
+    RollbackDetected,
+    /// An empty node was admitted to replace the member of its name.
+    CameBackEmpty,
+    /// A node in doubt was admitted to replace its old ID.
+    CameBackInDoubt,
+    /// A replacement took its member's place.
+    Replaced,
+    /// A replacement was dropped, since the original answered.
+    Dismissed,
+    /// A node stopped because its original runs.
+    TwinRefused,
+    /// A node stopped because it was superseded.
+    Superseded,
+    /// The roster took a member's new address.
+    AddressFollowed,
+    /// Autopilot gave a silent voter's vote to a standby.
+    SwappedForStandby,
+    /// Autopilot demoted silent voters.
+    Shed,
+    /// Autopilot demoted voters to reach a number.
+    Shrunk,
+    /// An operator's request succeeded.
+    RequestSucceeded,
+    /// An operator's request was refused.
+    RequestRefused,
+    /// An operator's request ended with `outcome_unknown`.
+    RequestUnknown,
+    /// A node stopped after its own `leave`.
+    Left,
+    /// A backup was taken.
+    BackedUp,
 }
 
 /// How often each [`Mark`] was reached.

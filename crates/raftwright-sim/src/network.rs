@@ -141,6 +141,9 @@ pub(crate) struct Network {
     ends: BTreeMap<Socket, End>,
     /// Pairs of sender and receiver.
     blocked: BTreeSet<(MachineId, MachineId)>,
+    /// Machines to which a connection fails at once, and where each load balancer's address leads.
+    pub unroutable: BTreeSet<MachineId>,
+    pub balanced: BTreeMap<IpAddr, MachineId>,
     connections: u64,
     addresses: u32,
 }
@@ -154,6 +157,8 @@ impl Network {
             hosts: Vec::new(),
             ends: BTreeMap::new(),
             blocked: BTreeSet::new(),
+            unroutable: BTreeSet::new(),
+            balanced: BTreeMap::new(),
             connections: 0,
             addresses: 0,
         }
@@ -207,6 +212,7 @@ impl Network {
 
     pub fn unblock_all(&mut self, schedule: &mut Schedule) {
         self.blocked.clear();
+        self.unroutable.clear();
         for socket in self.sockets(|end| !end.held.is_empty()) {
             let Some(end) = self.ends.get_mut(&socket) else { continue };
             end.held_bytes = 0;
@@ -296,7 +302,11 @@ impl Network {
 
     fn connect(&mut self, socket: Socket, to: SocketAddr, schedule: &mut Schedule) {
         let Some(caller) = self.ends.get(&socket).map(|end| end.owner.machine) else { return };
-        let host = self.hosts.iter().position(|host| host.ip == to.ip() && host.powered);
+        let ip = self.balanced.get(&to.ip()).map_or(to.ip(), |behind| self.ip(*behind));
+        let host = self.hosts.iter().position(|host| host.ip == ip && host.powered);
+        if host.is_some_and(|host| self.unroutable.contains(&MachineId(host))) {
+            return self.fail(socket, Closed::Broken("no route to host".into()));
+        }
         let reached = host.map(MachineId).filter(|&callee| {
             !self.blocked.contains(&(caller, callee)) && !self.blocked.contains(&(callee, caller))
         });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use raftwright_core::{Role, Voters};
+use raftwright_core::{OnRemoved, Role, Voters};
 
 use crate::{MachineId, Speeds, Weather, Workload, World, dice::Dice};
 
@@ -28,7 +28,14 @@ pub(crate) struct Shape {
     /// Whether nodes go by host names, so that their IP addresses can change.
     pub by_name: bool,
     pub voters: Voters,
+    /// Whether an operator makes requests, and handles the nodes' directories.
+    pub is_operated: bool,
+    /// Whether the floor is three or more and nothing is forced, so that one node's data can go.
+    pub keeps_three: bool,
+    pub movable: bool,
+    on_removed: OnRemoved,
     stable_for: Duration,
+    replace_after: Duration,
     heartbeat: Duration,
     election_timeout: Duration,
     snapshot_every: Option<u64>,
@@ -62,7 +69,16 @@ impl Shape {
         let stormy = dice.chance(0.5);
         let mut rate = || if stormy { dice.pick(&[0.0, 0.002, 0.02, 0.15]) } else { 0.0 };
         let (loss, duplication, reordering) = (rate(), rate(), rate());
+        let is_operated = dice.chance(0.7);
         Self {
+            is_operated,
+            keeps_three: is_operated && expect >= 3 && dice.chance(0.8),
+            movable: dice.chance(0.3),
+            on_removed: match is_operated {
+                true => dice.pick(&[OnRemoved::Refuse, OnRemoved::Rejoin]),
+                false => OnRemoved::Refuse,
+            },
+            replace_after: millis(dice.pick(&[1000, 3000, 3000, 30_000])),
             size,
             expect,
             unwilling: usize::from(size > expect && dice.chance(0.2)),
@@ -140,6 +156,9 @@ impl Shape {
                 if id.0 + self.unwilling >= self.size { Role::Learner } else { Role::Voter };
             settings.policy.voters = self.voters;
             settings.policy.stable_for = self.stable_for;
+            settings.policy.replace_after = self.replace_after;
+            settings.movable = self.movable;
+            settings.on_removed = self.on_removed;
             settings.heartbeat = self.heartbeat;
             settings.election_timeout = self.election_timeout;
             settings.snapshot_every = self.snapshot_every;

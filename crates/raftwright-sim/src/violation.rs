@@ -29,10 +29,28 @@ pub enum Rule {
     SameMembership,
     /// Voters change only through a joint state.
     JointOnly,
-    /// Autopilot promotes only nodes that have caught up.
+    /// Only nodes that have caught up are promoted.
     CaughtUp,
     /// Autopilot grows only to an odd number of voters.
     OddGrowth,
+    /// The voters that answer are a majority of both sets of a joint change.
+    KeepsQuorum,
+    /// A directory that was copied, moved or restored sends no Raft message under its old ID, unless
+    /// it has an excuse.
+    SilentInDoubt,
+    /// An ID never speaks from a directory that has missed some of what that ID said.
+    OneHistory,
+    /// An ID votes for one candidate a term.
+    OneVote,
+    /// A member that answers is never replaced, demoted or turned away unasked.
+    NotDisplaced,
+    /// An ID that has left the roster never returns to it.
+    NeverReturns,
+    /// An operator's change is made at most once: certainly if it succeeded, and never if it was
+    /// refused or only planned.
+    ChangeAsAnswered,
+    /// A backup holds every write that was acknowledged before it was asked for.
+    WholeBackup,
     /// The core keeps its side of the driver's interface.
     Interface,
     /// The core neither panics, nor stops or refuses to start without cause.

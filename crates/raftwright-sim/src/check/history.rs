@@ -124,6 +124,34 @@ impl History {
         Ok(())
     }
 
+    /// A backup, whose request was given to `read_began`, holds this state.
+    pub fn backed_up(&mut self, ticket: Ticket, state: Ledger) -> Verdict {
+        let due = self.reads.remove(&ticket).unwrap_or(0);
+        let is_whole = state.count >= due && self.state_at(state.count) == Some(state);
+        require!(is_whole, WholeBackup, "a backup holds {state:?}; clients knew of {due} commands");
+        Ok(())
+    }
+
+    /// How many commands the entries up to `index` hold.
+    pub fn count_up_to(&self, index: u64) -> usize {
+        self.commands.partition_point(|(command, _)| command.index <= index)
+    }
+
+    /// Keeps only the first `count` commands, for a cluster that is founded on them.
+    pub fn truncate(&mut self, count: usize) {
+        self.commands.truncate(count);
+        self.passed = self.commands.last().map_or(0, |(command, _)| command.index);
+        self.known = self.known.min(count);
+    }
+
+    /// Makes the commands so far older than any log, for a cluster that has imported their result.
+    pub fn forget_positions(&mut self) {
+        self.passed = 0;
+        for (command, _) in &mut self.commands {
+            (command.index, command.term, command.elapsed) = (0, 0, Duration::ZERO);
+        }
+    }
+
     /// The state after every command so far.
     pub fn end(&self) -> Ledger {
         self.commands.last().map_or_else(Ledger::default, |(_, state)| *state)
@@ -226,6 +254,20 @@ mod tests {
         history.read_served(Ticket(12), second).unwrap();
         history.read_began(Ticket(13));
         assert_eq!(broken(history.read_served(Ticket(13), first)), Some(Rule::FreshReads));
+    }
+
+    #[test]
+    fn a_backup_must_hold_what_was_acknowledged_before_it_was_asked_for() {
+        let (mut history, state) = begun();
+        history.acknowledged(state);
+        for (held, rule) in [
+            (state, None),
+            (Ledger::default(), Some(Rule::WholeBackup)),
+            (Ledger { hash: 1, ..state }, Some(Rule::WholeBackup)),
+        ] {
+            history.read_began(Ticket(10));
+            assert_eq!(broken(history.backed_up(Ticket(10), held)), rule);
+        }
     }
 
     #[test]

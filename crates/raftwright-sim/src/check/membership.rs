@@ -25,6 +25,11 @@ impl Roles {
         !self.outgoing.is_empty()
     }
 
+    pub fn members(&self) -> impl Iterator<Item = NodeId> {
+        let demoted = self.outgoing.iter().filter(|node| !self.voters.contains(node));
+        self.voters.iter().chain(demoted).chain(&self.learners).copied()
+    }
+
     pub fn contains(&self, node: NodeId) -> bool {
         [&self.voters, &self.outgoing, &self.learners].iter().any(|set| set.contains(&node))
     }
@@ -40,7 +45,7 @@ struct Version {
 #[derive(Default)]
 pub(crate) struct Memberships {
     versions: BTreeMap<u64, Version>,
-    /// Nodes whose promotion an operator asked for, which autopilot's rules do not bind.
+    /// Nodes that were promoted by `propose_joint`, which no guard binds.
     asked_for: BTreeSet<NodeId>,
     /// The highest index that each node has applied.
     applied: BTreeMap<NodeId, u64>,
@@ -60,6 +65,15 @@ impl Memberships {
             && self.admitted(node).is_some()
     }
 
+    /// Whether the node is out of the roster, and every voter has applied that.
+    pub fn is_forgotten(&self, node: NodeId) -> bool {
+        let since = self.versions.values().rev().take_while(|v| !v.roles.contains(node)).last();
+        since.zip(self.latest()).is_some_and(|(since, (_, roles))| {
+            let mut voters = roles.voters.iter().chain(&roles.outgoing);
+            voters.all(|voter| self.applied.get(voter) >= Some(&since.from))
+        })
+    }
+
     pub fn asked_for(&mut self, promotions: &[NodeId]) {
         self.asked_for.extend(promotions);
     }
@@ -77,7 +91,7 @@ impl Memberships {
     }
 
     /// A node holds this membership as of `index`.
-    pub fn holds(&mut self, index: u64, number: u64, roles: Roles) -> Verdict {
+    pub fn holds(&mut self, index: u64, number: u64, roles: Roles, must_be_odd: bool) -> Verdict {
         let before = self.versions.range(..number).next_back().map(|(_, version)| version.to);
         let after = self.versions.range(number + 1..).next().map(|(_, version)| version.from);
         let fits = before.is_none_or(|to| to < index) && after.is_none_or(|from| index < from);
@@ -94,13 +108,15 @@ impl Memberships {
         }
         if let Some((last, old)) = self.latest() {
             require!(number == last + 1, SameMembership, "version {number} came after {last}");
-            self.check_step(index, old, &roles)?;
+            self.check_step(index, old, &roles, must_be_odd)?;
         }
         self.versions.insert(number, Version { roles, from: index, to: index });
         Ok(())
     }
 
-    fn check_step(&self, index: u64, old: &Roles, new: &Roles) -> Verdict {
+    fn check_step(&self, index: u64, old: &Roles, new: &Roles, must_be_odd: bool) -> Verdict {
+        let returned = new.members().find(|node| self.was_removed(*node));
+        require!(returned.is_none(), NeverReturns, "{returned:?} had been removed");
         let entering = new.joint() && !old.joint();
         let legal = match entering {
             true => new.outgoing == old.voters && !new.voters.is_empty(),
@@ -121,7 +137,11 @@ impl Memberships {
                 "{node} was promoted at {index} with {applied} of {due} applied"
             );
             let (from, to) = (old.voters.len(), new.voters.len());
-            require!(to <= from || to % 2 == 1, OddGrowth, "autopilot grew {from} voters to {to}");
+            require!(
+                !must_be_odd || to % 2 == 1,
+                OddGrowth,
+                "autopilot grew {from} voters to {to}"
+            );
         }
         Ok(())
     }
@@ -137,22 +157,14 @@ impl Memberships {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Rule;
-
-    fn ids(numbers: &[u64]) -> Vec<NodeId> {
-        numbers.iter().filter_map(|number| NodeId::new(*number)).collect()
-    }
-
-    fn roles(voters: &[u64], outgoing: &[u64], learners: &[u64]) -> Roles {
-        Roles { voters: ids(voters), outgoing: ids(outgoing), learners: ids(learners) }
-    }
+    use crate::{Rule, check::ids};
 
     /// Three voters, and two learners admitted at index 5 that have applied this much. The cluster
     /// applied index 20 a minute before index 30 was appended.
     fn with_learners(applied: u64) -> Memberships {
         let mut checks = Memberships::default();
-        checks.holds(1, 1, roles(&[1, 2, 3], &[], &[])).unwrap();
-        checks.holds(5, 2, roles(&[1, 2, 3], &[], &[4, 5])).unwrap();
+        checks.holds(1, 1, Roles::of(&[1, 2, 3], &[], &[]), true).unwrap();
+        checks.holds(5, 2, Roles::of(&[1, 2, 3], &[], &[4, 5]), true).unwrap();
         for (node, index) in ids(&[1, 4, 5]).into_iter().zip([20, applied, applied]) {
             checks.applied(node, index, Duration::ZERO);
         }
@@ -168,21 +180,32 @@ mod tests {
     fn three_become_five_only_through_a_joint_state() {
         let five = [1, 2, 3, 4, 5];
         for (next, rule) in [
-            (roles(&five, &[1, 2, 3], &[]), None),
-            (roles(&five, &[], &[]), Some(Rule::JointOnly)),
-            (roles(&five, &[1, 2], &[]), Some(Rule::JointOnly)),
-            (roles(&[1, 2, 3, 4], &[1, 2, 3], &[5]), Some(Rule::OddGrowth)),
+            (Roles::of(&five, &[1, 2, 3], &[]), None),
+            (Roles::of(&five, &[], &[]), Some(Rule::JointOnly)),
+            (Roles::of(&five, &[1, 2], &[]), Some(Rule::JointOnly)),
+            (Roles::of(&[1, 2, 3, 4], &[1, 2, 3], &[5]), Some(Rule::OddGrowth)),
         ] {
-            assert_eq!(broken(with_learners(20).holds(30, 3, next)), rule);
+            assert_eq!(broken(with_learners(20).holds(30, 3, next, true)), rule);
         }
     }
 
     #[test]
     fn promoting_a_node_that_lags_is_caught() {
         for applied in [0, 19] {
-            let joint = roles(&[1, 2, 3, 4, 5], &[1, 2, 3], &[]);
-            assert_eq!(broken(with_learners(applied).holds(30, 3, joint)), Some(Rule::CaughtUp));
+            let joint = Roles::of(&[1, 2, 3, 4, 5], &[1, 2, 3], &[]);
+            assert_eq!(
+                broken(with_learners(applied).holds(30, 3, joint, true)),
+                Some(Rule::CaughtUp)
+            );
         }
+    }
+
+    #[test]
+    fn a_removed_id_that_returns_is_caught() {
+        let mut checks = with_learners(20);
+        checks.holds(30, 3, Roles::of(&[1, 2, 3], &[], &[4]), true).unwrap();
+        let back = checks.holds(31, 4, Roles::of(&[1, 2, 3], &[], &[4, 5]), true);
+        assert_eq!(broken(back), Some(Rule::NeverReturns));
     }
 
     #[test]
@@ -190,7 +213,8 @@ mod tests {
         for (index, number, learners) in
             [(5, 2, &[4][..]), (5, 1, &[]), (1, 2, &[4, 5]), (9, 4, &[4, 5])]
         {
-            let verdict = with_learners(20).holds(index, number, roles(&[1, 2, 3], &[], learners));
+            let verdict =
+                with_learners(20).holds(index, number, Roles::of(&[1, 2, 3], &[], learners), true);
             assert_eq!(broken(verdict), Some(Rule::SameMembership));
         }
     }

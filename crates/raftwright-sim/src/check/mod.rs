@@ -2,17 +2,83 @@
 //!
 //! The checks know nothing of the world that feeds them, so their tests fabricate histories.
 
+mod contact;
 mod history;
+mod identity;
 mod leaders;
 mod membership;
+mod orders;
 
+pub(crate) use contact::{Contact, Contacts};
 pub(crate) use history::{Applied, History};
+pub(crate) use identity::{Identities, Past, Sender};
 pub(crate) use leaders::Leaders;
 pub(crate) use membership::{Memberships, Roles};
+pub(crate) use orders::{Ending, Goals, Orders};
+
+use crate::{Mark, Verdict};
 
 #[derive(Default)]
 pub(crate) struct Checks {
+    pub contacts: Contacts,
     pub history: History,
+    pub identities: Identities,
     pub leaders: Leaders,
     pub memberships: Memberships,
+    pub orders: Orders,
+}
+
+impl Checks {
+    /// The first node has applied a version, at this index and term, with this reason in its
+    /// history. Returns what kind of step that was, if it is one to count.
+    pub fn new_version(
+        &mut self,
+        position: (u64, u64),
+        version: u64,
+        roles: Roles,
+        reason: &str,
+    ) -> Verdict<Option<Mark>> {
+        let says = |words| reason.contains(words);
+        let old = self.memberships.latest().map(|(_, roles)| roles.clone());
+        let must_be_odd = says("autopilot grows") && self.orders.policy.starts_with("voters=auto");
+        self.memberships.holds(position.0, version, roles.clone(), must_be_odd)?;
+        self.identities.set_alone(roles.members().next().filter(|_| roles.members().count() == 1));
+        let is_asked = says("an operator's change") || says("a member leaves");
+        if is_asked {
+            self.orders.entered(version, &roles, &self.identities)?;
+        } else if let Some(policy) = reason.strip_prefix("the policy was set: ") {
+            self.orders.policy_set(version, policy)?;
+        }
+        self.orders.observe(&roles, &self.identities);
+        // `propose_joint` is there to get around the guards.
+        if roles.joint() && !says("asked for") {
+            self.contacts.entered(position, &roles, !is_asked && !says("autopilot shrinks"))?;
+        } else if let Some(old) = old.filter(Roles::joint) {
+            let removed: Vec<_> = old.members().filter(|node| !roles.contains(*node)).collect();
+            self.contacts.left(&removed)?;
+        }
+        let kinds = [
+            ("came back empty", Mark::CameBackEmpty),
+            ("came back in doubt", Mark::CameBackInDoubt),
+            ("replaces its old ID", Mark::Replaced),
+            ("does not replace it", Mark::Dismissed),
+            ("moved from", Mark::AddressFollowed),
+            ("autopilot swaps", Mark::SwappedForStandby),
+            ("autopilot stops counting", Mark::Shed),
+            ("autopilot shrinks", Mark::Shrunk),
+        ];
+        Ok(kinds.into_iter().find(|(words, _)| says(words)).map(|(_, mark)| mark))
+    }
+}
+
+#[cfg(test)]
+fn ids(numbers: &[u64]) -> Vec<raftwright_core::NodeId> {
+    numbers.iter().filter_map(|number| raftwright_core::NodeId::new(*number)).collect()
+}
+
+#[cfg(test)]
+impl Roles {
+    fn of(voters: &[u64], outgoing: &[u64], learners: &[u64]) -> Self {
+        Self { voters: ids(voters), outgoing: ids(outgoing), learners: ids(learners) }
+    }
 }

@@ -37,8 +37,9 @@ impl Process {
         let mut tickets = Vec::new();
         for request in requests {
             let answered = request.map(|request| self.requests.answer(request)).transpose()?;
-            let fits =
-                answered.is_none_or(|(_, ask)| ask != Ask::Ready && (ask == Ask::Read) == reads);
+            let fits = answered.is_none_or(|(_, ask)| {
+                matches!((ask, reads), (Ask::Read, true) | (Ask::Write { .. }, false))
+            });
             require!(fits, OneAnswer, "{answered:?} was answered by {job:?}");
             tickets.push(answered.map(|(ticket, _)| ticket));
         }
@@ -70,9 +71,10 @@ impl Process {
             Job::Commands(batch) => self.apply(batch, &work.tickets, around)?,
             &Job::Applied { index, urgent } => {
                 let (state, node, now) = (self.ledger, self.seen.id, around.schedule.now());
-                let checks = self.checks(around);
-                checks.history.passed(index, state)?;
-                checks.memberships.applied(node, index, now);
+                if let Some(checks) = self.checks(around) {
+                    checks.history.passed(index, state)?;
+                    checks.memberships.applied(node, index, now);
+                }
                 if urgent {
                     return Ok(Some(Input::Applied(index)));
                 }
@@ -103,7 +105,7 @@ impl Process {
         let Batch { cluster, index, term, elapsed, ref commands, .. } = *batch;
         let paired = tickets.is_empty() || tickets.len() == commands.len();
         require!(paired, Interface, "entry {index} has requests for only some of its commands");
-        self.checks(around).leaders.belongs(cluster)?;
+        self.checks(around).map_or(Ok(()), |checks| checks.leaders.belongs(cluster))?;
         if commands.len() > 1 {
             self.mark(Mark::Packed, around);
         }
@@ -116,10 +118,12 @@ impl Process {
             let command = Applied { ticket, index, offset, term, elapsed };
             self.ledger.apply((command, bytes.len()));
             let state = self.ledger;
-            self.checks(around).history.applied(command, state)?;
+            self.checks(around).map_or(Ok(()), |checks| checks.history.applied(command, state))?;
             if let Some(&Some(waiting)) = tickets.get(offset) {
                 require!(waiting == ticket, OneAnswer, "{waiting:?} got the result of {command:?}");
-                around.checks.history.acknowledged(state);
+                if let Some(checks) = self.checks(around) {
+                    checks.history.acknowledged(state);
+                }
                 around.outcomes.end(ticket, Ok(()));
                 self.mark(Mark::Acknowledged, around);
             }
@@ -138,7 +142,7 @@ impl Process {
             Rule::Interface.broken(format!("{file:?} is to be restored, and is not on the disk"))
         };
         let (before, after) = (self.ledger, bytes.and_then(Ledger::load).ok_or_else(missing)?);
-        self.checks(around).history.restored(before, after)?;
+        self.checks(around).map_or(Ok(()), |checks| checks.history.restored(before, after))?;
         self.ledger = after;
         let stored = self.stored_snapshot.take() == Some(file.id);
         self.mark(if stored { Mark::SnapshotReloaded } else { Mark::SnapshotInstalled }, around);

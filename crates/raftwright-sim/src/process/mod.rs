@@ -1,9 +1,11 @@
 //! A process: one run of the real core, and a driver that does as its outputs say.
 
 mod apply;
+mod operator;
 mod requests;
 mod storage;
 mod turn;
+mod wire;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,13 +16,13 @@ use std::{
 
 use bytes::Bytes;
 use raftwright_core::{
-    Closed, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, SnapshotFile, Time,
-    Write,
+    Closed, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, Settings,
+    SnapshotFile, Time, Write, admin::Request, offline,
 };
 
-use self::{apply::Work, requests::Requests};
+use self::{apply::Work, requests::Requests, wire::Answers};
 use crate::{
-    Machine, MachineId, Mark, Marks, Names, Ticket, Verdict,
+    Disk, Machine, MachineId, Mark, Marks, Names, Ticket, Verdict,
     check::Checks,
     clients::{Ask, Outcomes},
     clock::Clock,
@@ -65,6 +67,7 @@ pub(crate) enum Input {
     Sealed(FileId, bool),
     Applied(u64),
     Request(Ticket, Ask, Time),
+    Operator(Ticket, Request, Time),
     Stop,
 }
 
@@ -100,8 +103,17 @@ pub(crate) struct Process {
     pub joint: bool,
     /// What `Output::Stopped` carried.
     pub ended: Option<Option<Error>>,
-    /// The checks of an outsider, which must not mix with the cluster's.
-    own_checks: Option<Checks>,
+    /// Whether its directory was in doubt when it last ran. An ended core no longer says.
+    pub is_in_doubt: bool,
+    /// Whether it has been ready, under the ID that it has now.
+    pub was_ready: bool,
+    pub is_outsider: bool,
+    /// It has been asked to leave, so it may stop without an error.
+    may_leave: bool,
+    settings: Settings,
+    answers: Answers,
+    /// When it gave each backup.
+    backups: Vec<Duration>,
     clock: Clock,
     inbox: VecDeque<Input>,
     turn_due: bool,
@@ -124,24 +136,36 @@ impl Process {
         machine: &mut Machine,
         around: &mut Surroundings,
     ) -> Result<Self, Error> {
-        let stored = machine.disk.open()?;
+        let mut stored = machine.disk.open()?;
+        if stored.must_be_reset(&machine.settings) {
+            machine.disk = Disk::new(around.dice.between(0..=u64::MAX));
+            machine.disk.store(offline::rejoin(&machine.settings));
+            stored = machine.disk.open()?;
+        }
         let stored_snapshot = stored.snapshot_file().map(|file| file.id);
         let mut settings = machine.settings.clone();
         settings.fingerprint = machine.disk.fingerprint.to_le_bytes().to_vec();
         let now = around.schedule.now();
         let clock = Clock::new(around.dice.up_to(Duration::from_secs(1000)), machine.drift_ppm);
         let logger = around.tracer.logger(id.machine);
-        let core = Core::new(settings, stored, around.dice.seed(), clock.read(now), logger)?;
+        let core =
+            Core::new(settings.clone(), stored, around.dice.seed(), clock.read(now), logger)?;
         around.network.listen(id);
         let mut process = Self {
             id,
             seen: core.probe(),
+            is_in_doubt: false,
+            was_ready: false,
             core,
             ledger: Ledger::default(),
             stalls: Stalls::default(),
             joint: false,
             ended: None,
-            own_checks: machine.outsider.then(Checks::default),
+            is_outsider: machine.outsider,
+            may_leave: false,
+            settings,
+            answers: Answers::default(),
+            backups: Vec::new(),
             clock,
             inbox: VecDeque::new(),
             turn_due: false,
@@ -156,6 +180,7 @@ impl Process {
             last_write: None,
             stored_snapshot,
         };
+        process.observe_identity(None, around);
         process.wake(machine, around);
         Ok(process)
     }
@@ -180,7 +205,7 @@ impl Process {
         match ask {
             Ask::Write { .. } => around.checks.history.proposed(ticket, id),
             Ask::Read => around.checks.history.read_began(ticket),
-            Ask::Ready => {}
+            Ask::Ready | Ask::Operator { .. } => {}
         }
         let deadline = self.clock.read(around.schedule.now()) + timeout;
         self.give(Input::Request(ticket, ask, deadline), machine, around);
@@ -277,7 +302,7 @@ impl Process {
     fn vanish(mut self, powered: bool, around: &mut Surroundings) {
         around.network.end_process(self.id, powered, &mut around.schedule);
         let unread = self.inbox.iter().filter_map(|input| match input {
-            Input::Request(ticket, ..) => Some(*ticket),
+            Input::Request(ticket, ..) | Input::Operator(ticket, ..) => Some(*ticket),
             _ => None,
         });
         let with_apply = self.work.iter().flat_map(Work::tickets);
@@ -288,8 +313,9 @@ impl Process {
         }
     }
 
-    fn checks<'a>(&'a mut self, around: &'a mut Surroundings) -> &'a mut Checks {
-        self.own_checks.as_mut().unwrap_or(&mut around.checks)
+    /// An outsider's doings must not mix with the cluster's.
+    fn checks<'a>(&self, around: &'a mut Surroundings) -> Option<&'a mut Checks> {
+        (!self.is_outsider).then_some(&mut around.checks)
     }
 
     fn start_task(&self, task: Task, typical: Duration, around: &mut Surroundings) {

@@ -35,6 +35,12 @@ impl Requests {
         request
     }
 
+    /// The ticket of a request that has not ended.
+    pub fn waiting(&self, request: RequestId) -> Verdict<Ticket> {
+        let ticket = self.owed.get(&request).map(|(ticket, ..)| *ticket);
+        ticket.ok_or_else(|| Rule::OneAnswer.broken(format!("{request:?} has ended, and goes on")))
+    }
+
     pub fn answer(&mut self, request: RequestId) -> Verdict<(Ticket, Ask)> {
         let Some((ticket, ask, deadline)) = self.owed.remove(&request) else {
             return Err(

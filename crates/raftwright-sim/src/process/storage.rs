@@ -27,7 +27,10 @@ impl Process {
         }
         let now = around.schedule.now();
         for entry in &write.entries {
-            self.checks(around).memberships.appended(entry.index(), now);
+            if let Some(checks) = self.checks(around) {
+                checks.memberships.appended(entry.index(), now);
+            }
+            self.tap_appended(entry, around);
             if machine.disk.term_at(entry.index()).is_some_and(|term| term != entry.term()) {
                 self.mark(Mark::Overwritten, around);
             }

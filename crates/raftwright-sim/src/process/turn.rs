@@ -3,10 +3,11 @@
 use std::{mem, time::Duration};
 
 use raftwright_core::{
-    Closed, Error, Event, LinkId, Output, RequestId, Time, limits::MAX_FRAME_BYTES,
+    Closed, Error, Event, LinkId, Output, Probe, RequestId, State, Time, admin::Request,
+    limits::MAX_FRAME_BYTES,
 };
 
-use super::{Input, Process, Surroundings, Task};
+use super::{Input, Process, Surroundings, Task, wire::Answers};
 use crate::{
     Machine, Mark, Verdict, check::Roles, clients::Ask, network::Socket, schedule::Happening,
     violation::require,
@@ -80,7 +81,8 @@ impl Process {
                 if let Some(&link) = self.links.get(&socket) {
                     let (length, limit) = (frame.len(), core.frame_limit(link));
                     if length <= limit {
-                        core.handle_frame(link, frame);
+                        core.handle_frame(link, frame.clone());
+                        self.tap_received(&frame, around.schedule.now());
                     } else {
                         core.handle_closed(
                             link,
@@ -117,8 +119,12 @@ impl Process {
                         core.handle_propose(request, &ticket.command(padding), deadline)
                     }
                     Ask::Read => core.handle_barrier(request, deadline),
-                    Ask::Ready => core.handle_ready(request, deadline),
+                    Ask::Ready | Ask::Operator { .. } => core.handle_ready(request, deadline),
                 }
+            }
+            Input::Operator(ticket, request, deadline) => {
+                let ask = Ask::Operator { scales: matches!(request, Request::Scale(_)) };
+                core.handle_request(self.requests.open(ticket, ask, deadline), request, deadline);
             }
             Input::Stop => {
                 self.stop_asked.get_or_insert(now);
@@ -136,7 +142,8 @@ impl Process {
     ) -> Verdict {
         around.tracer.detail(self.id.machine, format_args!("-> {output:?}"));
         around.tracer.mix((self.id, mem::discriminant(&output)));
-        let allowed = self.ended.is_none() || matches!(output, Output::Done { .. });
+        let allowed =
+            self.ended.is_none() || matches!(output, Output::Done { .. } | Output::Answer { .. });
         require!(allowed, Interface, "{output:?} came after it had stopped");
         match output {
             Output::Resolve(address) => {
@@ -150,6 +157,7 @@ impl Process {
                 let length = frame.len();
                 require!(length <= MAX_FRAME_BYTES, Interface, "it sent a frame of {length} bytes");
                 around.tracer.mix((link, length, &frame[..length.min(256)]));
+                self.tap_sent(&frame, machine, around)?;
                 if let Some(&socket) = self.sockets.get(&link)
                     && !around.network.send(socket, frame, &mut around.schedule)
                 {
@@ -167,20 +175,23 @@ impl Process {
             Output::Done { request, result } => self.done(request, result, around)?,
             Output::Event(Event::Membership { index, version, voters, outgoing, learners }) => {
                 let roles = Roles { voters, outgoing, learners };
-                around
-                    .tracer
-                    .tell(self.id.machine, format_args!("version {version} at {index}: {roles:?}"));
-                if !mem::replace(&mut self.joint, roles.joint()) && roles.joint() {
-                    self.mark(Mark::Joint, around);
-                }
-                if self.own_checks.is_none() {
-                    around.checks.memberships.holds(index, version, roles)?;
-                }
+                self.holds_membership((index, version), roles, machine, around)?;
             }
+            Output::Progress { request, progress } => {
+                let ticket = self.requests.waiting(request)?;
+                around.outcomes.steps.entry(ticket).or_default().push(progress.step);
+            }
+            Output::Answer { request, result } => self.answer(request, result, machine, around)?,
+            Output::Event(Event::RefusedPeer(error)) => machine.refusals.push(error),
             // A driver asks for the status here, so that must work in every state.
             Output::Event(_) => around.tracer.mix(self.core.status().reason),
             Output::Stopped(error) => {
-                let asked = error.is_some() || self.stop_asked.is_some();
+                let has_left =
+                    self.may_leave && around.checks.memberships.was_removed(self.seen.id);
+                if has_left && error.is_none() {
+                    self.mark(Mark::Left, around);
+                }
+                let asked = error.is_some() || self.stop_asked.is_some() || has_left;
                 require!(asked, KeepsRunning, "it stopped unasked, and gave no error");
                 self.ended = Some(error);
             }
@@ -226,17 +237,39 @@ impl Process {
                 format_args!("{id} is {state}, term {term}, leader {leader:?}"),
             );
         }
+        self.observe_identity(Some(before), around);
+        let Some(checks) = self.checks(around) else { return Ok(()) };
         if let Some(cluster) = now.cluster {
-            self.checks(around).leaders.belongs(cluster)?;
+            checks.leaders.belongs(cluster)?;
         }
         if now.leading && (!before.leading || before.term != now.term) {
-            self.checks(around).leaders.leads(now.id, now.term)?;
+            checks.leaders.leads(now.id, now.term)?;
+            self.answers = Answers::new(around.schedule.now());
             self.mark(Mark::Elected, around);
             if self.joint {
                 self.mark(Mark::ElectedWhileJoint, around);
             }
         }
         Ok(())
+    }
+
+    pub(super) fn observe_identity(&mut self, before: Option<Probe>, around: &mut Surroundings) {
+        let Probe { id, state, .. } = self.seen;
+        let is_new = before.is_none_or(|before| before.id != id);
+        if is_new {
+            let status = self.core.status();
+            around.checks.identities.runs(id, &status.name, &status.address);
+        }
+        self.was_ready = state == State::Ready || (self.was_ready && !is_new);
+        if let State::Stopped | State::Failed = state {
+            self.is_in_doubt &= !is_new;
+            return;
+        }
+        match (mem::replace(&mut self.is_in_doubt, state == State::InDoubt), state) {
+            (false, State::InDoubt) => self.mark(Mark::InDoubt, around),
+            (true, _) if !self.is_in_doubt && !is_new => self.mark(Mark::Resumed, around),
+            _ => {}
+        }
     }
 
     fn add_link(&mut self, link: LinkId, socket: Socket) -> Verdict {

@@ -81,19 +81,7 @@ impl World {
         );
         require!(!self.is_joint(), Progress, "the joint state has not ended");
 
-        if self.machines[leader.0].settings.policy.voters == Voters::Auto {
-            let willing = members
-                .iter()
-                .filter(|id| self.machines[id.0].settings.role == Role::Voter)
-                .count();
-            let (voters, odd) =
-                (self.voters().len(), (willing.saturating_sub(1) | 1).min(MOST_VOTERS));
-            require!(
-                voters >= odd,
-                Progress,
-                "{willing} nodes are willing, and only {voters} vote"
-            );
-        }
+        self.autopilot_rests(leader, &members)?;
         // A removed node that knows of no remaining member has nobody to tell it.
         for id in self.machines().filter(|id| self.was_removed(*id) && self.is_running(*id)) {
             let known = self.status(id).membership.into_iter().flat_map(|view| view.members);
@@ -101,6 +89,34 @@ impl World {
             require!(remaining.next().is_none(), Progress, "{id} was removed, and still runs");
         }
         members.iter().try_for_each(|id| self.is_lean(*id))
+    }
+
+    fn autopilot_rests(&self, leader: MachineId, members: &[MachineId]) -> Verdict {
+        let (voters, checks) = (self.voters(), &self.around.checks);
+        let is_willing = |id: &&MachineId| {
+            let machine = &self.machines[id.0];
+            let is_held = |label: &String| {
+                label == machine.name()
+                    || label.split([':', '-']).next() == Some(&id.to_string())
+                    || checks.identities.is_called(self.core(**id).probe().id, label)
+            };
+            voters.contains(id)
+                || (machine.settings.role == Role::Voter && !checks.orders.held.iter().any(is_held))
+        };
+        let (count, willing) = (voters.len(), members.iter().filter(is_willing).count());
+        let odd = willing.saturating_sub(1) | 1;
+        let allowed = match self.core(leader).policy().map(|policy| policy.voters) {
+            Some(Voters::Auto) => odd.min(MOST_VOTERS)..=usize::MAX,
+            Some(Voters::Exactly(n)) if willing >= n as usize => n as usize..=n as usize,
+            Some(Voters::Exactly(n)) => odd..=n as usize,
+            _ => 1..=usize::MAX,
+        };
+        require!(
+            allowed.contains(&count),
+            Progress,
+            "{willing} nodes are willing, and {count} vote"
+        );
+        Ok(())
     }
 
     fn agrees(&self, id: MachineId, leader: MachineId) -> Verdict {
@@ -136,11 +152,12 @@ impl World {
     fn is_lean(&self, id: MachineId) -> Verdict {
         let (machine, probe) = (&self.machines[id.0], self.core(id).probe());
         let files = machine.disk.files();
-        require!(files <= 1, NoLeaks, "{id} keeps {files} snapshot files");
+        let backups = self.processes[id.0].as_ref().map_or(0, |p| p.recent_backups(self.now()));
+        require!(files <= 1 + backups, NoLeaks, "{id} keeps {files} snapshot files");
 
         // Each of two nodes may dial the other at its own address, and again as a seed.
         let most = 4 * self.machines.len();
-        let links = self.processes[id.0].as_ref().map_or(0, |process| process.links());
+        let links = self.links(id);
         require!(links <= most, NoLeaks, "{id} keeps {links} links");
 
         let (stored, logged) =

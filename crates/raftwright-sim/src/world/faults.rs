@@ -1,10 +1,10 @@
 //! What can be done to machines and to the network.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use super::World;
 use crate::{
-    Disk, MachineId, Verdict,
+    MachineId, Verdict,
     process::{Input, Process, ProcessId, Stalls},
 };
 
@@ -17,6 +17,9 @@ impl World {
             }
             self.around.tracer.tell(id, format_args!("* starts"));
             self.runs += 1;
+            if self.has_twin(id) {
+                self.shared_names.insert(self.machines[id.0].name().into());
+            }
             self.guarded(id, |world| {
                 let machine = &mut world.machines[id.0];
                 machine.failure = None;
@@ -26,8 +29,8 @@ impl World {
                     &mut world.around,
                 ) {
                     Ok(process) => {
-                        world.ids[id.0] = Some(process.seen.id);
                         world.processes[id.0] = Some(process);
+                        world.note_node(id);
                         Ok(())
                     }
                     Err(error) => world.ended(id, Some(error)),
@@ -61,13 +64,6 @@ impl World {
             Some(process) => process.crash(false, machine, &mut self.around),
             None => machine.disk.lose_power(0),
         }
-    }
-
-    /// Kills the process, and gives the machine an empty disk.
-    pub fn wipe(&mut self, id: MachineId) {
-        self.kill(id);
-        self.around.tracer.tell(id, format_args!("* is wiped"));
-        self.machines[id.0].disk = Disk::new(self.around.dice.between(0..=u64::MAX));
     }
 
     /// Freezes the process, as SIGSTOP does. Its clock runs on, and its kernel still answers.
@@ -117,6 +113,17 @@ impl World {
         self.block(&others, side);
     }
 
+    /// Cuts these machines off, so that a connection to them fails at once.
+    pub fn unplug(&mut self, side: &[MachineId]) {
+        self.isolate(side);
+        self.around.network.unroutable.extend(side);
+    }
+
+    /// Leads new connections to this address to the machine, as a load balancer does.
+    pub fn balance(&mut self, ip: IpAddr, to: MachineId) {
+        self.around.network.balanced.insert(ip, to);
+    }
+
     /// Ends every partition.
     pub fn reconnect(&mut self) {
         self.around.tracer.tell("", format_args!("* partitions end"));
@@ -157,7 +164,9 @@ impl World {
     /// Makes the machine's host name resolve to its present IP address.
     pub fn publish_name(&mut self, id: MachineId) {
         let ip = self.ip(id);
-        self.around.names.set(id.to_string(), [ip]);
+        let advertised = self.machines[id.0].settings.advertise.split(':').next();
+        let moved = advertised.filter(|host| host.ends_with(".moved"));
+        self.around.names.set(moved.map_or_else(|| id.to_string(), String::from), [ip]);
     }
 
     /// Ends every fault of the network and the names, and starts every machine that should run.

@@ -1,18 +1,21 @@
 //! The world: machines, their processes, and the loop that moves time on.
 
 mod convergence;
+mod directories;
 mod faults;
+mod members;
 mod requests;
 
 use std::{
     any::Any,
+    collections::BTreeSet,
     fmt::{self, Write as _},
     net::IpAddr,
     panic::{self, AssertUnwindSafe},
     time::Duration,
 };
 
-use raftwright_core::{Core, Error, ErrorCode, NodeId, Probe, Settings, State, Status};
+use raftwright_core::{Core, Probe, Settings, State, Status};
 
 use crate::{
     Disk, Machine, MachineId, Mark, Marks, Names, Rule, Speeds, Trace, Verdict, Weather, Workload,
@@ -23,7 +26,6 @@ use crate::{
     process::{Process, Surroundings},
     schedule::{Happening, Schedule},
     trace::Tracer,
-    violation::require,
 };
 
 /// How long a wait may take, in simulated time.
@@ -36,8 +38,9 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct World {
     machines: Vec<Machine>,
     processes: Vec<Option<Process>>,
-    /// The ID of each machine's last process.
-    ids: Vec<Option<NodeId>>,
+    nodes: Vec<Option<members::Node>>,
+    /// The names that two machines have had at once.
+    shared_names: BTreeSet<String>,
     around: Surroundings,
     workload: Option<Workload>,
     workloads: u64,
@@ -58,8 +61,17 @@ impl World {
             marks: Marks::default(),
             tracer: Tracer::new(trace),
         };
-        let (machines, processes, ids) = Default::default();
-        Self { machines, processes, ids, around, workload: None, workloads: 0, runs: 0 }
+        let (machines, processes, nodes, shared_names) = Default::default();
+        Self {
+            machines,
+            processes,
+            nodes,
+            shared_names,
+            around,
+            workload: None,
+            workloads: 0,
+            runs: 0,
+        }
     }
 
     /// Adds a machine with an empty disk and a host name that resolves. It is not started.
@@ -79,9 +91,10 @@ impl World {
             outsider: false,
             may_fail_with: None,
             failure: None,
+            refusals: Vec::new(),
         });
         self.processes.push(None);
-        self.ids.push(None);
+        self.nodes.push(None);
         self.around.network.add_host();
         self.publish_name(id);
         id
@@ -155,6 +168,11 @@ impl World {
         self.processes[id.0].as_ref().map(|process| process.seen)
     }
 
+    /// How many connections the machine's process has.
+    pub fn links(&self, id: MachineId) -> usize {
+        self.processes[id.0].as_ref().map_or(0, Process::links)
+    }
+
     /// Whether all these machines run and are ready.
     pub fn are_ready(&self, ids: &[MachineId]) -> bool {
         ids.iter().all(|id| self.probe(*id).is_some_and(|probe| probe.state == State::Ready))
@@ -165,30 +183,6 @@ impl World {
         let terms =
             self.insiders().filter_map(|id| Some((self.probe(id).filter(|p| p.leading)?.term, id)));
         terms.max().map(|(_, id)| id)
-    }
-
-    /// The voters of the latest membership that any node has applied; while joint, the new ones.
-    pub fn voters(&self) -> Vec<MachineId> {
-        let Some((_, roles)) = self.around.checks.memberships.latest() else { return Vec::new() };
-        self.machines()
-            .filter(|id| self.ids[id.0].is_some_and(|node| roles.voters.contains(&node)))
-            .collect()
-    }
-
-    /// Whether the latest membership that any node has applied is joint.
-    pub fn is_joint(&self) -> bool {
-        self.around.checks.memberships.latest().is_some_and(|(_, roles)| roles.joint())
-    }
-
-    /// Whether the latest membership that any node has applied holds the machine's node.
-    pub fn is_member(&self, id: MachineId) -> bool {
-        let latest = self.around.checks.memberships.latest();
-        latest.zip(self.ids[id.0]).is_some_and(|((_, roles), node)| roles.contains(node))
-    }
-
-    /// Whether the machine's node was a member, and is no longer.
-    pub fn was_removed(&self, id: MachineId) -> bool {
-        self.ids[id.0].is_some_and(|node| self.around.checks.memberships.was_removed(node))
     }
 
     /// Lets this much time pass.
@@ -229,6 +223,10 @@ impl World {
         self.wait_for(&format!("{ids:?} to be ready"), |world| world.are_ready(ids))
     }
 
+    pub(crate) fn reach(&mut self, mark: Mark, id: MachineId) {
+        self.around.marks.reach(mark, id);
+    }
+
     pub(crate) fn tell(&self, what: fmt::Arguments<'_>) {
         self.around.tracer.tell("", what);
     }
@@ -247,11 +245,13 @@ impl World {
                     return Ok(());
                 };
                 process.run(task, machine, around)?;
+                world.note_node(id.machine);
+                let slot = &mut world.processes[id.machine.0];
                 let Some(mut process) = slot.take_if(|process| process.ended.is_some()) else {
                     return Ok(());
                 };
                 let error = process.ended.take().flatten();
-                process.exit(machine, around)?;
+                process.exit(&mut world.machines[id.machine.0], &mut world.around)?;
                 world.ended(id.machine, error)
             })?,
         }
@@ -286,27 +286,6 @@ impl World {
             violation.at = self.now();
             violation
         })
-    }
-
-    fn ended(&mut self, id: MachineId, error: Option<Error>) -> Verdict {
-        let Some(error) = error else {
-            self.around.tracer.tell(id, format_args!("has stopped"));
-            self.around.marks.reach(Mark::Stopped, id);
-            return Ok(());
-        };
-        self.around.tracer.tell(id, format_args!("has ended with {error}"));
-        let removed = error.code() == ErrorCode::Removed && self.was_removed(id);
-        let machine = &mut self.machines[id.0];
-        require!(
-            removed || machine.may_fail_with == Some(error.code()),
-            KeepsRunning,
-            "it ended with {error}"
-        );
-        if removed {
-            self.around.marks.reach(Mark::Removed, id);
-        }
-        machine.failure = Some(error);
-        Ok(())
     }
 
     /// The machines that are meant to be in the cluster.

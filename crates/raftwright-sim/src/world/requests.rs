@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use raftwright_core::Error;
+use raftwright_core::{
+    Error,
+    admin::{Reply, Request},
+};
 
 use super::World;
 use crate::{MachineId, Ticket, Verdict, Workload, clients::Ask, schedule::Happening};
 
 /// The default of the library.
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// The default of the library for operators' requests.
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl World {
     /// Proposes a write of about this many bytes on a running machine.
@@ -35,6 +40,27 @@ impl World {
         Ok(outcome)
     }
 
+    /// Gives a running machine an operator's request.
+    pub fn request(&mut self, id: MachineId, request: Request) -> Ticket {
+        self.request_within(id, request, OPERATOR_TIMEOUT)
+    }
+
+    /// The same, with a time limit.
+    pub fn request_within(&mut self, id: MachineId, request: Request, timeout: Duration) -> Ticket {
+        let process = self.processes[id.0].as_mut().expect("a request needs a running machine");
+        process.request(request, timeout, &self.machines[id.0], &mut self.around)
+    }
+
+    /// Lets time pass until an operator's request has ended, and gives its answer.
+    pub fn answer(&mut self, ticket: Ticket) -> Verdict<Result<Reply, Error>> {
+        Ok(self.outcome(ticket)?.map(|()| self.around.outcomes.replies[&ticket].clone()))
+    }
+
+    /// The steps that an operator's request has reported.
+    pub fn steps(&self, ticket: Ticket) -> &[String] {
+        self.around.outcomes.steps.get(&ticket).map_or(&[], Vec::as_slice)
+    }
+
     /// The error of every request that has failed.
     pub fn failures(&self) -> Vec<&Error> {
         self.around.outcomes.failures().collect()
@@ -55,8 +81,9 @@ impl World {
         demote: &[MachineId],
         remove: &[MachineId],
     ) -> Verdict<Result<(), Error>> {
-        let nodes =
-            |ids: &[MachineId]| ids.iter().filter_map(|id| self.ids[id.0]).collect::<Vec<_>>();
+        let nodes = |ids: &[MachineId]| {
+            ids.iter().filter_map(|id| Some(self.nodes[id.0]?.id)).collect::<Vec<_>>()
+        };
         let (promoted, demoted, removed) = (nodes(promote), nodes(demote), nodes(remove));
         self.around.checks.memberships.asked_for(&promoted);
         self.guarded(on, |world| {

@@ -6,12 +6,7 @@ use raftwright_sim::{MachineId, Verdict, Workload, World};
 use crate::script::*;
 
 fn ends_removed(world: &mut World, id: MachineId) -> Verdict {
-    world.wait_for("a removed node to end", |world| !world.is_running(id))?;
-    assert_eq!(
-        world.machine(id).failure.as_ref().map(|error| error.code()),
-        Some(ErrorCode::Removed)
-    );
-    Ok(())
+    ends_with(world, id, ErrorCode::Removed).map(drop)
 }
 
 #[test]

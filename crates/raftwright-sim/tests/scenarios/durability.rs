@@ -43,15 +43,6 @@ fn disks_that_lie_about_syncs_are_caught_losing_writes() {
 }
 
 #[test]
-fn wiping_every_seed_is_caught_founding_a_second_cluster() {
-    let mut world = World::new(0, Trace::Off);
-    three_of(&mut world, 3, defaults).unwrap();
-    world.machines().for_each(|id| world.wipe(id));
-    let violation = world.finish().unwrap_err();
-    assert!([Rule::OneCluster, Rule::SameMembership].contains(&violation.rule), "{violation}");
-}
-
-#[test]
 fn a_machine_that_can_never_join_is_caught_by_the_final_checks() {
     let mut world = World::new(0, Trace::Off);
     three_of(&mut world, 4, defaults).unwrap();

@@ -1,6 +1,6 @@
 //! One cluster forms, in any order and after any wait, and silence never founds another.
 
-use raftwright_core::{ErrorCode, State};
+use raftwright_core::{ErrorCode, OnRemoved, State};
 use raftwright_sim::{MachineId, Mark, Workload};
 
 use crate::script::*;
@@ -74,33 +74,6 @@ fn nodes_without_expect_never_found() {
         }
         Ok(())
     });
-}
-
-#[test]
-fn wiped_founder_never_founds_again() {
-    for others_paused in [false, true] {
-        scenario(|world| {
-            three_of(world, 3, defaults)?;
-            write(world, A)?;
-            world.kill(A);
-            let original = world.machine(A).disk.clone();
-            world.wipe(A);
-            if others_paused {
-                [B, C].into_iter().for_each(|id| world.pause(id, 40 * SECOND));
-            }
-            world.start(&[A])?;
-            world.run_for(30 * SECOND)?;
-            let waiting = if others_paused { State::Forming } else { State::Joining };
-            assert_eq!(world.status(A).state, waiting, "{}", reason(world, A));
-            world.run_for(30 * SECOND)?;
-            assert_eq!(world.status(A).state, State::Joining);
-            write(world, B)?;
-
-            world.kill(A);
-            world.machine(A).disk = original;
-            Ok(())
-        });
-    }
 }
 
 #[test]
@@ -239,5 +212,50 @@ fn a_seed_in_another_cluster_of_the_same_name_disturbs_neither() {
         assert_ne!(world.status(A).cluster_id, world.status(D).cluster_id);
         assert_eq!(world.status(D).membership.unwrap().members.len(), 1);
         no_request_failed(world)
+    });
+}
+
+#[test]
+fn a_wiped_node_does_not_found_beside_members_that_its_seed_name_cannot_reach() {
+    scenario(|world| {
+        three_behind_one_name(world)?;
+        world.unplug(&[B, C]);
+        world.wipe(A);
+        world.start(&[A])?;
+        world.run_for(30 * SECOND)?;
+        assert_says(&reason(world, A), &["no route"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_load_balanced_seed_that_first_leads_to_the_node_itself_is_tried_again() {
+    scenario(|world| {
+        three_of(world, 4, defaults)?;
+        let balancer = std::net::IpAddr::from([10, 9, 9, 9]);
+        world.machine(D).settings.seeds = vec![format!("{balancer}:7400")];
+        world.balance(balancer, D);
+        world.start(&[D])?;
+        world.run_for(5 * SECOND)?;
+        world.balance(balancer, B);
+        world.wait_until_ready(&[D])
+    });
+}
+
+#[test]
+fn a_removed_founder_that_rejoins_never_founds_again() {
+    scenario(|world| {
+        machines(world, 3, |settings| {
+            (settings.seeds, settings.expect) = (addresses(&[A]), Some(1));
+            settings.on_removed = OnRemoved::Rejoin;
+        });
+        bring_up(world, &[A, B, C])?;
+        change(world, B, remove(A).add(B.address()).add(C.address()).force(true))?.unwrap();
+        ends_with(world, A, ErrorCode::Removed)?;
+        world.start(&[A])?;
+        world.run_for(10 * SECOND)?;
+        assert_says(&reason(world, A), &["never found"]);
+        change(world, B, add(A))?.unwrap();
+        Ok(())
     });
 }

@@ -1,6 +1,6 @@
 //! Autopilot grows the voters by one joint change, to nodes that have caught up.
 
-use raftwright_core::{Role, Settings};
+use raftwright_core::{PolicyChange, Role, Settings, Voters, admin::Request};
 use raftwright_sim::{MachineId, Mark, Workload, World};
 
 use crate::script::*;
@@ -187,6 +187,21 @@ fn a_new_leader_keeps_the_log_for_a_follower_that_it_has_yet_to_hear() {
         world.reconnect();
         write(world, D)?;
         assert_eq!(world.marks().count(Mark::SnapshotInstalled), installed);
+        Ok(())
+    });
+}
+
+#[test]
+fn shrinking_does_not_lean_on_voters_that_have_just_fallen_silent() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 5, defaults)?;
+        bring_up(world, &[D, E])?;
+        wait_for_voters(world, 5)?;
+        world.run_for(SECOND)?;
+        [b, c].into_iter().for_each(|id| world.pause(id, 20 * SECOND));
+        let scale = Request::Scale(PolicyChange::new().voters(Voters::Exactly(3)));
+        let ticket = world.request_within(a, scale, 10 * SECOND);
+        assert_eq!((code(world, ticket)?, world.voters()), (None, vec![a, D, E]));
         Ok(())
     });
 }

@@ -3,9 +3,14 @@
 //! `RAFTWRIGHT_SIM_SEEDS=100` runs more seeds, and `RAFTWRIGHT_SIM_TRACE=1` prints each story.
 
 mod changes;
+mod copies;
 mod durability;
 mod formation;
 mod growth;
+mod identity;
+mod known_limits;
+mod operators;
+mod recovery;
 mod requests;
 mod script;
 mod seeds;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use raftwright_core::{ErrorCode, Settings, Voters};
+use raftwright_core::{Change, Error, ErrorCode, NodeId, Settings, Voters, admin::Request};
 use raftwright_sim::{MachineId, Ticket, Trace, Verdict, World};
 
 pub const A: MachineId = MachineId(0);
@@ -68,6 +68,16 @@ pub fn three_of(
     Ok(founders)
 }
 
+/// Grows A, B and C from `expect = 1`, with one seed name that has an answer for each.
+pub fn three_behind_one_name(world: &mut World) -> Verdict {
+    machines(world, 3, |s| (s.seeds, s.expect) = (vec!["raft:7400".into()], Some(1)));
+    let answers = [A, B, C].map(|id| world.ip(id));
+    world.names().set("raft", answers);
+    bring_up(world, &[A])?;
+    bring_up(world, &[B, C])?;
+    wait_for_voters(world, 3)
+}
+
 pub fn wait_for_voters(world: &mut World, count: usize) -> Verdict {
     world.wait_for(&format!("{count} voters"), |world| {
         world.voters().len() == count && !world.is_joint()
@@ -96,6 +106,51 @@ pub fn no_request_failed(world: &mut World) -> Verdict {
     world.run_for(7 * SECOND)?;
     assert_eq!(world.failures().first(), None);
     Ok(())
+}
+
+/// Asks the machine for a change, and waits for the answer.
+pub fn change(world: &mut World, id: MachineId, change: Change) -> Verdict<Result<(), Error>> {
+    let ticket = world.request(id, Request::Change(change));
+    world.outcome(ticket)
+}
+
+pub fn add(id: MachineId) -> Change {
+    Change::new().add(id.address())
+}
+
+pub fn remove(id: MachineId) -> Change {
+    Change::new().remove(id.to_string())
+}
+
+/// Adds a machine with the name of this one, and a copy of its files.
+pub fn clone_of(world: &mut World, id: MachineId) -> MachineId {
+    let copy = world.copy_files(id);
+    world.add_clone(id, copy)
+}
+
+pub fn node(world: &World, id: MachineId) -> NodeId {
+    world.status(id).id
+}
+
+/// Waits until the machine has taken the place of the member that it was, and no ghost is left.
+pub fn replaces(world: &mut World, id: MachineId, old: NodeId) -> Verdict {
+    world.wait_for("the swap", |world| world.are_ready(&[id]) && node(world, id) != old)?;
+    let members = world.status(id).membership.unwrap().members;
+    assert!(members.len() == 3 && members.iter().all(|m| m.voter && m.id != old), "{members:?}");
+    Ok(())
+}
+
+/// Leaves a machine that was turned away out of the final checks.
+pub fn retire(world: &mut World, id: MachineId) {
+    world.machine(id).outsider = true;
+}
+
+/// Waits for the node to end, insists on the code, and returns the message.
+pub fn ends_with(world: &mut World, id: MachineId, code: ErrorCode) -> Verdict<String> {
+    world.wait_for("a node to end", |world| !world.is_running(id))?;
+    let error = world.machine(id).failure.clone().expect("an error");
+    assert_eq!(error.code(), code, "{error}");
+    Ok(error.message().into())
 }
 
 #[track_caller]

@@ -1,9 +1,13 @@
 //! A run in which the seed chooses everything.
 
+mod mishaps;
+mod requests;
+
 use std::time::Duration;
 
 use raftwright_core::Voters;
 
+use self::mishaps::{Mishap, Operator};
 use crate::{
     MachineId, Mark, Marks, Trace, Verdict, World,
     dice::Dice,
@@ -29,10 +33,12 @@ pub fn run_seed(seed: u64, trace: Trace) -> Verdict<Report> {
     let shape = Shape::choose(&mut dice);
     shape.build(&mut world, &mut dice);
     world.tell(format_args!("{shape:?}"));
-    let mut chaos = Chaos { world, dice, shape, repairs: Vec::new() };
+    let mut chaos =
+        Chaos { world, dice, shape, repairs: Vec::new(), operator: Operator::default() };
     chaos.run()?;
+    shape::publish_names(&mut chaos.world);
+    chaos.tidy()?;
     let mut world = chaos.world;
-    shape::publish_names(&mut world);
     world.finish()?;
     Ok(Report {
         marks: world.marks().clone(),
@@ -57,7 +63,10 @@ enum Fault {
     Reset,
     NamesDown,
     Renumber,
+    /// A joint change that no guard checks.
     Change,
+    Requests,
+    Mishap(Mishap),
 }
 
 const FAULTS: &[Fault] = {
@@ -66,6 +75,11 @@ const FAULTS: &[Fault] = {
         Crash, Ambush, Blackout, Stop, Pause, StallDisk, StallApply, Partition, OneWay, CutLink,
         Reset, NamesDown, Renumber,
     ]
+};
+
+const MISHAPS: &[Mishap] = {
+    use Mishap::*;
+    &[Clone, Move, MoveUnexcused, Wipe, RestoreOldCopy, RollBack]
 };
 
 const DELICATE: &[Mark] = &[
@@ -78,6 +92,8 @@ const DELICATE: &[Mark] = &[
     Mark::SnapshotSaved,
     Mark::Overwritten,
     Mark::Acknowledged,
+    Mark::InDoubt,
+    Mark::Resumed,
 ];
 
 #[derive(Clone, Copy)]
@@ -91,6 +107,7 @@ struct Chaos {
     world: World,
     dice: Dice,
     shape: Shape,
+    operator: Operator,
     /// What is to be mended, and when.
     repairs: Vec<(Duration, Repair)>,
 }
@@ -102,7 +119,14 @@ impl Chaos {
         for fault in FAULTS {
             faults.extend(vec![*fault; self.dice.pick(&[0, 0, 1, 1, 4])]);
         }
-        if self.shape.voters == Voters::Manual {
+        if self.shape.is_operated {
+            let count = faults.len();
+            faults.extend(vec![Fault::Requests; count * self.dice.pick(&[0, 1, 2, 4]) / 3]);
+            for mishap in MISHAPS {
+                let weight = count.div_ceil(8) * self.dice.pick(&[0, 1, 1, 4]);
+                faults.extend(vec![Fault::Mishap(*mishap); weight]);
+            }
+        } else if self.shape.voters == Voters::Manual {
             faults.extend(vec![Fault::Change; faults.len().div_ceil(2)]);
         }
         let calm = Duration::from_millis(self.dice.pick(&[1500, 4000, 10_000]));
@@ -121,6 +145,7 @@ impl Chaos {
             self.pass(wait, |_| false)?;
             let fault = self.dice.pick(&faults);
             self.inject(fault)?;
+            self.tend()?;
         }
         Ok(())
     }
@@ -160,6 +185,7 @@ impl Chaos {
         let (victim, other) = (everyone[0], everyone[everyone.len() - 1]);
         let (side, rest) = everyone.split_at(1 + self.dice.below(everyone.len().div_ceil(2)));
         let duration = self.dice.up_to(Duration::from_secs(8));
+        let may_operate = self.shape.is_operated && self.may_operate();
         let world = &mut self.world;
         match fault {
             Fault::Crash => self.crash(victim),
@@ -195,7 +221,8 @@ impl Chaos {
             }
             Fault::Renumber if self.shape.by_name => {
                 // Until the cluster forms, a seed's name that leads to another machine is another seed.
-                if !world.voters().is_empty() && self.dice.chance(0.5) {
+                // So is the address that an operator adds.
+                if !world.voters().is_empty() && !self.shape.is_operated && self.dice.chance(0.5) {
                     world.swap_ips(victim, other);
                     self.later(Repair::Start(other));
                 } else {
@@ -206,6 +233,9 @@ impl Chaos {
             }
             Fault::Renumber => {}
             Fault::Change => self.change()?,
+            Fault::Requests if may_operate => self.make_requests()?,
+            Fault::Mishap(mishap) if may_operate => self.commit(mishap, victim, other)?,
+            Fault::Requests | Fault::Mishap(_) => {}
         }
         Ok(())
     }

@@ -1,0 +1,130 @@
+//! Operators' requests, and the changes of membership that a process reports.
+
+use std::{mem, time::Duration};
+
+use raftwright_core::{
+    Error, ErrorCode, RequestId, SnapshotFile,
+    admin::{Reply, Request},
+};
+
+use super::{Input, Process, Surroundings};
+use crate::{
+    Machine, Mark, Rule, Ticket, Verdict,
+    check::{Ending, Goals, Roles},
+    clients::Ask,
+    disk,
+    ledger::Ledger,
+    violation::require,
+};
+
+/// How long the core keeps a backup's file, with room for a slow clock.
+const BACKUP_KEPT: Duration = Duration::from_secs(65);
+
+impl Process {
+    pub fn request(
+        &mut self,
+        request: Request,
+        timeout: Duration,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Ticket {
+        let (ticket, checks) = (around.outcomes.issue(), &mut around.checks);
+        around.tracer.tell(self.id.machine, format_args!("* {ticket:?} asks for {request:?}"));
+        self.may_leave |= matches!(request, Request::Leave { .. });
+        if let Some(goals) = Goals::of(&request, machine.name()).filter(|_| !self.is_outsider) {
+            checks.orders.asked(ticket, goals);
+            if let Some((_, roles)) = checks.memberships.latest() {
+                checks.orders.observe(roles, &checks.identities);
+            }
+        } else if request == Request::Backup {
+            checks.history.read_began(ticket);
+        }
+        let deadline = self.clock.read(around.schedule.now()) + timeout;
+        self.give(Input::Operator(ticket, request, deadline), machine, around);
+        ticket
+    }
+
+    pub(super) fn answer(
+        &mut self,
+        request: RequestId,
+        result: Result<Reply, Error>,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let (ticket, ask) = self.requests.answer(request)?;
+        let Ask::Operator { scales } = ask else {
+            return Err(Rule::OneAnswer.broken(format!("{ask:?} was answered by {result:?}")));
+        };
+        around.tracer.tell(self.id.machine, format_args!("{ticket:?} ends with {result:?}"));
+        let (ending, mark) = match &result {
+            Ok(Reply::Progress(_)) => return Err(Rule::OneAnswer.broken("progress is no answer")),
+            Ok(_) => (Ending::Succeeded, Mark::RequestSucceeded),
+            Err(error) if error.outcome_unknown() => (Ending::Unknown, Mark::RequestUnknown),
+            // The policy has been set, and the voters have yet to follow it.
+            Err(error) if scales && error.code() == ErrorCode::NotCaughtUp => {
+                (Ending::Succeeded, Mark::RequestRefused)
+            }
+            Err(_) => (Ending::Refused, Mark::RequestRefused),
+        };
+        self.mark(mark, around);
+        around.checks.orders.ended(ticket, ending)?;
+        if let Ok(Reply::Backup(file)) = &result {
+            self.check_backup(ticket, *file, machine, around)?;
+        }
+        around.outcomes.answer(ticket, result);
+        Ok(())
+    }
+
+    fn check_backup(
+        &mut self,
+        ticket: Ticket,
+        file: SnapshotFile,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        let bytes = machine.disk.read(file.id).filter(|bytes| disk::matches(bytes, file));
+        let Some((state, bytes)) = bytes.and_then(Ledger::load).zip(bytes) else {
+            return Err(Rule::WholeBackup.broken(format!("{file:?} is not on the disk")));
+        };
+        around.checks.history.backed_up(ticket, state)?;
+        around.outcomes.backups.insert(ticket, bytes.to_vec());
+        self.backups.push(around.schedule.now());
+        self.mark(Mark::BackedUp, around);
+        Ok(())
+    }
+
+    /// How many backups may still have their files.
+    pub fn recent_backups(&self, now: Duration) -> usize {
+        self.backups.iter().filter(|at| now < **at + BACKUP_KEPT).count()
+    }
+
+    pub(super) fn holds_membership(
+        &mut self,
+        (index, version): (u64, u64),
+        roles: Roles,
+        machine: &Machine,
+        around: &mut Surroundings,
+    ) -> Verdict {
+        around
+            .tracer
+            .tell(self.id.machine, format_args!("version {version} at {index}: {roles:?}"));
+        if !mem::replace(&mut self.joint, roles.joint()) && roles.joint() {
+            self.mark(Mark::Joint, around);
+        }
+        let Some(checks) = self.checks(around) else { return Ok(()) };
+        if checks.memberships.latest().is_some_and(|(latest, _)| version <= latest) {
+            return checks.memberships.holds(index, version, roles, false);
+        }
+        if checks.orders.policy.is_empty() {
+            checks.orders.policy = self.core.policy().map(|p| p.to_string()).unwrap_or_default();
+        }
+        let entry = self.core.history().into_iter().find(|entry| entry.version == version);
+        require!(entry.is_some(), SameMembership, "its history lacks version {version}");
+        let reason = entry.map(|entry| entry.reason).unwrap_or_default();
+        let position = (index, machine.disk.term_at(index).unwrap_or_default());
+        if let Some(mark) = checks.new_version(position, version, roles, &reason)? {
+            self.mark(mark, around);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! What operators do to data directories: copy, move and put them back, and the offline commands.
+
+use raftwright_core::{
+    Error, FileId, SnapshotFile, Write,
+    offline::{self, Inspection},
+};
+
+use super::World;
+use crate::{Disk, MachineId, Ticket, check::Checks, ledger::Ledger};
+
+impl World {
+    /// A copy of the machine's directory as `cp -a` makes it, with another fingerprint.
+    pub fn copy_files(&mut self, id: MachineId) -> Disk {
+        let mut copy = self.machines[id.0].disk.clone();
+        (copy.fingerprint, copy.past.is_vouched) = (self.around.dice.between(0..=u64::MAX), false);
+        copy
+    }
+
+    /// Kills the process, and gives the machine this directory.
+    pub fn put_disk(&mut self, id: MachineId, disk: Disk) {
+        self.kill(id);
+        self.around.tracer.tell(id, format_args!("* gets another directory"));
+        (self.machines[id.0].disk, self.machines[id.0].failure, self.nodes[id.0]) =
+            (disk, None, None);
+    }
+
+    /// Kills the process, and gives the machine an empty directory, as `reset` also does.
+    pub fn wipe(&mut self, id: MachineId) {
+        let empty = self.empty_disk();
+        self.put_disk(id, empty);
+    }
+
+    /// Puts back an earlier block-level copy. That looks like a restart, so the checks let it
+    /// speak, and judge only what comes of it.
+    pub fn roll_back(&mut self, id: MachineId, mut disk: Disk) {
+        self.around.checks.identities.excuse_rollback(&mut disk.past);
+        self.put_disk(id, disk);
+    }
+
+    /// Adds a machine with this directory, and another's settings and name. It is not started.
+    pub fn add_clone(&mut self, of: MachineId, disk: Disk) -> MachineId {
+        let (id, mut machine) = (self.add_machine(|_| {}), self.machines[of.0].clone());
+        machine.settings.name = Some(machine.name().into());
+        (machine.settings.advertise, machine.settings.host_name) = (id.address(), id.to_string());
+        (machine.disk, machine.failure) = (disk, None);
+        self.around.tracer.tell(id, format_args!("* is a clone of {of}"));
+        self.machines[id.0] = machine;
+        id
+    }
+
+    /// Cuts the machine's power, and gives it a new IP address and a new host name to advertise.
+    pub fn relocate(&mut self, id: MachineId) -> String {
+        self.renumber(id);
+        let address = format!("{id}-{}.moved:{}", self.runs, MachineId::PORT);
+        self.machines[id.0].settings.advertise.clone_from(&address);
+        self.publish_name(id);
+        address
+    }
+
+    /// What `inspect` says of the machine's directory.
+    pub fn inspect(&self, id: MachineId) -> Result<Inspection, Error> {
+        self.machines[id.0].disk.offline()?.0.inspect()
+    }
+
+    /// Kills the process, and runs `vouch`.
+    pub fn vouch(&mut self, id: MachineId) -> Result<(), Error> {
+        self.kill(id);
+        self.around.tracer.tell(id, format_args!("* is vouched for"));
+        let disk = &mut self.machines[id.0].disk;
+        disk.store(disk.offline()?.0.vouch()?);
+        disk.past.is_vouched = true;
+        Ok(())
+    }
+
+    /// Kills the process, and runs `mark-restored`.
+    pub fn mark_restored(&mut self, id: MachineId) -> Result<(), Error> {
+        self.kill(id);
+        self.around.tracer.tell(id, format_args!("* is marked as restored"));
+        let disk = &mut self.machines[id.0].disk;
+        let (offline, _) = disk.offline()?;
+        disk.store(offline.mark_restored()?);
+        (disk.past.restored, disk.past.is_vouched) = (offline.inspect()?.id, false);
+        Ok(())
+    }
+
+    /// Kills the process, and runs `recover`. From then on the checks follow the new cluster, which
+    /// must hold the history as far as this log does, and the old members are outsiders.
+    pub fn recover(&mut self, id: MachineId) -> Result<(), Error> {
+        self.kill(id);
+        let old = self.machines[id.0].disk.clone();
+        let (offline, entries) = old.offline()?;
+        let running = self.machines().filter(|other| self.is_running(*other));
+        offline.check_recovery(&running.map(|other| self.status(other)).collect::<Vec<_>>())?;
+        let (write, last) =
+            (Write { entries, ..offline.recover()? }, offline.inspect()?.last_index);
+        let mut disk = self.empty_disk();
+        for file in offline.snapshot_file().into_iter() {
+            disk.save(file.id, old.read(file.id).unwrap_or_default().to_vec());
+        }
+        disk.store(write);
+        let count = self.around.checks.history.count_up_to(last);
+        self.found_on(id, disk, count);
+        Ok(())
+    }
+
+    /// Runs `restore` with the backup that this request took. The checks follow the new cluster.
+    ///
+    /// # Panics
+    /// If the request took no backup.
+    pub fn restore(&mut self, id: MachineId, backup: Ticket) -> Result<(), Error> {
+        let bytes = self.around.outcomes.backups[&backup].clone();
+        let (checkpoint, state) = (Ledger::checkpoint(&bytes), Ledger::load(&bytes));
+        let (mut disk, file) = self.disk_with_file(bytes);
+        disk.store(offline::restore(&checkpoint, file)?);
+        self.found_on(id, disk, state.unwrap_or_default().count);
+        Ok(())
+    }
+
+    /// Runs `import` with the state after every command so far. The checks follow the new cluster.
+    pub fn import(&mut self, id: MachineId) {
+        let state = self.around.checks.history.end();
+        let (mut disk, file) = self.disk_with_file(state.save(&[], 0));
+        disk.store(offline::import(file));
+        self.found_on(id, disk, state.count);
+        self.around.checks.history.forget_positions();
+    }
+
+    fn empty_disk(&mut self) -> Disk {
+        Disk::new(self.around.dice.between(0..=u64::MAX))
+    }
+
+    fn disk_with_file(&mut self, bytes: Vec<u8>) -> (Disk, SnapshotFile) {
+        let mut disk = self.empty_disk();
+        let file = disk.save(FileId::new(1).expect("1 is not zero"), bytes);
+        (disk, file)
+    }
+
+    /// Begins the checks anew, for a cluster that inherits the first `count` commands.
+    fn found_on(&mut self, id: MachineId, disk: Disk, count: usize) {
+        self.put_disk(id, disk);
+        for old in self.machines().filter(|old| self.is_member(*old)).collect::<Vec<_>>() {
+            self.machines[old.0].outsider = true;
+            self.processes[old.0].iter_mut().for_each(|process| process.is_outsider = true);
+        }
+        let mut history = std::mem::take(&mut self.around.checks.history);
+        history.truncate(count);
+        self.around.checks = Checks { history, ..Checks::default() };
+    }
+}

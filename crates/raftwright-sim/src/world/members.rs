@@ -1,0 +1,93 @@
+//! Which machine is which member, and whether a node that ends had cause to.
+
+use raftwright_core::{Error, ErrorCode, NodeId};
+
+use super::World;
+use crate::{MachineId, Mark, Verdict, check::Roles, violation::require};
+
+/// What a machine's last process was.
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    pub id: NodeId,
+    is_in_doubt: bool,
+    was_ready: bool,
+}
+
+impl World {
+    /// The voters of the latest membership that any node has applied; while joint, the new ones.
+    pub fn voters(&self) -> Vec<MachineId> {
+        self.machines()
+            .filter(|id| self.holds(*id, |roles, node| roles.voters.contains(&node)))
+            .collect()
+    }
+
+    /// The latest membership version that any node has applied.
+    pub fn version(&self) -> Option<u64> {
+        self.around.checks.memberships.latest().map(|(version, _)| version)
+    }
+
+    /// Whether the latest membership that any node has applied is joint.
+    pub fn is_joint(&self) -> bool {
+        self.around.checks.memberships.latest().is_some_and(|(_, roles)| roles.joint())
+    }
+
+    /// Whether the latest membership that any node has applied holds the machine's node, and that
+    /// is not in doubt.
+    pub fn is_member(&self, id: MachineId) -> bool {
+        self.holds(id, Roles::contains)
+    }
+
+    /// Whether the machine's node was a member, and is no longer.
+    pub fn was_removed(&self, id: MachineId) -> bool {
+        self.nodes[id.0].is_some_and(|node| self.around.checks.memberships.was_removed(node.id))
+    }
+
+    /// Whether the ID is out of the roster, and every voter has applied that.
+    pub(crate) fn is_forgotten(&self, node: NodeId) -> bool {
+        self.around.checks.memberships.is_forgotten(node)
+    }
+
+    /// Whether another machine has this one's name.
+    pub(crate) fn has_twin(&self, id: MachineId) -> bool {
+        let name = self.machines[id.0].name();
+        self.machines.iter().filter(|machine| machine.name() == name).count() > 1
+    }
+
+    fn holds(&self, id: MachineId, has: impl Fn(&Roles, NodeId) -> bool) -> bool {
+        let node = self.nodes[id.0].filter(|node| !node.is_in_doubt);
+        let latest = self.around.checks.memberships.latest();
+        latest.zip(node).is_some_and(|((_, roles), node)| has(roles, node.id))
+    }
+
+    pub(super) fn note_node(&mut self, id: MachineId) {
+        if let Some(process) = &self.processes[id.0] {
+            let (is_in_doubt, was_ready) = (process.is_in_doubt, process.was_ready);
+            self.nodes[id.0] = Some(Node { id: process.seen.id, is_in_doubt, was_ready });
+        }
+    }
+
+    pub(super) fn ended(&mut self, id: MachineId, error: Option<Error>) -> Verdict {
+        let Some(error) = error else {
+            self.around.tracer.tell(id, format_args!("has stopped"));
+            self.reach(Mark::Stopped, id);
+            return Ok(());
+        };
+        self.around.tracer.tell(id, format_args!("has ended with {error}"));
+        let (machine, was_removed) = (&self.machines[id.0], self.was_removed(id));
+        let cause = match error.code() {
+            ErrorCode::Removed => was_removed.then_some(Mark::Removed),
+            ErrorCode::Superseded => was_removed.then_some(Mark::Superseded),
+            ErrorCode::DuplicateIdentity | ErrorCode::NameInUse => {
+                let is_original = self.nodes[id.0].is_some_and(|n| n.was_ready && !n.is_in_doubt);
+                require!(!is_original, NotDisplaced, "it was ready, and ended with {error}");
+                self.shared_names.contains(machine.name()).then_some(Mark::TwinRefused)
+            }
+            _ => None,
+        };
+        let is_expected = cause.is_some() || machine.may_fail_with == Some(error.code());
+        require!(is_expected, KeepsRunning, "it ended with {error}");
+        cause.into_iter().for_each(|mark| self.reach(mark, id));
+        self.machines[id.0].failure = Some(error);
+        Ok(())
+    }
+}
