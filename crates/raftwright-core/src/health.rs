@@ -75,8 +75,8 @@ impl Health {
             // A new leader gives the voters the benefit of the doubt.
             let watch = self.watches.entry(member.id).or_insert(Watch {
                 heard: now,
-                // Until it reports, only what has been committed since counts as lag.
-                applied: commit,
+                // With no word from it, only what has been committed since counts as lag.
+                applied: cx.links.last_applied(member.id).unwrap_or(commit),
                 first_commit: commit,
                 caught_up_since: None,
                 last_caught_up: member.votes().then_some(now),

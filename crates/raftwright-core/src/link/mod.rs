@@ -83,6 +83,8 @@ pub struct Links {
     targets: BTreeMap<String, dial::Target>,
     /// Where members' hellos said that they are. The roster catches up only once there is a leader.
     learnt: BTreeMap<NodeId, String>,
+    /// What each of those members had applied when its last link closed.
+    parted: BTreeMap<NodeId, u64>,
     /// What this node last announced.
     presence: pb::Presence,
     announce_at: Time,
@@ -126,6 +128,11 @@ impl Links {
     /// Every member whose hello this process has seen, with its address.
     pub fn learnt(&self) -> impl Iterator<Item = (NodeId, &String)> {
         self.learnt.iter().map(|(id, address)| (*id, address))
+    }
+
+    /// What a member last said that it had applied, even if it is out of touch now.
+    pub fn last_applied(&self, id: NodeId) -> Option<u64> {
+        self.peer(id).map(|peer| peer.presence.applied).or_else(|| self.parted.get(&id).copied())
     }
 
     pub fn take_interrupted(&mut self) -> Vec<NodeId> {
@@ -217,6 +224,8 @@ impl Links {
             }
             peer.links.retain(|other| *other != id);
             if peer.links.is_empty() {
+                self.parted.insert(node, peer.presence.applied);
+                self.parted.retain(|id, _| self.learnt.contains_key(id));
                 self.peers.remove(&node);
             }
         }

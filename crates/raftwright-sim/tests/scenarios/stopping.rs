@@ -69,3 +69,18 @@ fn a_long_election_timeout_does_not_make_a_long_stop() {
         Ok(())
     });
 }
+
+#[test]
+fn a_new_leader_reports_the_lag_of_the_old_one_from_its_last_word() {
+    scenario(|world| {
+        let [a, b, _] = three_of(world, 3, defaults)?;
+        (0..50).try_for_each(|_| write(world, a))?;
+        world.run_for(SECOND)?;
+        world.kill(a);
+        world.run_for(5 * SECOND)?;
+        let members = world.status(b).membership.unwrap().members;
+        let old = members.iter().find(|member| member.name == a.to_string()).unwrap();
+        assert_eq!((old.healthy, old.lag), (false, 1), "it lacks the new leader's first entry");
+        Ok(())
+    });
+}
