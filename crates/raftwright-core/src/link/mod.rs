@@ -17,7 +17,7 @@ use crate::{
     Closed, Error, ErrorCode, LinkId, NodeId, Output, Time,
     context::Env,
     identity::Standing,
-    limits::{MAX_FRAME_BYTES, MAX_HELLO_BYTES},
+    limits::{MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
     proto::{self as pb, Body},
     roster::Profile,
 };
@@ -83,7 +83,7 @@ pub struct Links {
     targets: BTreeMap<String, dial::Target>,
     /// Where members' hellos said that they are. The roster catches up only once there is a leader.
     learnt: BTreeMap<NodeId, String>,
-    /// What each of those members had applied when its last link closed.
+    /// What each peer had applied when its last link closed.
     parted: BTreeMap<NodeId, u64>,
     /// What this node last announced.
     presence: pb::Presence,
@@ -224,8 +224,10 @@ impl Links {
             }
             peer.links.retain(|other| *other != id);
             if peer.links.is_empty() {
+                if self.parted.len() >= 2 * MAX_MEMBERS {
+                    self.parted.pop_first();
+                }
                 self.parted.insert(node, peer.presence.applied);
-                self.parted.retain(|id, _| self.learnt.contains_key(id));
                 self.peers.remove(&node);
             }
         }
