@@ -2,13 +2,15 @@
 
 use std::{collections::VecDeque, mem, ops::Range};
 
-use crate::{LogEntry, Output, Write, context::Env, proto as pb};
+use crate::{LogEntry, Output, Write, context::Env, identity::Standing, proto as pb};
 
 struct Pending {
     number: u64,
     bytes: usize,
     /// The commit index that the write makes durable, if it syncs.
     commit: Option<u64>,
+    /// A write that changes the standing always syncs.
+    standing: Standing,
 }
 
 /// Changes to the record, the hard state and the log gather here and leave in one atomic write.
@@ -27,11 +29,13 @@ pub struct Disk {
     issued_commit: u64,
     syncing_commit: u64,
     durable_commit: u64,
+    durable_standing: Standing,
 }
 
 impl Disk {
     pub fn new(record: pb::Record, hard: pb::HardState) -> Self {
         Self {
+            durable_standing: Standing::from_wire(record.standing, record.cluster),
             record,
             record_changed: false,
             record_write: 0,
@@ -61,6 +65,15 @@ impl Disk {
 
     pub fn record_is_durable(&self) -> bool {
         !self.record_changed && self.is_written(self.record_write)
+    }
+
+    /// The standing to tell peers. One that meets a member gives up founding for good, so a node
+    /// says that it has joined only once a crash cannot undo that. Doubt begins and ends at once.
+    pub fn public_standing(&self) -> Standing {
+        match self.durable_standing.bound_to() {
+            Some(_) => Standing::of(&self.record),
+            None => self.durable_standing,
+        }
     }
 
     /// Deletes entries in the next write.
@@ -112,14 +125,15 @@ impl Disk {
         }
         let bytes = entries.iter().map(LogEntry::weight).sum();
         self.pending_bytes += bytes;
-        self.pending.push_back(Pending { number, bytes, commit: sync.then_some(self.hard.commit) });
+        let (commit, standing) = (sync.then_some(self.hard.commit), Standing::of(&self.record));
+        self.pending.push_back(Pending { number, bytes, commit, standing });
         let (hard_state, delete) = (pb::encode(&self.hard), mem::take(&mut self.delete));
         env.emit(Output::Write(Write { number, record, hard_state, delete, entries, sync }));
     }
 
     pub fn handle_written(&mut self, number: u64) {
         while let Some(write) = self.pending.pop_front_if(|write| write.number <= number) {
-            self.written = write.number;
+            (self.written, self.durable_standing) = (write.number, write.standing);
             self.pending_bytes -= write.bytes;
             self.durable_commit = write.commit.unwrap_or(self.durable_commit);
         }

@@ -178,7 +178,7 @@ impl Core {
             Phase::Member(replica, None) => replica.presence(&self.cx, &self.requests),
             _ => pb::Presence::default(),
         };
-        presence.standing = Standing::of(self.cx.disk.record()).to_wire().0;
+        presence.standing = self.cx.disk.public_standing().to_wire().0;
         presence.cluster = self.cluster_sought().map_or(0, ClusterId::get);
         self.cx.links.announce(&mut self.cx.env, presence);
     }

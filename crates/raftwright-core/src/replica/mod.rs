@@ -284,7 +284,9 @@ impl Replica {
             roster.margin(|id| id == cx.me.id || self.fellow(cx, id).is_some()).is_some();
         let is_waiting = self.consensus.raft().state == raft::StateRole::Candidate
             || self.consensus.raft().leader_id != raft::INVALID_ID;
-        if is_first
+        // Peers ignore this node until it tells them that it is a member.
+        if cx.disk.public_standing().cluster().is_some()
+            && is_first
             && has_quorum
             && !is_waiting
             && cx.env.now >= self.campaign_at

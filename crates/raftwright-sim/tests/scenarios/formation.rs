@@ -259,3 +259,18 @@ fn a_removed_founder_that_rejoins_never_founds_again() {
         Ok(())
     });
 }
+
+#[test]
+fn a_founder_that_loses_its_founding_in_a_crash_strands_nobody() {
+    scenario(|world| {
+        machines(world, 3, |settings| settings.expect = Some(1));
+        world.start(&[A, B, C])?;
+        world.wait_for("the founding", |world| world.probe(A).unwrap().cluster.is_some())?;
+        world.stall_disk(A, 2 * SECOND);
+        let before = world.machine(A).disk.clone();
+        world.run_for(SECOND)?;
+        world.cut_power(A);
+        world.machine(A).disk = before;
+        Ok(())
+    });
+}
