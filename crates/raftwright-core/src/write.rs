@@ -27,6 +27,8 @@ const PACK_COMMANDS: usize = 8192;
 const PARTIAL_PACKS_IN_FLIGHT: usize = 3;
 /// Full packs are sent up to this size together. It also bounds a leader's uncommitted log.
 const BYTES_IN_FLIGHT: usize = 4 << 20;
+/// The pause between resends may grow until a link this slow could have carried the pack.
+const SLOW_LINK_BYTES_PER_SECOND: usize = 64 << 10;
 
 struct Pack<Data> {
     data: Data,
@@ -94,6 +96,9 @@ pub struct Writes {
     oldest: u64,
     /// How many of `numbered` have gone along `route` since the last resend.
     sent: usize,
+    /// The most that `sent` may reach. A silence may mean a slow link, which copies of everything
+    /// would make slower still, so it falls to one then, and grows as packs apply.
+    window: usize,
     route: Option<Route>,
     resend_at: Time,
     patience: Duration,
@@ -111,6 +116,7 @@ impl Writes {
             numbered: VecDeque::new(),
             oldest: 1,
             sent: 0,
+            window: usize::MAX,
             route: None,
             resend_at: Time::NEVER,
             patience: Duration::ZERO,
@@ -200,6 +206,7 @@ impl Writes {
         self.weight -= pack.weight();
         self.oldest += 1;
         self.sent = self.sent.saturating_sub(1);
+        self.window = self.window.saturating_add(1);
         (self.resend_at, self.patience) = (Time::NEVER, Duration::ZERO);
         Some(pack)
     }
@@ -239,6 +246,7 @@ impl Writes {
         let is_new_route = self.route.replace(route) != Some(route);
         if is_new_route || now >= self.resend_at {
             self.patience = if is_new_route { Duration::ZERO } else { self.patience * 2 };
+            self.window = if is_new_route || self.sent == 0 { usize::MAX } else { 1 };
             (self.sent, self.replaces, self.resend_at) = (0, None, Time::NEVER);
         }
         let (session, oldest) = (self.session, self.oldest);
@@ -255,7 +263,8 @@ impl Writes {
                 self.replaces = Some(current.id);
             }
         } else {
-            while self.sent < self.numbered.len() || self.number_next() {
+            while self.sent < self.window && (self.sent < self.numbered.len() || self.number_next())
+            {
                 let pack = &self.numbered[self.sent];
                 let (number, count) = (oldest + self.sent as u64, pack.requests.len() as u32);
                 let commands = pb::Commands { node, session, number, count, ..Default::default() };
@@ -266,7 +275,9 @@ impl Writes {
             }
         }
         if self.resend_at == Time::NEVER && (self.opened_at.is_none() || self.sent > 0) {
-            self.patience = self.patience.clamp(timeout / 2, timeout * 2);
+            let bytes = self.numbered.front().map_or(0, |pack| pack.data.len());
+            let crossing = Duration::from_secs((bytes / SLOW_LINK_BYTES_PER_SECOND) as u64);
+            self.patience = self.patience.clamp(timeout / 2, timeout * 2 + crossing);
             self.resend_at = now + self.patience;
         }
     }

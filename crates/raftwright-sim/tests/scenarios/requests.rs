@@ -138,3 +138,15 @@ fn a_burst_of_late_heartbeat_answers_does_not_flood_a_slow_link() {
         write(world, c)
     });
 }
+
+#[test]
+fn a_follower_behind_a_slow_link_does_not_drown_its_writes_in_copies() {
+    scenario(|world| {
+        let [_, b, _] = three_of(world, 3, defaults)?;
+        world.throttle(b, 250 << 10);
+        // Twelve seconds' worth.
+        (0..12).for_each(|_| _ = world.write(b, 250 << 10));
+        world.run_for(45 * SECOND)?;
+        write(world, b)
+    });
+}
