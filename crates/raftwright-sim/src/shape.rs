@@ -106,7 +106,9 @@ impl Shape {
                 } else {
                     dice.pick(&[500 << 10, 100 << 20])
                 },
-                queue_bytes: dice.pick(&[8 << 10, 1 << 20, 16 << 20]),
+                // A queue smaller than one command passes only one for each resend, which is too
+                // slow to converge. The real queue holds several of the largest.
+                queue_bytes: dice.pick(&[8 << 10, 1 << 20, 16 << 20]).max(4 * padding),
             },
             workload: Workload {
                 through: Vec::new(),

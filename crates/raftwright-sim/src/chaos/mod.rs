@@ -220,9 +220,13 @@ impl Chaos {
                 self.later(Repair::Names);
             }
             Fault::Renumber if self.shape.by_name => {
-                // Until the cluster forms, a seed's name that leads to another machine is another seed.
-                // So is the address that an operator adds.
-                if !world.voters().is_empty() && !self.shape.is_operated && self.dice.chance(0.5) {
+                // A known limit: a seed's name that leads to an empty node is as good as a wiped seed.
+                // And an operator who adds a name that leads elsewhere adds another node.
+                if world.is_member(victim)
+                    && world.is_member(other)
+                    && !self.shape.is_operated
+                    && self.dice.chance(0.5)
+                {
                     world.swap_ips(victim, other);
                     self.later(Repair::Start(other));
                 } else {
