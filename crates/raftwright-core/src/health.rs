@@ -63,8 +63,14 @@ impl Health {
     pub fn assess(&mut self, cx: &Context, consensus: &Consensus, roster: &Roster, applied: u64) {
         let (now, timeout, commit) =
             (cx.env.now, cx.env.settings.election_timeout, consensus.committed());
-        if self.commits.back().is_none_or(|(_, last)| *last != commit) {
-            self.commits.push_back((now, commit));
+        match self.commits.back() {
+            // A new leader may not know how much is committed: it could be all that it inherited.
+            None => {
+                let inherited = consensus.raft().raft_log.last_index() - 1;
+                self.commits.push_back((now, commit.max(inherited)));
+            }
+            Some((_, last)) if *last < commit => self.commits.push_back((now, commit)),
+            Some(_) => {}
         }
         while self.commits.get(1).is_some_and(|(at, _)| now.since(*at) > timeout * 2) {
             self.commits.pop_front();

@@ -205,3 +205,28 @@ fn shrinking_does_not_lean_on_voters_that_have_just_fallen_silent() {
         Ok(())
     });
 }
+
+#[test]
+fn a_new_leader_does_not_judge_learners_by_a_commit_index_that_it_had_forgotten() {
+    scenario(|world| {
+        machines(world, 3, |settings| {
+            (settings.seeds, settings.expect) = (addresses(&[A]), Some(1));
+            settings.policy.stable_for = Default::default();
+        });
+        world.machine(C).settings.role = Role::Learner;
+        bring_up(world, &[A, B, C])?;
+        world.run_for(2 * SECOND)?;
+        [B, C].into_iter().for_each(|id| world.kill(id));
+        write(world, A)?;
+        world.cut_power(A);
+
+        world.machine(C).settings.role = Role::Voter;
+        world.start(&[B, C])?;
+        world.run_for(5 * SECOND)?;
+        [B, C].into_iter().for_each(|id| world.stall_apply(id, 5 * SECOND));
+        world.start(&[A])?;
+        world.run_for(4 * SECOND)?;
+        assert_eq!(world.voters(), [A]);
+        Ok(())
+    });
+}
