@@ -110,15 +110,24 @@ impl<M: StateMachine> Applier<M> {
         let path = self.directory.snapshot_path(file.id);
         let ended = || self.machine.ended().is_some();
         let result = snapshot::Reader::open(&path, file, &ended).and_then(|mut reader| {
+            let is_imported = reader.is_imported();
             self.machine.change(|state| {
                 let restored = guard(|| state.restore(&mut reader));
                 // The disk's fault comes first, even if the state machine ignored it.
                 reader.finish()?;
                 restored.map_err(|how| {
-                    failed(format!(
-                        "`restore` {how}, on the snapshot {path:?}. The file is intact; start the \
-                         node with a state machine that can read it"
-                    ))
+                    failed(if is_imported {
+                        format!(
+                            "`restore` {how}, on the bytes that were imported into {path:?}. They \
+                             must be what its `snapshot` writes; run `raftwright import` with such \
+                             a file, or start the node with a state machine that can read these"
+                        )
+                    } else {
+                        format!(
+                            "`restore` {how}, on the snapshot {path:?}. The file is intact; start \
+                             the node with a state machine that can read it"
+                        )
+                    })
                 })
             })
         });

@@ -36,11 +36,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Admin`] asks any running node about its cluster, [`kv`] is a ready state machine, and
+//! [`Node::change`] changes the members, and [`Admin`] does the same from outside the cluster.
+//! [`offline`] works on a stopped node's data directory, [`kv`] is a ready state machine, and
 //! [`testing`] starts a whole cluster for a test.
 
 mod admin;
 mod apply;
+mod backup;
 mod clock;
 pub mod config;
 pub mod kv;
@@ -49,6 +51,8 @@ mod machine;
 mod net;
 mod node;
 mod notice;
+pub mod offline;
+mod operator;
 mod protocol;
 mod request;
 mod start;
@@ -58,12 +62,13 @@ pub mod testing;
 mod thread;
 
 pub use admin::Admin;
+pub use backup::BackupInfo;
 pub use config::Config;
 pub use node::{Node, WithTimeout};
 pub use raftwright_core::{
-    ClusterId, Error, ErrorCode, HistoryEntry, Member, Membership, NodeId, Policy, Role, State,
-    Status, Voters, limits,
+    Change, ClusterId, Error, ErrorCode, HistoryEntry, Member, Membership, NodeId, OnRemoved, Plan,
+    Policy, PolicyChange, Progress, Role, State, Status, Voters, limits,
 };
-pub use request::{Consistency, Handle, ReadHandle};
+pub use request::{ChangeHandle, Consistency, Handle, ReadHandle};
 pub use slog;
 pub use state_machine::{Command, Fatal, Position, Snapshot, StateMachine};

@@ -49,7 +49,7 @@ impl<M: StateMachine> Node<M> {
     ///
     /// `invalid_config` for a bad setting or a port in use, before anything is written;
     /// `data_dir_locked` if another node has the directory; `storage`, `corrupt`,
-    /// `incompatible_version` or `name_mismatch` for what it holds.
+    /// `incompatible_version`, `name_mismatch`, `removed` or `superseded` for what it holds.
     pub fn start(config: Config, machine: M) -> Result<Self, Error> {
         start::start(&config, machine, net::system_lookup())
     }
@@ -95,8 +95,8 @@ impl<M: StateMachine> Node<M> {
         self.with_timeout(Duration::MAX).ready()
     }
 
-    /// The same requests with another timeout than the config's `request_timeout`. It runs from
-    /// the moment that each request is made.
+    /// The same requests with another timeout than their default. It runs from the moment that
+    /// each request is made.
     pub fn with_timeout(&self, timeout: Duration) -> WithTimeout<'_, M> {
         WithTimeout { shared: &self.shared, timeout }
     }
@@ -155,7 +155,8 @@ impl<M: StateMachine> Node<M> {
     }
 
     /// Ends when the node has ended and freed its port and data directory: with `Ok` after a
-    /// [`stop`](Self::stop), and otherwise with the cause. It has no deadline.
+    /// [`stop`](Self::stop) or its own [`leave`](Self::leave), and otherwise with the cause. It has
+    /// no deadline.
     pub fn stopped(&self) -> Handle<()> {
         Handle::new(self.shared.ending.subscribe(), self.shared.machine.instance())
     }
@@ -177,26 +178,30 @@ impl<M: StateMachine> fmt::Debug for Node<M> {
 
 /// A node's requests, with the timeout that was given to [`Node::with_timeout`].
 pub struct WithTimeout<'a, M: StateMachine> {
-    shared: &'a Shared<M>,
+    pub(crate) shared: &'a Shared<M>,
     timeout: Duration,
 }
 
 impl<M: StateMachine> WithTimeout<'_, M> {
     /// As [`Node::propose`].
     pub fn propose(&self, command: impl AsRef<[u8]>) -> Handle<M::Output> {
-        let instance = self.shared.machine.instance();
         let slot = Slot::new();
-        if instance.within() == Some(Within::StateMachine) {
+        self.submit_write(Kind::Write(slot.clone()), command.as_ref());
+        Handle::for_write(slot, self.shared.machine.instance())
+    }
+
+    /// Submits a request that changes the data or the members.
+    pub(crate) fn submit_write(&self, kind: Kind<M::Output>, command: &[u8]) {
+        let request = Request { kind, deadline: self.deadline() };
+        if self.shared.machine.instance().within() == Some(Within::StateMachine) {
             // Every member would propose it, and again in every replay. The handle may well be
             // dropped unread, so the log says so too.
             let error = Within::StateMachine.misuse();
             slog::warn!(self.shared.logger, "refused a write"; "error" => %error);
-            slot.fill(Err(error), &mut Wakers::default());
+            request.fail(error, &mut Wakers::default());
         } else {
-            let request = Request { kind: Kind::Write(slot.clone()), deadline: self.deadline() };
-            self.shared.inbox.submit(request, command.as_ref());
+            self.shared.inbox.submit(request, command);
         }
-        Handle::for_write(slot, instance)
     }
 
     /// As [`Node::read`].
@@ -223,7 +228,7 @@ impl<M: StateMachine> WithTimeout<'_, M> {
         Handle::new(slot, self.shared.machine.instance())
     }
 
-    fn deadline(&self) -> Time {
+    pub(crate) fn deadline(&self) -> Time {
         self.shared.clock.now() + self.timeout
     }
 }

@@ -3,7 +3,7 @@
 use std::{ffi::CStr, io, sync::Arc};
 
 use parking_lot::Mutex;
-use raftwright_core::{Core, Error, ErrorCode, limits};
+use raftwright_core::{Core, Error, ErrorCode, Stored, limits, offline};
 
 use crate::{
     Config, Node, StateMachine,
@@ -16,7 +16,7 @@ use crate::{
     notice::Notifier,
     protocol::{Ending, Protocol, Report, Workers},
     request::Inbox,
-    storage::{DataDir, DirLock},
+    storage::{DataDir, DirLock, Log, replacement},
     thread,
 };
 
@@ -36,19 +36,26 @@ pub(crate) fn start<M: StateMachine>(
         settings.advertise = format!("{host}:{}", listener.port());
     }
     let (network, waker) = Network::new(listener, logger.clone()).map_err(no_resources)?;
-    let mut seed = [0; 32];
-    getrandom::fill(&mut seed)
-        .map_err(|error| no_resources(io::Error::other(error.to_string())))?;
+    let seed = random()?;
 
-    let lock = lock.map_or_else(|| DirLock::create(&data_dir), Ok)?;
-    let directory = Arc::new(DataDir::open_or_create(lock)?);
-    let log = directory.open_log()?;
-    let stored = log.load()?;
+    let lock = Arc::new(lock.map_or_else(|| DirLock::create(&data_dir), Ok)?);
+    replacement::settle(&lock)?;
+    settings.host_name = host_name();
+    let (mut directory, mut log, mut stored) = open(&lock)?;
+    if stored.must_be_reset(&settings) {
+        // A config without a name means the stored one, which is about to be set aside.
+        let name = log.replay(|_| Ok(()))?.inspect()?.name;
+        settings.host_name = name.unwrap_or(settings.host_name);
+        drop(log);
+        let set_aside = replacement::replace(&lock, |new| new.store(offline::rejoin(&settings)))?;
+        slog::warn!(logger, "this member was removed or superseded, and starts as a new node";
+            "set_aside" => ?set_aside.unwrap_or_default());
+        (directory, log, stored) = open(&lock)?;
+    }
     let snapshot = stored.snapshot_file();
     directory.keep_only_snapshot(snapshot)?;
 
     settings.fingerprint = directory.fingerprint().to_vec();
-    settings.host_name = host_name();
     let address = settings.advertise.clone();
     let clock = Clock::start();
     let core = Core::new(settings, stored, seed, clock.now(), logger.clone())?;
@@ -69,6 +76,19 @@ pub(crate) fn start<M: StateMachine>(
     let protocol = Protocol::new(core, shared.clone(), notices, network, resolver, workers);
     let protocol = Mutex::new(Some(thread::spawn("protocol", move || protocol.run())?));
     Ok(Node { shared, address, request_timeout, protocol })
+}
+
+fn open(lock: &Arc<DirLock>) -> Result<(Arc<DataDir>, Log, Stored), Error> {
+    let directory = Arc::new(DataDir::open_or_create(lock.clone())?);
+    let log = directory.open_log()?;
+    let stored = log.load()?;
+    Ok((directory, log, stored))
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    let filled = getrandom::fill(&mut bytes);
+    filled.map(|()| bytes).map_err(|error| no_resources(io::Error::other(error.to_string())))
 }
 
 fn no_resources(error: io::Error) -> Error {

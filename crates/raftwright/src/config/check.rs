@@ -55,6 +55,8 @@ impl Config {
         settings.tags = self.tags.clone();
         self.check_formation(&mut settings, &listen)?;
         self.check_timers(&mut settings)?;
+        settings.policy = self.check_policy()?;
+        (settings.movable, settings.on_removed) = (self.movable, self.on_removed);
 
         if self.snapshot_every == Some(0) {
             let problem = "snapshot_every is 0; give 1 or more commands, or leave it out to take \
@@ -73,7 +75,7 @@ impl Config {
         Ok(Checked { data_dir, listen, settings, request_timeout, logger })
     }
 
-    fn refuse(&self, key: &str, problem: impl Display) -> Error {
+    pub(super) fn refuse(&self, key: &str, problem: impl Display) -> Error {
         super::invalid(self.places.get(key).map(String::as_str), problem)
     }
 
@@ -209,18 +211,25 @@ impl Config {
         Ok(())
     }
 
+    pub(super) fn checked_timer(
+        &self,
+        key: &str,
+        given: Option<Duration>,
+        least: Duration,
+    ) -> Result<Option<Duration>, Error> {
+        if let Some(given) = given.filter(|given| !(least..=MAX_TIMER).contains(given)) {
+            let [given, least, most] = [given, least, MAX_TIMER].map(format_duration);
+            return Err(self.refuse(key, format!("{key} is {given}; give {least} to {most}")));
+        }
+        Ok(given)
+    }
+
     fn check_timers(&self, settings: &mut Settings) -> Result<(), Error> {
-        for (key, given, least, setting) in [
-            ("heartbeat", self.heartbeat, MIN_TIMER, &mut settings.heartbeat),
-            ("election_timeout", self.election_timeout, MIN_TIMER, &mut settings.election_timeout),
-            ("stable_for", self.stable_for, Duration::ZERO, &mut settings.policy.stable_for),
+        for (key, given, setting) in [
+            ("heartbeat", self.heartbeat, &mut settings.heartbeat),
+            ("election_timeout", self.election_timeout, &mut settings.election_timeout),
         ] {
-            let Some(given) = given else { continue };
-            if !(least..=MAX_TIMER).contains(&given) {
-                let [given, least, most] = [given, least, MAX_TIMER].map(format_duration);
-                return Err(self.refuse(key, format!("{key} is {given}; give {least} to {most}")));
-            }
-            *setting = given;
+            *setting = self.checked_timer(key, given, MIN_TIMER)?.unwrap_or(*setting);
         }
         let least = settings.heartbeat * MIN_HEARTBEATS_PER_ELECTION;
         if settings.election_timeout < least {

@@ -1,6 +1,6 @@
 //! The one table of keys, which every source goes through.
 
-use raftwright_core::{Error, Role};
+use raftwright_core::{Error, OnRemoved, Role};
 
 use super::{
     Config,
@@ -49,6 +49,12 @@ keys! {
     "election_timeout" => |c, v| c.election_timeout = Some(v.duration()?),
     "request_timeout" => |c, v| c.request_timeout = Some(v.duration()?),
     "stable_for" => |c, v| c.stable_for = Some(v.duration()?),
+    "voters" => |c, v| c.voters = Some(v.voters()?),
+    "min_voters" => |c, v| c.min_voters = Some(v.number()?),
+    "replace_after" => |c, v| c.replace_after = Some(v.duration()?),
+    "movable" => |c, v| c.movable = v.switch()?,
+    "on_removed" => |c, v| c.on_removed =
+        v.choice(&[("refuse", OnRemoved::Refuse), ("rejoin", OnRemoved::Rejoin)])?,
 }
 
 impl Key {
@@ -73,7 +79,12 @@ pub(super) fn find(typed: &str) -> Option<&'static Key> {
 pub(super) fn unknown(typed: &str, claimed: &[String], spell: fn(&str) -> String) -> String {
     let known: Vec<&str> =
         KEYS.iter().map(|key| key.name).chain(claimed.iter().map(String::as_str)).collect();
-    let cure = match nearest(typed, &known) {
+    unknown_among(typed, &known, spell)
+}
+
+/// As [`unknown`], where only the `known` keys will do.
+pub(super) fn unknown_among(typed: &str, known: &[&str], spell: fn(&str) -> String) -> String {
+    let cure = match nearest(typed, known) {
         Some(key) => format!("did you mean {}?", spell(key)),
         None => format!("the keys are {}", known.join(", ")),
     };

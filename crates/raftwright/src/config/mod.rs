@@ -20,6 +20,11 @@
 //! | `election_timeout` | `1s` | How long a leader may be silent. At least four heartbeats. |
 //! | `request_timeout` | `5s` | The deadline of a request that gives none. |
 //! | `stable_for` | `1s` | A learner's probation, in a cluster that this node founds. |
+//! | `voters` | `auto` | How many voters such a cluster has: `auto`, `manual`, or 1 to 9. |
+//! | `min_voters` | `expect` | The floor for its voters. |
+//! | `replace_after` | `30s` | How long one of its voters may be silent before losing its vote. |
+//! | `movable` | `false` | Disks here change address and are never cloned. |
+//! | `on_removed` | `refuse` | `rejoin` starts a removed or superseded member as a new node. |
 //!
 //! Letter case, `-` and `_` do not count in a key. [`Loader`] combines several sources.
 
@@ -28,6 +33,7 @@ mod check;
 mod file;
 mod keys;
 mod loader;
+mod policy;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -39,11 +45,14 @@ use std::{
     time::Duration,
 };
 
-use raftwright_core::{Error, ErrorCode, Role};
+use raftwright_core::{Error, ErrorCode, OnRemoved, Role, Voters};
 
 pub(crate) use self::check::Checked;
-pub use self::loader::{Claimed, Loaded, Loader};
 use self::value::{Entry, Value};
+pub use self::{
+    loader::{Claimed, Loaded, Loader},
+    policy::parse_policy,
+};
 
 /// How to run a node. The [module](self) lists the keys and their defaults.
 ///
@@ -76,6 +85,11 @@ pub struct Config {
     election_timeout: Option<Duration>,
     request_timeout: Option<Duration>,
     stable_for: Option<Duration>,
+    voters: Option<Voters>,
+    min_voters: Option<u32>,
+    replace_after: Option<Duration>,
+    movable: bool,
+    on_removed: OnRemoved,
     logger: Option<slog::Logger>,
     /// Where each key's value was typed, so that a later check can point at it.
     places: BTreeMap<&'static str, String>,
@@ -117,6 +131,11 @@ impl Config {
     /// Runs the checks that a node runs at start, and touches nothing.
     pub fn validate(&self) -> Result<(), Error> {
         self.check().map(drop)
+    }
+
+    /// The data directory, for the [`offline`](crate::offline) calls. Empty if no source set it.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
     }
 
     /// Whether [`insecure`](Self::insecure) is set, for a host that opens ports of its own.
@@ -212,6 +231,42 @@ impl Config {
     pub fn stable_for(mut self, probation: Duration) -> Self {
         self.stable_for = Some(probation);
         self.set_in_code("stable_for")
+    }
+
+    /// How many voters to have. It becomes the policy of a cluster that this node founds, and
+    /// changes no other.
+    pub fn voters(mut self, voters: Voters) -> Self {
+        self.voters = Some(voters);
+        self.set_in_code("voters")
+    }
+
+    /// The number that the voters never go below unless a change is forced. It becomes the policy
+    /// of a cluster that this node founds, and changes no other. The default is
+    /// [`expect`](Self::expect), or [`voters`](Self::voters) if that is lower.
+    pub fn min_voters(mut self, floor: u32) -> Self {
+        self.min_voters = Some(floor);
+        self.set_in_code("min_voters")
+    }
+
+    /// How long a voter may be silent before another node takes its vote. It becomes the policy of
+    /// a cluster that this node founds, and changes no other.
+    pub fn replace_after(mut self, silence: Duration) -> Self {
+        self.replace_after = Some(silence);
+        self.set_in_code("replace_after")
+    }
+
+    /// Says that disks here change address and are never cloned block by block, as with pods and
+    /// their volumes. A new address alone is then a restart, and no cause for doubt.
+    pub fn movable(mut self, movable: bool) -> Self {
+        self.movable = movable;
+        self.set_in_code("movable")
+    }
+
+    /// What to do at start if the data directory is that of a removed or superseded member. A node
+    /// that rejoins never founds a cluster, whatever its [`expect`](Self::expect).
+    pub fn on_removed(mut self, action: OnRemoved) -> Self {
+        self.on_removed = action;
+        self.set_in_code("on_removed")
     }
 
     /// Where the node logs. By default it logs through the `log` crate.

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use raftwright_core::{Error, ErrorCode, Role};
 
-use super::{Config, Loader, keys::KEYS};
+use super::{Config, Loader, keys::KEYS, parse_policy};
+use crate::{OnRemoved, PolicyChange, Voters};
 
 const BASE: &str = "data_dir = 'data'\nlisten = '127.0.0.1:7401'\n";
 
@@ -44,7 +45,12 @@ fn every_key_means_the_same_in_every_source() {
         .heartbeat(Duration::from_millis(50))
         .election_timeout(Duration::from_millis(400))
         .request_timeout(Duration::from_secs(2))
-        .stable_for(Duration::from_secs(3));
+        .stable_for(Duration::from_secs(3))
+        .voters(Voters::Exactly(5))
+        .min_voters(2)
+        .replace_after(Duration::from_secs(90))
+        .movable(true)
+        .on_removed(OnRemoved::Rejoin);
     let rows = [
         ("data_dir", "data"),
         ("listen", "0.0.0.0:7401"),
@@ -62,6 +68,11 @@ fn every_key_means_the_same_in_every_source() {
         ("election_timeout", "400ms"),
         ("request_timeout", "2s"),
         ("stable_for", "3s"),
+        ("voters", "5"),
+        ("min_voters", "2"),
+        ("replace_after", "90s"),
+        ("movable", "true"),
+        ("on_removed", "rejoin"),
     ];
     assert!(KEYS.iter().map(|key| key.name).eq(rows.iter().map(|row| row.0)));
 
@@ -192,6 +203,12 @@ fn a_bad_value_is_told_its_place_and_cure() {
         ("heartbeat = '251ms'", "raise it to 1s 4ms"),
         ("election_timeout = '399ms'", "raise it to 400ms"),
         ("stable_for = '1000years'", "0s to 1h"),
+        ("voters = 'many'", "auto, manual or a number"),
+        ("voters = 0", "1 to 9"),
+        ("min_voters = 0", "1 to 9"),
+        ("min_voters = 3\nvoters = 1", "above `voters`"),
+        ("replace_after = '2years'", "at most a year"),
+        ("on_removed = 'rejoyn'", "did you mean rejoin?"),
         ("request_timeout = '0s'", "every request would fail"),
         ("name = ''", "is empty"),
         ("name = 'a b'", "use letters"),
@@ -285,4 +302,23 @@ fn only_a_learner_that_would_found_alone_is_refused() {
     assert_refused(learner.validate(), &["only voter"]);
     assert_refused(learner.clone().seeds(["127.0.0.1", "LOCALHOST"]).validate(), &["only voter"]);
     learner.seeds(["127.0.0.1:7402"]).validate().unwrap();
+}
+
+#[test]
+fn the_default_floor_is_never_above_the_number_of_voters() {
+    let floor =
+        |voters| base().expect(5).voters(voters).check().unwrap().settings.policy.min_voters;
+    assert_eq!([Voters::Exactly(3), Voters::Exactly(7), Voters::Auto].map(floor), [3, 0, 0]);
+}
+
+#[test]
+fn a_policy_is_spelt_as_a_config_is_and_has_only_its_own_keys() {
+    let expected =
+        PolicyChange::new().voters(Voters::Manual).replace_after(Duration::from_secs(300));
+    assert_eq!(parse_policy([(" Voters", "MANUAL "), ("replace-after", "5M")]), Ok(expected));
+    assert_refused(parse_policy([("min_voter", "3")]), &["did you mean min_voters?"]);
+    assert_refused(parse_policy([("heartbeat", "1s")]), &["the keys are voters, min_voters"]);
+    assert_refused(parse_policy([("stable_for", "3")]), &["with a unit"]);
+    assert_refused(parse_policy([("voters", "10")]), &["1 to 9"]);
+    assert_refused(parse_policy([("voters", "3"), ("voters", "5")]), &["two values"]);
 }

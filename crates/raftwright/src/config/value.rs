@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::PathBuf, time::Duration};
 
-use raftwright_core::Error;
+use raftwright_core::{Error, Voters};
 
 /// One key and its value, from any source.
 #[derive(Clone, Debug)]
@@ -85,6 +85,15 @@ impl Value {
             Some(word) => format!("is {}; did you mean {word}?", quoted(text)),
             None => format!("is {}; write {}", quoted(text), words.join(" or ")),
         })
+    }
+
+    pub fn voters(&self) -> Parsed<Voters> {
+        let text = self.text()?;
+        if text.starts_with(|c: char| c.is_ascii_digit() || c == '+') {
+            return self.number().map(Voters::Exactly);
+        }
+        self.choice(&[("auto", Voters::Auto), ("manual", Voters::Manual)])
+            .map_err(|_| format!("is {}; write auto, manual or a number", quoted(text)))
     }
 
     pub fn duration(&self) -> Parsed<Duration> {

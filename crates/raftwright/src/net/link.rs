@@ -61,6 +61,11 @@ impl Link {
         self.readable
     }
 
+    /// Whether frames wait that could still be sent.
+    pub fn has_output(&self) -> bool {
+        self.connected && !self.ending && !self.encoder.is_empty()
+    }
+
     /// Gives the core what has arrived.
     pub fn receive(
         &mut self,

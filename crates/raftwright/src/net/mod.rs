@@ -9,7 +9,7 @@ use std::{
     collections::BTreeMap,
     io::{self, ErrorKind},
     net::SocketAddr,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -29,6 +29,9 @@ const READ_BUFFER_BYTES: usize = 128 << 10;
 const ACCEPTS_PER_TURN: usize = 32;
 /// Out of descriptors, a connection stays in the backlog and every accept fails at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// How long the last frames of a node that has ended may wait for room in their sockets.
+const LINGER: Duration = Duration::from_millis(500);
 
 pub(crate) struct Network {
     poll: Poll,
@@ -148,6 +151,19 @@ impl Network {
 
     pub fn flush(&mut self) {
         self.links.values_mut().for_each(Link::flush);
+    }
+
+    /// Sends what is queued, such as the answer to a `leave`, and closes everything.
+    pub fn finish(mut self) {
+        let deadline = Instant::now() + LINGER;
+        loop {
+            self.flush();
+            let left = deadline.saturating_duration_since(Instant::now());
+            let is_sending = self.links.values().any(Link::has_output);
+            if !is_sending || left.is_zero() || self.wait(left).is_err() {
+                return;
+            }
+        }
     }
 
     pub fn close(&mut self, id: LinkId) {

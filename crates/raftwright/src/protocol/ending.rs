@@ -120,7 +120,8 @@ impl<M: StateMachine> Protocol<M> {
         };
         // The core logs the failures that it knows of.
         let mut unlogged = set_status(&cause);
-        drop((core, network));
+        drop(core);
+        network.finish();
 
         shared.inbox.close(cause.as_ref());
         let mut wakers = Wakers::default();

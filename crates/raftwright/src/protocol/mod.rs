@@ -7,7 +7,7 @@ use std::{convert::Infallible, ops::ControlFlow, sync::Arc, time::Duration};
 
 use crossbeam_channel::{Receiver, Sender};
 pub(crate) use ending::Ending;
-use raftwright_core::{Core, Error, Event, HistoryEntry, Job, Output, Status};
+use raftwright_core::{Core, Error, Event, HistoryEntry, Job, Output, Status, admin};
 pub(crate) use workers::Workers;
 
 use crate::{
@@ -163,12 +163,20 @@ impl<M: StateMachine> Protocol<M> {
         for _ in 0..REQUESTS_PER_TURN {
             let Some((request, command)) = self.backlog.pop() else { break };
             let (deadline, pending) = (request.deadline, &mut self.pending);
-            match request.kind {
+            match &request.kind {
                 Kind::Write(_) => {
                     self.core.handle_propose(pending.insert(request), command, deadline)
                 }
                 Kind::Barrier(_) => self.core.handle_barrier(pending.insert(request), deadline),
                 Kind::Ready(_) => self.core.handle_ready(pending.insert(request), deadline),
+                Kind::Call(call) => {
+                    let asked = call.request.clone();
+                    self.core.handle_request(pending.insert(request), asked, deadline);
+                }
+                Kind::Backup(_) => {
+                    let id = pending.insert(request);
+                    self.core.handle_request(id, admin::Request::Backup, deadline);
+                }
             }
             bytes += command.len();
             if bytes >= COMMAND_BYTES_PER_TURN {
@@ -209,6 +217,14 @@ impl<M: StateMachine> Protocol<M> {
                 Output::Apply(job) => self.hand_to_apply(job),
                 Output::File(job) => self.workers.file(job),
                 Output::Done { request, result } => self.pending.finish(request, result, wakers),
+                Output::Progress { request, progress } => {
+                    self.pending.note_progress(request, progress)
+                }
+                Output::Answer { request, result } => {
+                    if let Some((order, file)) = self.pending.answer(request, result, wakers) {
+                        self.workers.back_up(*order, file, &self.shared, wakers);
+                    }
+                }
                 Output::Event(event) => self.report_due |= event == Event::Status,
                 Output::Stopped(cause) => return ControlFlow::Break(cause),
             }

@@ -6,16 +6,22 @@
 use std::{mem, ops::Range, sync::Arc, time::Instant};
 
 use crossbeam_channel::{Sender, unbounded};
-use raftwright_core::{Error, FileJob, Write};
+use raftwright_core::{Error, ErrorCode, FileJob, SnapshotFile, Write};
 
 use crate::{
     StateMachine,
     apply::{self, Applier, Task},
+    backup::Order,
     machine::Machine,
+    node::Shared,
     notice::Notifier,
+    request::{Wakers, Within},
     storage::{DataDir, Log, disk, files},
     thread::Worker,
 };
+
+/// Each backup that is being copied has a thread, so that a slow target delays nothing else.
+const MAX_COPIES: usize = 16;
 
 pub(crate) struct Workers<O> {
     to_apply: Sender<Vec<Task<O>>>,
@@ -26,6 +32,8 @@ pub(crate) struct Workers<O> {
     writes: Vec<Write>,
     apply: Worker,
     others: [Worker; 3],
+    copies: Vec<Worker>,
+    directory: Arc<DataDir>,
 }
 
 impl<O: Send + 'static> Workers<O> {
@@ -50,11 +58,12 @@ impl<O: Send + 'static> Workers<O> {
         })?;
 
         let (to_apply, tasks) = unbounded();
-        let applier = Applier { machine: machine.clone(), directory, captures };
+        let applier = Applier { machine: machine.clone(), directory: directory.clone(), captures };
         let apply = Worker::spawn("apply", notifier, move |notifier| applier.run(tasks, notifier))?;
 
         let others = [disk, files, snapshot];
-        Ok(Self { to_apply, to_disk, to_files, tasks: vec![], writes: vec![], apply, others })
+        let (tasks, writes, copies) = Default::default();
+        Ok(Self { to_apply, to_disk, to_files, tasks, writes, apply, others, copies, directory })
     }
 
     pub fn apply(&mut self, task: Task<O>) {
@@ -85,6 +94,33 @@ impl<O: Send + 'static> Workers<O> {
         let _ = self.to_files.send(job);
     }
 
+    /// Copies a snapshot file to where `order` wants it. A failure there is not the node's.
+    pub fn back_up<M: StateMachine>(
+        &mut self,
+        order: Order,
+        file: SnapshotFile,
+        shared: &Shared<M>,
+        wakers: &mut Wakers,
+    ) {
+        self.copies.retain(|copy| !copy.is_finished());
+        let (slot, machine) = (order.slot.clone(), shared.machine.clone());
+        let source = self.directory.snapshot_path(file.id);
+        let spawned = if self.copies.len() < MAX_COPIES {
+            Worker::spawn("backup", &shared.notifier, move |_| {
+                let _entered = machine.instance().enter(Within::Callback);
+                order.carry_out(&source, file, &|| machine.ended().cloned());
+                Ok(())
+            })
+        } else {
+            let message = format!("this node is writing {MAX_COPIES} backups; try again later");
+            Err(Error::new(ErrorCode::Overloaded, message))
+        };
+        match spawned {
+            Ok(copy) => self.copies.push(copy),
+            Err(error) => slot.fill(Err(error), wakers),
+        }
+    }
+
     pub fn is_applying(&self) -> bool {
         !self.apply.is_finished()
     }
@@ -94,7 +130,7 @@ impl<O: Send + 'static> Workers<O> {
     pub fn join(self, deadline: Instant) -> (Option<Error>, Vec<&'static str>) {
         drop((self.to_apply, self.to_disk, self.to_files));
         let (mut failure, mut stuck) = (None, Vec::new());
-        for worker in [self.apply].into_iter().chain(self.others) {
+        for worker in [self.apply].into_iter().chain(self.others).chain(self.copies) {
             let name = worker.name();
             match worker.join(deadline) {
                 Some(result) => failure = failure.or(result.err()),

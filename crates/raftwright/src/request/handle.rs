@@ -36,6 +36,10 @@ impl<T> Slot<T> {
         }
     }
 
+    fn has_ended(&self) -> bool {
+        !matches!(*self.0.lock(), Content::Awaited(_))
+    }
+
     /// Takes the result, or leaves `waker` to be woken by it.
     fn take(&self, waker: Option<&Waker>) -> Option<Result<T, Error>> {
         let mut content = self.0.lock();
@@ -94,6 +98,11 @@ impl<T> Handle<T> {
         Self { slot, instance, is_write: true }
     }
 
+    /// Whether the request has ended, so that [`wait`](Self::wait) would not block.
+    pub fn is_finished(&self) -> bool {
+        self.slot.has_ended()
+    }
+
     /// Blocks until the request ends.
     pub fn wait(self) -> Result<T, Error> {
         if let Some(result) = self.slot.take(None) {
@@ -131,8 +140,7 @@ impl<T> Future for Handle<T> {
 
 impl<T> fmt::Debug for Handle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ended = !matches!(*self.slot.0.lock(), Content::Awaited(_));
-        f.debug_struct("Handle").field("ended", &ended).finish()
+        f.debug_struct("Handle").field("ended", &self.is_finished()).finish()
     }
 }
 

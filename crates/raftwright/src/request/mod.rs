@@ -3,6 +3,7 @@
 //! The caller puts it in the [`Inbox`] and keeps a [`Handle`]. The protocol thread numbers it in
 //! [`Pending`] and gives it to the core. Whichever thread learns the result fills the [`Slot`].
 
+mod call;
 mod handle;
 mod inbox;
 mod pending;
@@ -11,6 +12,8 @@ mod within;
 
 use std::sync::Arc;
 
+pub use call::ChangeHandle;
+pub(crate) use call::{Answer, Call, Latest, change_unknown};
 pub use handle::Handle;
 pub(crate) use handle::{Slot, Wakers};
 pub(crate) use inbox::{Inbox, Requests};
@@ -18,6 +21,8 @@ pub(crate) use pending::{Handed, Pending};
 use raftwright_core::{Error, ErrorCode, Time};
 pub use read::{Consistency, ReadHandle};
 pub(crate) use within::{Instance, Within};
+
+use crate::backup::Order;
 
 /// Someone who waits for a result. `O` is the state machine's output.
 pub(crate) struct Request<O> {
@@ -29,6 +34,8 @@ pub(crate) enum Kind<O> {
     Write(Arc<Slot<O>>),
     Barrier(Arc<Slot<()>>),
     Ready(Arc<Slot<()>>),
+    Call(Box<Call>),
+    Backup(Box<Order>),
 }
 
 impl<O> Request<O> {
@@ -36,6 +43,8 @@ impl<O> Request<O> {
         match &self.kind {
             Kind::Write(slot) => slot.fill(Err(error), wakers),
             Kind::Barrier(slot) | Kind::Ready(slot) => slot.fill(Err(error), wakers),
+            Kind::Call(call) => call.end(Err(error), wakers),
+            Kind::Backup(order) => order.slot.fill(Err(error), wakers),
         }
     }
 

@@ -8,10 +8,11 @@ use std::{
     },
 };
 
-use raftwright_core::{Error, ErrorCode, RequestId, Time};
+use raftwright_core::{Error, ErrorCode, Progress, RequestId, SnapshotFile, Time, admin::Reply};
 use slab::Slab;
 
-use super::{Kind, Request, Wakers};
+use super::{Answer, Kind, Request, Wakers};
+use crate::backup::Order;
 
 /// What the slab may keep after a burst.
 const KEPT_REQUESTS: usize = 16384;
@@ -57,7 +58,32 @@ impl<O> Pending<O> {
             (_, Err(error)) => request.fail(error, wakers),
             (Kind::Barrier(slot) | Kind::Ready(slot), Ok(())) => slot.fill(Ok(()), wakers),
             (Kind::Write(_), Ok(())) => request.fail(unknown("its result was lost"), wakers),
+            (Kind::Call(_) | Kind::Backup(_), Ok(())) => unreachable!("a call ends with an answer"),
         }
+    }
+
+    pub fn note_progress(&self, id: RequestId, progress: Progress) {
+        if let Some(Request { kind: Kind::Call(call), .. }) = self.with_core.get(id.0 as usize) {
+            call.note(progress);
+        }
+    }
+
+    /// Ends an operator's request. A backup is given back instead, with the file to copy.
+    pub fn answer(
+        &mut self,
+        id: RequestId,
+        result: Result<Reply, Error>,
+        wakers: &mut Wakers,
+    ) -> Option<(Box<Order>, SnapshotFile)> {
+        match self.remove(id).kind {
+            Kind::Call(call) => call.end(result, wakers),
+            Kind::Backup(order) => match result.and_then(SnapshotFile::from_reply) {
+                Ok(file) => return Some((order, file)),
+                Err(error) => order.slot.fill(Err(error), wakers),
+            },
+            _ => unreachable!("only a call ends with an answer"),
+        }
+        None
     }
 
     /// Takes requests over from the core, to be shared with the apply thread.
@@ -122,8 +148,9 @@ impl<O> Pending<O> {
         let handed =
             self.with_apply.iter().flat_map(|(_, handed)| handed.requests.iter().flatten());
         for request in handed.chain(self.with_core.iter().map(|(_, request)| request)) {
-            let error = match request.kind {
+            let error = match &request.kind {
                 Kind::Write(_) => unknown(&why),
+                Kind::Call(call) if call.request.changes_members() => super::change_unknown(&why),
                 _ => request.refusal(cause),
             };
             request.fail(error, &mut wakers);

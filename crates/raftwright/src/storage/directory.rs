@@ -4,26 +4,30 @@
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, Read, Write as _},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::UNIX_EPOCH,
 };
 
-use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile};
+use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile, Write};
 
-use super::{Log, corrupt, failed, log, sync_parent, too_new};
+use super::{
+    Log, corrupt, failed,
+    log::{self, Access},
+    replacement, snapshot, sync_parent, too_new,
+};
 
 const FORMAT: u32 = 1;
 /// The identity file is this, the format number and a newline. Later formats keep that much.
 const IDENTITY_PREFIX: &str = "Raftwright data directory, format ";
 
-const IDENTITY: &str = "identity";
+pub(super) const IDENTITY: &str = "identity";
 /// The identity file's name until the rest of the directory is durable.
 const UNFINISHED: &str = "identity.new";
-const LOG: &str = "log";
-const SNAPSHOTS: &str = "snapshots";
+pub(super) const LOG: &str = "log";
+pub(super) const SNAPSHOTS: &str = "snapshots";
 const SNAPSHOT_SUFFIX: &str = ".snapshot";
 
 /// The right to use a directory. The lock is on the directory itself, so there is no lock file to
@@ -62,6 +66,50 @@ impl DirLock {
         create().map_err(|error| unusable(path, &error))?;
         Self::existing(path)?.ok_or_else(|| unusable(path, &ErrorKind::NotFound.into()))
     }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether the directory holds a node's files, in any condition and of any format. Names such
+    /// as `log` prove nothing by themselves, and any one part may be the damaged one.
+    pub fn holds_a_node(&self) -> bool {
+        let [identity, log, snapshots] =
+            [IDENTITY, LOG, SNAPSHOTS].map(|name| replacement::locate(&self.path, name));
+        let has_snapshots = || {
+            let Ok(entries) = fs::read_dir(&snapshots) else { return false };
+            let paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+            (log::exists(&log) && paths.iter().all(|path| is_snapshot(path)))
+                || paths.iter().any(|path| is_snapshot(path) && snapshot::has_magic(path))
+        };
+        super::starts_with(&identity, IDENTITY_PREFIX.as_bytes())
+            || has_snapshots()
+            || log::is_marked(&log)
+    }
+
+    /// Whether a node's first start was cut short here.
+    pub fn is_unfinished(&self) -> bool {
+        self.path.join(UNFINISHED).exists() && !self.path.join(IDENTITY).exists()
+    }
+
+    /// Refuses an identity file that this user may not read.
+    pub fn check_readable(&self) -> Result<(), Error> {
+        let identity = self.path.join(IDENTITY);
+        match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(identity) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(unusable(&self.path, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a directory where files that are not a node's have the names that one needs.
+    pub fn check_vacant(&self) -> Result<(), Error> {
+        self.check_readable()?;
+        let identity = self.path.join(IDENTITY);
+        if identity.symlink_metadata().is_ok() {
+            return Err(in_the_way(&identity));
+        }
+        check_names(&self.path)
+    }
 }
 
 impl Drop for DirLock {
@@ -74,8 +122,8 @@ impl Drop for DirLock {
 
 pub(super) fn locked(path: &Path) -> Error {
     let message = format!(
-        "the data directory {path:?} is in use by another node; stop that node, or give this one \
-         its own `data_dir`"
+        "the data directory {path:?} is in use by another node or offline command; stop that \
+         first, or give this node its own `data_dir`"
     );
     Error::new(ErrorCode::DataDirLocked, message)
 }
@@ -97,12 +145,14 @@ fn unusable(path: &Path, error: &io::Error) -> Error {
 
 /// A locked data directory of a known format.
 pub(crate) struct DataDir {
-    lock: DirLock,
+    _lock: Arc<DirLock>,
+    log: PathBuf,
+    snapshots: PathBuf,
     fingerprint: Vec<u8>,
 }
 
 impl DataDir {
-    pub fn open_or_create(lock: DirLock) -> Result<Self, Error> {
+    pub fn open_or_create(lock: Arc<DirLock>) -> Result<Self, Error> {
         let identity = lock.path.join(IDENTITY);
         if !identity.try_exists().map_err(|error| unusable(&lock.path, &error))? {
             create(&lock.path)?;
@@ -111,14 +161,15 @@ impl DataDir {
     }
 
     /// Opens a directory that a node has created. Writes nothing.
-    pub fn open(lock: DirLock) -> Result<Self, Error> {
-        let path = lock.path.join(IDENTITY);
+    pub fn open(lock: Arc<DirLock>) -> Result<Self, Error> {
+        let [path, log, snapshots] =
+            [IDENTITY, LOG, SNAPSHOTS].map(|name| replacement::locate(&lock.path, name));
         let read = || {
             let (file, mut text) = (File::open(&path)?, Vec::new());
             (&file).take(4096).read_to_end(&mut text)?;
             io::Result::Ok((file.metadata()?, text))
         };
-        let (metadata, text) = read().map_err(|error| failed("read", &path, error))?;
+        let (metadata, text) = read().map_err(|error| snapshot::unreadable(&path, &error))?;
         let text = String::from_utf8_lossy(&text);
         let line = text.strip_prefix(IDENTITY_PREFIX).and_then(|rest| rest.split_once('\n'));
         match line.and_then(|(number, _)| number.parse().ok()) {
@@ -130,7 +181,8 @@ impl DataDir {
         // file systems keep no birth time, and there the inode must do.
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let born = born.unwrap_or_default().as_nanos() as u64;
-        Ok(Self { lock, fingerprint: [metadata.ino().to_be_bytes(), born.to_be_bytes()].concat() })
+        let fingerprint = [metadata.ino().to_be_bytes(), born.to_be_bytes()].concat();
+        Ok(Self { _lock: lock, log, snapshots, fingerprint })
     }
 
     /// Stays the same for this directory, and differs for a copy of it.
@@ -140,11 +192,24 @@ impl DataDir {
 
     /// The log keeps the directory locked for as long as it is open.
     pub fn open_log(self: &Arc<Self>) -> Result<Log, Error> {
-        Log::open(self.lock.path.join(LOG), self.clone())
+        Log::open(self.log.clone(), self.clone(), Access::Write)
+    }
+
+    /// Makes one write to a log that no node has open.
+    pub fn store(self: &Arc<Self>, write: Write) -> Result<(), Error> {
+        let log = self.open_log()?;
+        log.write(&[write])?;
+        replacement::step();
+        log.close()
+    }
+
+    /// Opens the log without changing any file.
+    pub fn read_log(self: &Arc<Self>) -> Result<Log, Error> {
+        Log::open(self.log.clone(), self.clone(), Access::Read)
     }
 
     pub fn snapshot_path(&self, file: FileId) -> PathBuf {
-        self.lock.path.join(SNAPSHOTS).join(format!("{file}{SNAPSHOT_SUFFIX}"))
+        self.snapshots.join(format!("{file}{SNAPSHOT_SUFFIX}"))
     }
 
     /// Deletes the snapshots that an earlier run left unfinished, or had finished with.
@@ -156,10 +221,10 @@ impl DataDir {
         {
             return Err(corrupt(path, "is missing, and the log starts from it"));
         }
-        let snapshots = self.lock.path.join(SNAPSHOTS);
+        let snapshots = &self.snapshots;
         let sweep = || {
-            create_private(&snapshots)?;
-            for entry in fs::read_dir(&snapshots)? {
+            create_private(snapshots)?;
+            for entry in fs::read_dir(snapshots)? {
                 let path = entry?.path();
                 if is_snapshot(&path) && Some(&path) != in_use.as_ref() {
                     fs::remove_file(path)?;
@@ -167,8 +232,14 @@ impl DataDir {
             }
             io::Result::Ok(())
         };
-        sweep().map_err(|error| failed("tidy", &snapshots, error))
+        sweep().map_err(|error| failed("tidy", snapshots, error))
     }
+}
+
+/// Whether `path` is one of a data directory's own snapshot files.
+pub(crate) fn is_nodes_snapshot(path: &Path) -> bool {
+    let identity = path.parent().map(|snapshots| snapshots.with_file_name(IDENTITY));
+    is_snapshot(path) && identity.is_some_and(|identity| identity.exists())
 }
 
 fn is_snapshot(path: &Path) -> bool {
@@ -176,7 +247,7 @@ fn is_snapshot(path: &Path) -> bool {
     id.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-fn create_private(path: &Path) -> io::Result<()> {
+pub(super) fn create_private(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
         created => created.and_then(|()| sync_parent(path)),
@@ -215,6 +286,11 @@ fn check_unused(root: &Path) -> Result<(), Error> {
     if log::exists(&root.join(LOG)) {
         return Err(corrupt(&root.join(IDENTITY), "is missing, but there is a log beside it"));
     }
+    check_names(root)?;
+    make_private_if_empty(root)
+}
+
+fn check_names(root: &Path) -> Result<(), Error> {
     for name in [LOG, SNAPSHOTS] {
         let path = root.join(name);
         let empty = fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
@@ -222,6 +298,10 @@ fn check_unused(root: &Path) -> Result<(), Error> {
             return Err(in_the_way(&path));
         }
     }
+    Ok(())
+}
+
+pub(super) fn make_private_if_empty(root: &Path) -> Result<(), Error> {
     let mut entries = fs::read_dir(root).map_err(|error| unusable(root, &error))?;
     if entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found")) {
         // A mount point may belong to someone else. What the node puts in it is private anyway.

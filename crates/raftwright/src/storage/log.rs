@@ -11,13 +11,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use raftwright_core::{Error, ErrorCode, LogEntry, Stored, Write};
+use raftwright_core::{Error, ErrorCode, LogEntry, Stored, Write, offline::Offline};
 use rocksdb::{
     BlockBasedOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, FlushOptions, LogLevel,
     Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use super::{DataDir, corrupt, directory, failed};
+use super::{CURE_FOR_DAMAGE, DataDir, corrupt, directory, failed};
 use crate::thread::SignalsBlocked;
 
 const HARD_STATE: &[u8] = b"hard_state";
@@ -77,12 +77,22 @@ fn options() -> Result<Options, rocksdb::Error> {
     Ok(options)
 }
 
-fn open_database(path: &Path, create: bool) -> Result<DB, Error> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Write,
+    Create,
+}
+
+fn open_database(path: &Path, access: Access) -> Result<DB, Error> {
     // RocksDB starts its background threads here.
     let _blocked = SignalsBlocked::new();
     let opened = options().and_then(|mut options| {
-        options.create_if_missing(create);
-        DB::open(&options, path)
+        options.create_if_missing(access == Access::Create);
+        match access {
+            Access::Read => DB::open_for_read_only(&options, path, false),
+            Access::Write | Access::Create => DB::open(&options, path),
+        }
     });
     opened.map_err(|error| explain("open", path, &error))
 }
@@ -106,9 +116,15 @@ pub(super) fn exists(path: &Path) -> bool {
     path.join("CURRENT").exists()
 }
 
+/// Whether this is a node's log, and not some other database.
+pub(super) fn is_marked(path: &Path) -> bool {
+    let has_mark = |database: DB| database.get(MARK).is_ok_and(|mark| mark.is_some());
+    exists(path) && open_database(path, Access::Read).is_ok_and(has_mark)
+}
+
 /// Creates an empty log, or finishes creating one.
 pub(super) fn create(path: &Path) -> Result<(), Error> {
-    let database = open_database(path, true)?;
+    let database = open_database(path, Access::Create)?;
     let marked = database.put_opt(MARK, b"", &write_options(true));
     marked.map_err(|error| explain("create", path, &error))
 }
@@ -123,11 +139,15 @@ pub(crate) struct Log {
     // Fields drop in order: the database closes while the directory is still locked.
     database: DB,
     path: PathBuf,
-    _directory: Arc<DataDir>,
+    directory: Arc<DataDir>,
 }
 
 impl Log {
-    pub(super) fn open(path: PathBuf, directory: Arc<DataDir>) -> Result<Self, Error> {
+    pub(super) fn open(
+        path: PathBuf,
+        directory: Arc<DataDir>,
+        access: Access,
+    ) -> Result<Self, Error> {
         let lost = || corrupt(&path, "is missing or has lost files, but this node has run before");
         // RocksDB always has a write-ahead file, but would open without one, as of its last flush.
         let has_wal = match fs::read_dir(&path) {
@@ -140,8 +160,8 @@ impl Log {
         if !has_wal || !exists(&path) {
             return Err(lost());
         }
-        let database = open_database(&path, false)?;
-        let log = Self { database, path: path.clone(), _directory: directory };
+        let database = open_database(&path, access)?;
+        let log = Self { database, path: path.clone(), directory };
         log.get(MARK)?.ok_or_else(lost)?;
         Ok(log)
     }
@@ -157,6 +177,23 @@ impl Log {
         let mut stored = stored.map_err(|error| self.locate(error))?;
         self.scan(0..u64::MAX, |entry, _| stored.push(&entry).map(ControlFlow::Continue))?;
         Ok(stored)
+    }
+
+    /// Reads everything for an offline call. `carry` gets each entry that a recovery would keep.
+    pub fn replay(
+        &self,
+        mut carry: impl FnMut((LogEntry, usize)) -> Result<(), Error>,
+    ) -> Result<Offline, Error> {
+        let (record, hard_state) = (self.get(RECORD)?, self.get(HARD_STATE)?);
+        let fingerprint = self.directory.fingerprint();
+        let offline = Offline::new(record.as_deref(), hard_state.as_deref(), fingerprint);
+        let mut offline = offline.map_err(|error| self.locate(error))?;
+        self.scan(0..u64::MAX, |entry, len| {
+            let carried = offline.push(&entry)?;
+            carried.map_or(Ok(()), |entry| carry((entry, len))).map(ControlFlow::Continue)
+        })?;
+        offline.inspect().map_err(|error| self.locate(error))?;
+        Ok(offline)
     }
 
     /// The entries from the start of `indexes`, up to the one that passes `max_bytes` or a gap.
@@ -195,10 +232,10 @@ impl Log {
 
     /// The core does not know where the bytes that it refuses came from.
     fn locate(&self, error: Error) -> Error {
+        let located = format!("in {:?}: {}", self.path, error.message());
         match error.code() {
-            code @ (ErrorCode::Corrupt | ErrorCode::IncompatibleVersion) => {
-                Error::new(code, format!("in {:?}: {}", self.path, error.message()))
-            }
+            code @ ErrorCode::Corrupt => Error::new(code, format!("{located}. {CURE_FOR_DAMAGE}")),
+            code @ ErrorCode::IncompatibleVersion => Error::new(code, located),
             _ => error,
         }
     }
@@ -265,7 +302,7 @@ mod tests {
     use crate::storage::DirLock;
 
     fn open(root: &Path) -> Log {
-        let directory = DataDir::open_or_create(DirLock::create(root).unwrap()).unwrap();
+        let directory = DataDir::open_or_create(DirLock::create(root).unwrap().into()).unwrap();
         Arc::new(directory).open_log().unwrap()
     }
 

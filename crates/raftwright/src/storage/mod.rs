@@ -4,40 +4,49 @@
 //! identity      the directory's format number; its inode and birth time tell it from a copy
 //! log/          RocksDB: the core's record, its hard state and the entries
 //! snapshots/    one checksummed file for each snapshot
+//! set-aside-*/  an earlier directory, whole, that an offline call has replaced
 //! ```
 //!
-//! [`DataDir`], [`Log`] and [`snapshot`] need no running node. [`disk`] and [`files`] are the
-//! threads through which one uses them.
+//! [`DataDir`], [`Log`], [`snapshot`] and [`replacement`] need no running node. [`disk`] and
+//! [`files`] are the threads through which one uses them.
 
 mod directory;
 pub(crate) mod disk;
 mod exit;
 pub(crate) mod files;
 mod log;
+mod owner;
+pub(crate) mod replacement;
 pub(crate) mod snapshot;
 
-use std::{fmt::Display, fs::File, io, path::Path};
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
-pub(crate) use directory::{DataDir, DirLock};
+pub(crate) use directory::{DataDir, DirLock, is_nodes_snapshot};
 pub(crate) use log::Log;
+pub(crate) use owner::Owner;
 use raftwright_core::{Error, ErrorCode};
 
 /// `action` completes "cannot ...".
-fn failed(action: &str, path: &Path, why: impl Display) -> Error {
+pub(crate) fn failed(action: &str, path: &Path, why: impl Display) -> Error {
     let message = format!(
         "cannot {action} {path:?}: {why}. Check the disk's space, health and permissions, then \
-         start the node again"
+         try again"
     );
     Error::new(ErrorCode::Storage, message)
 }
 
+const CURE_FOR_DAMAGE: &str = "If the other members have a quorum, run `raftwright reset` on this \
+    data directory, which keeps it aside, and start the node; if not, `raftwright recover` another \
+    member or `raftwright restore` a backup";
+
 /// `finding` completes a sentence whose subject is the path.
 fn corrupt(path: &Path, finding: impl Display) -> Error {
-    let message = format!(
-        "{path:?} {finding}. Keep this data directory aside; if the other members have a quorum, \
-         start the node with an empty one"
-    );
-    Error::new(ErrorCode::Corrupt, message)
+    Error::new(ErrorCode::Corrupt, format!("{path:?} {finding}. {CURE_FOR_DAMAGE}"))
 }
 
 fn too_new(path: &Path, found: u32, known: u32) -> Error {
@@ -48,7 +57,15 @@ fn too_new(path: &Path, found: u32, known: u32) -> Error {
     Error::new(ErrorCode::IncompatibleVersion, message)
 }
 
+/// Whether `path` is a regular file with these first bytes.
+fn starts_with(path: &Path, prefix: &[u8]) -> bool {
+    let mut start = vec![0; prefix.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == prefix
+}
+
 /// Makes the name of a new file or directory durable, which syncing the file does not.
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

@@ -16,6 +16,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Take, Write},
+    ops::Range,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
 };
@@ -24,20 +25,22 @@ use raftwright_core::{Error, FileId, SnapshotFile};
 
 use super::{corrupt, failed, sync_parent, too_new};
 
-const MAGIC: &[u8; 8] = b"RAFTWSNP";
+pub(crate) const MAGIC: &[u8; 8] = b"RAFTWSNP";
 const FORMAT: u32 = 1;
 const HEADER_BYTES: u64 = 16;
 const TRAILER_BYTES: u64 = 12;
+/// Far more than any roster needs. A checkpoint is the one part that is read into memory.
+const MAX_CHECKPOINT_BYTES: u64 = 64 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// A large file is synced as it grows, so that the log's syncs never queue behind all of it.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
 /// To be called when a file has grown from `before` to `after` bytes.
-pub(super) fn pace(file: &File, before: u64, after: u64) -> io::Result<()> {
+pub(crate) fn pace(file: &File, before: u64, after: u64) -> io::Result<()> {
     if before / SYNC_EVERY_BYTES == after / SYNC_EVERY_BYTES { Ok(()) } else { file.sync_data() }
 }
 
-pub(super) fn unreadable(path: &Path, error: &io::Error) -> Error {
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Error {
     match error.kind() {
         ErrorKind::NotFound => corrupt(path, "is missing"),
         ErrorKind::UnexpectedEof => corrupt(path, "has been cut short"),
@@ -143,10 +146,80 @@ fn finish(summing: &mut Summing<'_>, stream_start: u64, path: &Path) -> io::Resu
     Ok(checksum)
 }
 
+/// Whether the file starts as a snapshot of any format does.
+pub(crate) fn has_magic(path: &Path) -> bool {
+    super::starts_with(path, MAGIC)
+}
+
+/// What is wrong with a file. The cure depends on whether it is a node's own, or a backup.
+pub(crate) enum Flaw {
+    Unreadable(io::Error),
+    /// Completes a sentence whose subject is the file.
+    Damaged(&'static str),
+    TooNew(u32),
+}
+
+impl From<io::Error> for Flaw {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+impl Flaw {
+    /// `damaged` words the error for a finding.
+    pub fn explain(self, path: &Path, damaged: impl FnOnce(&str) -> Error) -> Error {
+        match self {
+            Self::Unreadable(error) => unreadable(path, &error),
+            Self::Damaged(finding) => damaged(finding),
+            Self::TooNew(format) => too_new(path, format, FORMAT),
+        }
+    }
+}
+
+/// Reads a whole file of any format and of this size, and gives its checksum if that is right.
+pub(crate) fn verify(mut from: impl Read, size: u64) -> Result<u32, Flaw> {
+    if size < HEADER_BYTES + TRAILER_BYTES {
+        return Err(Flaw::Damaged("has been cut short"));
+    }
+    let (computed, mut recorded) = (checksum(&mut from, size - 4)?, [0; 4]);
+    from.read_exact(&mut recorded)?;
+    if computed != u32::from_be_bytes(recorded) {
+        return Err(Flaw::Damaged("fails its checksum"));
+    }
+    Ok(computed)
+}
+
+/// Where the state machine's stream lies in a verified file.
+fn stream_range(file: &File, size: u64) -> Result<Range<u64>, Flaw> {
+    let (magic, format) = (field(file, 0)?, u32::from_be_bytes(field(file, 8)?));
+    if magic == *MAGIC && format > FORMAT {
+        return Err(Flaw::TooNew(format));
+    }
+    let start = HEADER_BYTES + u64::from(u32::from_be_bytes(field(file, 12)?));
+    let end = size - TRAILER_BYTES;
+    let len = u64::from_be_bytes(field(file, end)?);
+    if magic != *MAGIC || format != FORMAT || end.checked_sub(start) != Some(len) {
+        return Err(Flaw::Damaged("is not a Raftwright snapshot"));
+    }
+    Ok(start..end)
+}
+
+/// The checkpoint in a verified file.
+pub(crate) fn checkpoint(file: &File, size: u64) -> Result<Vec<u8>, Flaw> {
+    let len = stream_range(file, size)?.start - HEADER_BYTES;
+    if len > MAX_CHECKPOINT_BYTES {
+        return Err(Flaw::Damaged("is not a Raftwright snapshot"));
+    }
+    let mut checkpoint = vec![0; len as usize];
+    file.read_exact_at(&mut checkpoint, HEADER_BYTES)?;
+    Ok(checkpoint)
+}
+
 /// The state machine's stream in a file that has been verified.
 pub(crate) struct Reader<'a> {
     path: &'a Path,
     stream: BufReader<Take<Watched<'a>>>,
+    is_imported: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -159,33 +232,25 @@ impl<'a> Reader<'a> {
         let cannot_read = |error| unreadable(path, &error);
         let file = File::open(path).map_err(cannot_read)?;
         let size = file.metadata().map_err(cannot_read)?.len();
-        if size != expected.size || size < HEADER_BYTES + TRAILER_BYTES {
+        if size != expected.size {
             return Err(corrupt(path, format_args!("has {size} bytes, not {}", expected.size)));
         }
         let mut from = Watched { file, ended, error: None };
-        let computed = checksum(&mut from, size - 4).map_err(cannot_read)?;
-        let file = &mut from.file;
-        let recorded = u32::from_be_bytes(field(file, size - 4).map_err(cannot_read)?);
-        if computed != recorded || computed != expected.checksum {
-            return Err(corrupt(path, "fails its checksum"));
-        }
+        let range = verify(&mut from, size).and_then(|checksum| {
+            if checksum != expected.checksum {
+                return Err(Flaw::Damaged("fails its checksum"));
+            }
+            stream_range(&from.file, size)
+        });
+        let range = range.map_err(|flaw| flaw.explain(path, |finding| corrupt(path, finding)))?;
+        from.file.seek(SeekFrom::Start(range.start)).map_err(cannot_read)?;
+        let stream = BufReader::with_capacity(BUFFER_BYTES, from.take(range.end - range.start));
+        Ok(Self { path, stream, is_imported: range.start == HEADER_BYTES })
+    }
 
-        let magic = field(file, 0).map_err(cannot_read)?;
-        let format = u32::from_be_bytes(field(file, 8).map_err(cannot_read)?);
-        if magic == *MAGIC && format > FORMAT {
-            return Err(too_new(path, format, FORMAT));
-        }
-        let checkpoint_len = u32::from_be_bytes(field(file, 12).map_err(cannot_read)?);
-        let start = HEADER_BYTES + u64::from(checkpoint_len);
-        let len = u64::from_be_bytes(field(file, size - TRAILER_BYTES).map_err(cannot_read)?);
-        if magic != *MAGIC
-            || format != FORMAT
-            || (size - TRAILER_BYTES).checked_sub(start) != Some(len)
-        {
-            return Err(corrupt(path, "is not a Raftwright snapshot"));
-        }
-        file.seek(SeekFrom::Start(start)).map_err(cannot_read)?;
-        Ok(Self { path, stream: BufReader::with_capacity(BUFFER_BYTES, from.take(len)) })
+    /// Whether the stream came from `import`, whose files alone have no checkpoint.
+    pub fn is_imported(&self) -> bool {
+        self.is_imported
     }
 
     /// Whether every read succeeded.

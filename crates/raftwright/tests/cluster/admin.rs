@@ -1,14 +1,16 @@
 //! The admin client.
 
 use std::{
-    io::{Read, Write},
-    net::TcpListener,
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::mpsc,
     thread,
+    time::Duration,
 };
 
-use raftwright::{Admin, ErrorCode, State};
+use raftwright::{Admin, Change, ErrorCode, Node, PolicyChange, State, Voters};
 
-use crate::rig::*;
+use crate::{ledger::Ledger, rig::*};
 
 #[test]
 fn it_reports_what_the_node_does_and_reconnects_after_a_restart() {
@@ -53,4 +55,71 @@ fn an_address_that_is_not_a_nodes_is_explained() {
 
     let _silent = web_server.join().unwrap();
     assert_fails(Admin::connect_timeout(&address, SHORT), ErrorCode::Unreachable, &["within 50ms"]);
+}
+
+#[test]
+fn it_plans_changes_and_scales_and_hears_the_answer_to_a_leave() {
+    let mut cluster = cluster(3);
+    let mut admin = Admin::connect(cluster.address(1)).unwrap();
+    let (steps, heard) = mpsc::channel();
+    admin.on_progress(move |progress| steps.send(progress.step.clone()).unwrap());
+    // The connection that it has is now dead, and that must not cost a change its outcome.
+    cluster.restart(1).unwrap();
+    let policy = admin.set_policy(PolicyChange::new().voters(Voters::Manual)).unwrap();
+    assert_eq!(policy.voters, Voters::Manual);
+    eventually("the node has the policy", || admin.policy() == Ok(policy));
+    await_voters(cluster.node(1), &["n1", "n2", "n3"]);
+    assert_eq!(admin.safe_to_stop().unwrap().failure_tolerance, 1);
+    assert_fails(admin.leave(false), ErrorCode::NeedsForce, &["just stop"]);
+    assert_fails(admin.scale(Voters::Exactly(1), false), ErrorCode::NeedsForce, &["--force"]);
+
+    let site = Site::new();
+    let _newcomer = Node::start(site.joiner("n4", &[]), Ledger::default()).unwrap();
+    let change = Change::new().add(&site.address);
+    assert_eq!(admin.plan(&change).unwrap().voters_after, ["n1", "n2", "n3", "n4"]);
+    assert_eq!(voters(&admin.change(change).unwrap()), ["n1", "n2", "n3", "n4"]);
+    assert!(heard.try_iter().any(|step| step.starts_with("n4 ")));
+
+    assert_eq!(voters(&admin.leave(false).unwrap()), ["n1", "n3", "n4"]);
+    assert_eq!(cluster.node(1).stopped().wait(), Ok(()));
+}
+
+#[test]
+fn at_the_deadline_it_gives_the_nodes_reason() {
+    let (site, seed) = (Site::new(), Site::new());
+    let _node = site.start_waiting_for(&seed);
+    let mut admin = Admin::connect_timeout(&site.address, PATIENCE).unwrap();
+    admin.set_timeout(Duration::from_millis(500));
+    assert_fails(admin.plan(&Change::new().remove("n1")), ErrorCode::NoLeader, &[&seed.address]);
+}
+
+#[test]
+fn a_change_whose_connection_is_lost_has_an_unknown_outcome_and_is_not_sent_again() {
+    let site = Site::new();
+    let _node = site.start(Ledger::default());
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = relay.local_addr().unwrap().to_string();
+    // Passes everything on, and breaks a connection once it has carried a change.
+    let pass_on = |mut client: TcpStream| {
+        let mut node = TcpStream::connect(&site.address).unwrap();
+        let (mut from, mut to) = (node.try_clone().unwrap(), client.try_clone().unwrap());
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        let (mut sent, mut buffer) = (Vec::new(), [0; 4096]);
+        while let Ok(count @ 1..) = client.read(&mut buffer) {
+            sent.extend(&buffer[..count]);
+            if String::from_utf8_lossy(&sent).contains("set_policy") {
+                client.shutdown(Shutdown::Both).unwrap();
+            }
+            node.write_all(&buffer[..count]).unwrap();
+        }
+    };
+    let result = thread::scope(|scope| {
+        // One connection for `connect`, and one for the change.
+        scope.spawn(|| relay.incoming().take(2).for_each(|client| pass_on(client.unwrap())));
+        let mut admin = Admin::connect_timeout(&address, PATIENCE).unwrap();
+        admin.set_policy(PolicyChange::new().voters(Voters::Manual))
+    });
+    assert_fails(result, ErrorCode::OutcomeUnknown, &[&address, "raftwright history"]);
+    relay.set_nonblocking(true).unwrap();
+    assert_eq!(relay.accept().unwrap_err().kind(), io::ErrorKind::WouldBlock);
 }

@@ -6,17 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use raftwright::{Config, ErrorCode, Node};
+use raftwright::{Config, ErrorCode, Node, offline};
 
 use crate::{ledger::Ledger, rig::*};
-
-/// A stopped node that has taken some writes.
-fn used_site() -> Site {
-    let site = Site::new();
-    let node = site.start(Ledger::default());
-    (0..20).for_each(|n| assert!(node.propose(format!("{n:0200}")).wait().is_ok()));
-    site
-}
 
 fn with_extension(directory: &Path, extension: &str) -> Vec<PathBuf> {
     let mut found = files(directory);
@@ -27,7 +19,7 @@ fn with_extension(directory: &Path, extension: &str) -> Vec<PathBuf> {
 
 #[test]
 fn a_new_directory_is_private_and_holds_three_things() {
-    let site = used_site();
+    let site = Site::used();
     let mut names = files(&site.data_dir());
     names.sort();
     assert_eq!(names, ["identity", "log", "snapshots"].map(|name| site.data_dir().join(name)));
@@ -75,6 +67,8 @@ fn foreign_files_are_never_lost() {
         for _ in 0..2 {
             assert_eq!(site.try_start().is_ok(), starts, "{name}");
         }
+        assert_eq!(offline::reset(site.data_dir()).is_ok(), starts, "{name}");
+        assert_eq!(offline::import(site.data_dir(), &b"a\n"[..]).is_ok(), starts, "{name}");
         assert_eq!(fs::read(&foreign).unwrap(), b"mine", "{name}");
     }
 }
@@ -93,7 +87,7 @@ fn a_creation_that_a_crash_cut_short_is_finished() {
 
 #[test]
 fn a_newer_format_is_refused_by_name_and_left_as_it_is() {
-    let site = used_site();
+    let site = Site::used();
     let identity = site.data_dir().join("identity");
     let text = fs::read_to_string(&identity).unwrap();
     fs::write(&identity, text.replace("format 1", "format 2") + "more\n").unwrap();
@@ -103,7 +97,24 @@ fn a_newer_format_is_refused_by_name_and_left_as_it_is() {
 }
 
 #[test]
-fn a_damaged_directory_is_corrupt_and_never_a_new_node() {
+fn a_newer_format_can_be_reset() {
+    let site = Site::used();
+    fs::write(site.data_dir().join("identity"), "Raftwright data directory, format 2\n").unwrap();
+    assert_fails(offline::inspect(site.data_dir()), ErrorCode::IncompatibleVersion, &["format 2"]);
+    assert_reset_keeps_every_file(&site);
+}
+
+#[track_caller]
+fn assert_reset_keeps_every_file(site: &Site) {
+    let before = tree(&site.data_dir());
+    let set_aside = offline::reset(site.data_dir()).unwrap().set_aside.unwrap();
+    let moved = |path: PathBuf| set_aside.join(path.strip_prefix(site.data_dir()).unwrap());
+    assert!(before.into_iter().map(|(path, bytes)| (moved(path), bytes)).eq(tree(&set_aside)));
+    assert!(lines(&site.start(Ledger::default())).is_empty());
+}
+
+#[test]
+fn a_damaged_directory_is_corrupt_and_never_a_new_node_until_it_is_reset() {
     let each = |log: &Path, extension: &str, change: fn(&mut Vec<u8>)| {
         for file in with_extension(log, extension) {
             let mut bytes = fs::read(&file).unwrap();
@@ -128,12 +139,15 @@ fn a_damaged_directory_is_corrupt_and_never_a_new_node() {
         ("an empty identity", &|log| fs::write(log.with_file_name("identity"), "").unwrap()),
     ];
     for (name, damage) in damages {
-        let site = used_site();
+        let site = Site::used();
         damage(&site.data_dir().join("log"));
         for _ in 0..2 {
             let error = site.try_start().expect_err(name);
             assert_eq!(error.code(), ErrorCode::Corrupt, "{name}: {error}");
+            assert!(error.message().contains("`raftwright reset`"), "{name}: {error}");
         }
+        assert_eq!(offline::inspect(site.data_dir()).unwrap_err().code(), ErrorCode::Corrupt);
+        assert_reset_keeps_every_file(&site);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Ways to start nodes and to wait for them.
 
 use std::{
+    collections::BTreeMap,
     fmt::{self, Debug, Write},
     fs,
     net::SocketAddr,
@@ -14,7 +15,7 @@ use std::{
 
 use parking_lot::Mutex;
 use raftwright::{
-    Config, Consistency, Error, ErrorCode, Node,
+    Config, Consistency, Error, ErrorCode, Membership, Node,
     slog::{self, KV},
     testing::Cluster,
 };
@@ -80,6 +81,59 @@ pub fn files(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+/// Every file and directory under `root`, with each file's bytes.
+pub fn tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for path in files(root) {
+        if path.is_dir() {
+            found.extend(tree(&path));
+            found.insert(path, Vec::new());
+        } else {
+            found.insert(path.clone(), fs::read(path).unwrap());
+        }
+    }
+    found
+}
+
+pub fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for (path, bytes) in tree(from) {
+        let copy = to.join(path.strip_prefix(from).unwrap());
+        if path.is_dir() { fs::create_dir(copy) } else { fs::write(copy, bytes) }.unwrap();
+    }
+}
+
+/// Writes a line for each number, and gives the lines.
+pub fn write(node: &Node<Ledger>, numbers: std::ops::Range<usize>) -> Vec<String> {
+    let lines: Vec<_> = numbers.map(|number| format!("line {number}")).collect();
+    let handles: Vec<_> = lines.iter().map(|line| node.propose(line)).collect();
+    for handle in handles {
+        handle.wait().unwrap();
+    }
+    lines
+}
+
+pub fn membership(node: &Node<Ledger>) -> Membership {
+    node.status().membership.unwrap()
+}
+
+pub fn voters(membership: &Membership) -> Vec<&str> {
+    membership.members.iter().filter(|member| member.voter).map(|member| &*member.name).collect()
+}
+
+/// Waits until `node` sees just these voters, all members healthy, and no change under way.
+#[track_caller]
+pub fn await_voters(node: &Node<Ledger>, names: &[&str]) -> Membership {
+    let mut found = None;
+    eventually(&format!("the voters are {names:?}"), || {
+        found = node.status().membership.filter(|found| {
+            voters(found) == names && !found.joint && found.members.iter().all(|m| m.healthy)
+        });
+        found.is_some()
+    });
+    found.unwrap()
+}
+
 /// The place of one node, which is a cluster by itself.
 pub struct Site {
     pub root: TempDir,
@@ -103,6 +157,22 @@ impl Site {
 
     pub fn config(&self) -> Config {
         Config::new(self.data_dir(), &self.address).name("solo").expect(1).request_timeout(PATIENCE)
+    }
+
+    /// A stopped node that has taken some writes.
+    pub fn used() -> Self {
+        let site = Self::new();
+        let node = site.start(Ledger::default());
+        (0..20).for_each(|n| assert!(node.propose(format!("{n:0200}")).wait().is_ok()));
+        site
+    }
+
+    /// A config that never founds a cluster. Without seeds, the node waits to be added.
+    pub fn joiner(&self, name: &str, seeds: &[&str]) -> Config {
+        Config::new(self.data_dir(), &self.address)
+            .name(name)
+            .seeds(seeds)
+            .request_timeout(PATIENCE)
     }
 
     pub fn try_start(&self) -> Result<Node<Ledger>, Error> {

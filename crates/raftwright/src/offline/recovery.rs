@@ -1,0 +1,138 @@
+//! Recovery from a quorum that is lost for good.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    mem,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use raftwright_core::{Error, ErrorCode, LogEntry, Status, Write, offline::Offline};
+
+use super::{Inspection, Outcome, lock, read, replace, verify_snapshot};
+use crate::{
+    admin::{Found, look_at},
+    storage::{DataDir, failed, replacement, sync_parent},
+    thread,
+};
+
+/// How long a member has to answer.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// About how much of the log is in memory at once.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Runs every check of [`recover`], writes nothing, and describes the directory as it is.
+pub fn plan_recovery(data_dir: impl AsRef<Path>) -> Result<Inspection, Error> {
+    let (directory, offline) = read(&lock(data_dir.as_ref())?)?;
+    check(&directory, &offline)?;
+    offline.inspect()
+}
+
+/// Makes this node, at its next start, the only voter of a new cluster that holds all its data.
+///
+/// It is for a majority that is lost for good. Run it on one survivor only: the one with the best
+/// log, which [`inspect`](super::inspect) shows. Every command in that log applies, committed or
+/// not, and the term rises so far that fencing numbers keep growing. On a directory that has been
+/// recovered and not started since, it changes nothing.
+///
+/// It first asks the members' addresses. A member that cannot be reached from here counts as lost,
+/// so make sure that it is not merely cut off.
+///
+/// # Errors
+///
+/// `misuse` if the old cluster has a leader, or could have one with this node, or if the directory
+/// has no cluster's data. `unreachable` if an address takes the connection and stays silent for 3
+/// seconds, since that may be a paused member. `corrupt` for a damaged log or snapshot.
+pub fn recover(data_dir: impl AsRef<Path>) -> Result<Outcome, Error> {
+    let lock = lock(data_dir.as_ref())?;
+    let finished = replacement::settle(&lock)?;
+    let (directory, offline) = read(&lock)?;
+    let Some(last_write) = check(&directory, &offline)? else {
+        return Ok(Outcome { set_aside: finished, now: Some(offline.inspect()?) });
+    };
+    replace(&lock, |staged| {
+        if let Some(file) = offline.snapshot_file() {
+            share(&directory.snapshot_path(file.id), &staged.snapshot_path(file.id))?;
+        }
+        carry_log(&directory, staged, last_write)
+    })
+}
+
+/// The recovery's last write, unless it has been made already.
+fn check(directory: &DataDir, offline: &Offline) -> Result<Option<Write>, Error> {
+    verify_snapshot(directory, offline)?;
+    if offline.awaits_founding() {
+        return Ok(None);
+    }
+    let last_write = offline.recover()?;
+    let (answers, unclear) = ask_members(&offline.inspect()?)?;
+    offline.check_recovery(&answers)?;
+    unclear.map_or(Ok(Some(last_write)), Err)
+}
+
+/// The statuses of the nodes that answer, and the refusal for any address that may hide one.
+fn ask_members(found: &Inspection) -> Result<(Vec<Status>, Option<Error>), Error> {
+    // A directory in doubt may be a copy, whose original runs at the member's own address.
+    let others = found.members.iter().filter(|m| found.in_doubt || Some(m.id) != found.id);
+    let names: BTreeMap<_, _> = others.map(|member| (&member.address, &member.name)).collect();
+    let ask = |address: &&String| {
+        let address = (*address).clone();
+        thread::spawn("recovery", move || look_at(&address, PATIENCE))
+    };
+    let asking = names.keys().map(ask).collect::<Result<Vec<_>, _>>()?;
+    let (mut answers, mut unclear) = (Vec::new(), None);
+    for ((address, name), thread) in names.iter().zip(asking) {
+        let (code, finding) = match thread.join().unwrap_or(Found::Silence) {
+            Found::Node(status) => {
+                answers.push(*status);
+                continue;
+            }
+            Found::NoNode => continue,
+            Found::Silence => {
+                let finding = "takes connections and does not answer, as a paused node does";
+                (ErrorCode::Unreachable, finding.to_owned())
+            }
+            Found::Refusal(error) => (error.code(), format!("could not be asked ({error})")),
+        };
+        let message = format!(
+            "{address}, the address of member {name:?}, {finding}. That member could go on with \
+             the old cluster beside the recovered one. Nothing was changed. Resume it if it can \
+             be saved; if not, end whatever listens there, and recover again."
+        );
+        unclear.get_or_insert(Error::new(code, message));
+    }
+    Ok((answers, unclear))
+}
+
+/// A snapshot file never changes, so the old directory and the new can have it in common.
+fn share(from: &Path, to: &Path) -> Result<(), Error> {
+    let shared = fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop));
+    let synced = shared.and_then(|()| File::open(to)?.sync_all()).and_then(|()| sync_parent(to));
+    replacement::step();
+    synced.map_err(|error| failed("write", to, error))
+}
+
+fn carry_log(from: &Arc<DataDir>, to: &Arc<DataDir>, last_write: Write) -> Result<(), Error> {
+    let log = to.open_log()?;
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    from.read_log()?.replay(|(entry, len)| {
+        entries.push(entry);
+        bytes += len + size_of::<LogEntry>();
+        if bytes >= BATCH_BYTES {
+            bytes = 0;
+            log.write(&[append(mem::take(&mut entries))])?;
+            replacement::step();
+        }
+        Ok(())
+    })?;
+    log.write(&[append(entries), last_write])?;
+    replacement::step();
+    log.close()
+}
+
+/// The last write's sync covers these.
+fn append(entries: Vec<LogEntry>) -> Write {
+    Write { number: 0, record: None, hard_state: vec![], delete: vec![], entries, sync: false }
+}

@@ -1,0 +1,166 @@
+//! What an operator asks of a node in the same process. [`Admin`](crate::Admin) asks the same over
+//! the network.
+
+use std::{path::Path, time::Duration};
+
+use raftwright_core::{Change, Error, Membership, Plan, Policy, PolicyChange, Voters, admin};
+
+use crate::{
+    BackupInfo, ChangeHandle, Handle, Node, StateMachine, WithTimeout,
+    backup::{Order, Target},
+    request::{Answer, Call, Kind, Latest, Request, Slot, Wakers},
+};
+
+/// A change may have to wait for a snapshot to be taken, sent and restored.
+pub(crate) const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Membership, policy and backups. These work on any member, and may take 60 seconds unless
+/// [`with_timeout`](Self::with_timeout) gives another limit.
+impl<M: StateMachine> Node<M> {
+    /// What [`change`](Self::change) would do, or why it would be refused. It changes nothing.
+    pub fn plan(&self, change: &Change) -> Handle<Plan> {
+        self.with_timeout(OPERATOR_TIMEOUT).plan(change)
+    }
+
+    /// Changes the members. Newcomers enter as learners and catch up, and then one joint change
+    /// makes every promotion, demotion and removal.
+    ///
+    /// ```
+    /// use raftwright::{Change, kv::Store, testing::Cluster};
+    ///
+    /// let mut cluster = Cluster::start(3, Store::default)?;
+    /// cluster.add()?;
+    /// let node = cluster.node(0);
+    ///
+    /// let change = Change::new().promote("n4").remove("n3");
+    /// let plan = node.plan(&change).wait()?;
+    /// assert_eq!(plan.voters_after, ["n1", "n2", "n4"]);
+    ///
+    /// let membership = node.change(change.if_version(plan.version)).wait()?;
+    /// assert!(membership.members.iter().all(|member| member.voter && member.name != "n3"));
+    /// # Ok::<(), raftwright::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `unknown_member`, `unreachable`, `wrong_cluster`, `not_caught_up`, `would_lose_quorum`,
+    /// `needs_force`, `version_conflict`, `change_in_progress` and `no_leader` leave the voters as
+    /// they were. After `outcome_unknown` the change may have been made, or may be yet. With
+    /// [`Change::if_version`], a repeat cannot be made twice.
+    pub fn change(&self, change: Change) -> ChangeHandle {
+        self.with_timeout(OPERATOR_TIMEOUT).change(change)
+    }
+
+    /// Removes this node from its cluster for good, with the guards of a [`change`](Self::change),
+    /// and then stops it. To restart or patch a node, [`stop`](Self::stop) it instead.
+    pub fn leave(&self, force: bool) -> ChangeHandle {
+        self.with_timeout(OPERATOR_TIMEOUT).leave(force)
+    }
+
+    /// Sets the `voters` policy, and waits for the voters to follow it. `force` is that of
+    /// [`PolicyChange::force`].
+    ///
+    /// # Errors
+    ///
+    /// `needs_force` changes nothing. After `not_caught_up` the policy is set, and the voters have
+    /// yet to follow it.
+    pub fn scale(&self, voters: Voters, force: bool) -> ChangeHandle {
+        self.with_timeout(OPERATOR_TIMEOUT).scale(voters, force)
+    }
+
+    /// The cluster's policy, as far as this node has applied the log. It needs no leader, and
+    /// blocks for one turn of the protocol thread.
+    ///
+    /// # Errors
+    ///
+    /// `no_leader` before the node has joined a cluster, and `stopped` after it has ended.
+    pub fn policy(&self) -> Result<Policy, Error> {
+        self.with_timeout(OPERATOR_TIMEOUT).call(admin::Request::Policy).0.wait()
+    }
+
+    /// Changes the policy, and gives all of it. It does not wait for autopilot to act on it.
+    pub fn set_policy(&self, change: PolicyChange) -> Handle<Policy> {
+        self.with_timeout(OPERATOR_TIMEOUT).set_policy(change)
+    }
+
+    /// Gives the members if the cluster would keep its quorum without this node, and otherwise
+    /// fails with `would_lose_quorum`. It reserves nothing, so stop one node at a time.
+    pub fn safe_to_stop(&self) -> Handle<Membership> {
+        self.with_timeout(OPERATOR_TIMEOUT).safe_to_stop()
+    }
+
+    /// Saves a snapshot with every write that was acknowledged before this call, for
+    /// [`offline::restore`](crate::offline::restore). Writes go on meanwhile.
+    ///
+    /// The file appears whole and synced, or not at all, and only its owner can read it. It
+    /// replaces an earlier backup at `path`, and nothing else. The timeout is for taking the
+    /// snapshot; copying it takes as long as the disks need.
+    ///
+    /// # Errors
+    ///
+    /// `invalid_config` for an unusable path, `storage` if the copy fails, `no_leader`, `timeout`,
+    /// `stopped`, or `overloaded` beyond 16 backups at once. None of them harms the node.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Handle<BackupInfo> {
+        self.with_timeout(OPERATOR_TIMEOUT).backup(path)
+    }
+}
+
+impl<M: StateMachine> WithTimeout<'_, M> {
+    /// As [`Node::plan`].
+    pub fn plan(&self, change: &Change) -> Handle<Plan> {
+        self.call(admin::Request::Plan(change.clone())).0
+    }
+
+    /// As [`Node::change`].
+    pub fn change(&self, change: Change) -> ChangeHandle {
+        ChangeHandle::new(self.call(admin::Request::Change(change)))
+    }
+
+    /// As [`Node::leave`].
+    pub fn leave(&self, force: bool) -> ChangeHandle {
+        ChangeHandle::new(self.call(admin::Request::Leave { force }))
+    }
+
+    /// As [`Node::scale`].
+    pub fn scale(&self, voters: Voters, force: bool) -> ChangeHandle {
+        let change = PolicyChange::new().voters(voters).force(force);
+        ChangeHandle::new(self.call(admin::Request::Scale(change)))
+    }
+
+    /// As [`Node::set_policy`].
+    pub fn set_policy(&self, change: PolicyChange) -> Handle<Policy> {
+        self.call(admin::Request::SetPolicy(change)).0
+    }
+
+    /// As [`Node::safe_to_stop`].
+    pub fn safe_to_stop(&self) -> Handle<Membership> {
+        self.call(admin::Request::SafeToStop).0
+    }
+
+    /// As [`Node::backup`].
+    pub fn backup(&self, path: impl AsRef<Path>) -> Handle<BackupInfo> {
+        let slot = Slot::new();
+        match Target::check(path.as_ref()) {
+            Ok(target) => {
+                let kind = Kind::Backup(Box::new(Order { target, slot: slot.clone() }));
+                self.shared.inbox.submit(Request { kind, deadline: self.deadline() }, &[]);
+            }
+            Err(error) => slot.fill(Err(error), &mut Wakers::default()),
+        }
+        Handle::new(slot, self.shared.machine.instance())
+    }
+
+    fn call<T: Answer>(&self, request: admin::Request) -> (Handle<T>, Latest) {
+        let (slot, instance) = (Slot::new(), self.shared.machine.instance());
+        let is_write = request.changes_members();
+        let call = Box::new(Call::new(request, slot.clone()));
+        let (progress, kind) = (call.progress.clone(), Kind::Call(call));
+        if is_write {
+            self.submit_write(kind, &[]);
+            (Handle::for_write(slot, instance), progress)
+        } else {
+            self.shared.inbox.submit(Request { kind, deadline: self.deadline() }, &[]);
+            (Handle::new(slot, instance), progress)
+        }
+    }
+}
