@@ -1,10 +1,10 @@
 //! How a command fails: a code, a message and an exit status.
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use raftwright::{Error, ErrorCode};
 
-use crate::terminal;
+use crate::{cure, terminal};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -17,12 +17,14 @@ pub struct Failure {
     /// The command's own lines, shown under the message on a terminal.
     details: Vec<String>,
     status: u8,
+    /// Standard output already has the one JSON value that a script expects.
+    has_json: bool,
 }
 
 impl Failure {
     /// A failure that the library has no code for.
     pub fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), details: Vec::new(), status: FAILED }
+        Self { code, message: message.into(), details: Vec::new(), status: FAILED, has_json: false }
     }
 
     pub fn usage(error: &clap::Error) -> Self {
@@ -38,6 +40,21 @@ impl Failure {
         Self { status: 128 + signal, ..Self::new(ErrorCode::Stopped.as_str(), message) }
     }
 
+    /// A refusal that is part of an answer which has been printed.
+    pub fn foreseen(error: &Error) -> Self {
+        Self { has_json: true, ..Self::new(error.code().as_str(), error.message()) }
+    }
+
+    /// As an online command ends: whatever was refused, it is no data directory on this machine.
+    pub fn online(self, address: &str) -> Self {
+        let status = if self.status == MUST_NOT_RUN { FAILED } else { self.status };
+        Self { status, message: cure::with_address(&self.message, address), ..self }
+    }
+
+    pub fn offline(self, directory: &Path) -> Self {
+        Self { message: cure::with_directory(&self.message, directory), ..self }
+    }
+
     pub fn with_details(mut self, details: &str) -> Self {
         self.details.extend(details.lines().map(Into::into));
         self
@@ -45,7 +62,7 @@ impl Failure {
 
     /// Tells a person on standard error and, with `json`, a script on standard output.
     pub fn report(&self, json: bool) -> ExitCode {
-        if json {
+        if json && !self.has_json {
             // The text below still says what happened.
             let _ = terminal::print_json(&error_json(self.code, &self.message));
         }
@@ -88,7 +105,9 @@ mod tests {
                 "invalid_config" => 2,
                 _ => 1,
             };
-            assert_eq!(Failure::from(Error::new(*code, "")).status, expected, "{code}");
+            let failure = Failure::from(Error::new(*code, ""));
+            assert_eq!(failure.status, expected, "{code}");
+            assert_eq!(failure.online("n1:7400").status, if expected == 2 { 2 } else { 1 });
         }
     }
 }

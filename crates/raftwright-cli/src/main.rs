@@ -1,8 +1,10 @@
 //! The `raftwright` command: operates any Raftwright cluster, and runs a key-value node.
 
+mod cure;
 mod demo;
 mod duration;
 mod failure;
+mod offline;
 mod operator;
 mod serve;
 mod terminal;
@@ -30,7 +32,9 @@ enum Command {
     Serve(Box<serve::Flags>),
     #[command(flatten)]
     Operator(operator::Command),
-    /// Watch a cluster form, grow from three to five under writes, and survive a crash
+    #[command(flatten)]
+    Offline(offline::Command),
+    /// Watch a cluster form, grow from three to five under writes, survive a crash and refuse a clone
     Demo,
 }
 
@@ -38,6 +42,7 @@ fn main() -> ExitCode {
     let (result, json) = match Arguments::try_parse().map(|arguments| arguments.command) {
         Ok(Command::Serve(flags)) => (serve::run(*flags), false),
         Ok(Command::Operator(command)) => (command.run(), command.wants_json()),
+        Ok(Command::Offline(command)) => (command.run(), command.wants_json()),
         Ok(Command::Demo) => (demo::run(), false),
         Err(error) => match error.kind() {
             ErrorKind::DisplayHelp

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use raftwright::ErrorCode;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use unicode_width::UnicodeWidthStr;
 
 use crate::failure::Failure;
@@ -10,7 +11,7 @@ use crate::failure::Failure;
 /// Prints text and a newline. A reader that has seen enough, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<(), Failure> {
     let mut output = io::stdout().lock();
-    match writeln!(output, "{text}").and_then(|()| output.flush()) {
+    match output.write_all(format!("{text}\n").as_bytes()).and_then(|()| output.flush()) {
         Err(why) if why.kind() != io::ErrorKind::BrokenPipe => {
             let message = format!("cannot write to standard output: {why}");
             Err(Failure::new(ErrorCode::Storage.as_str(), message))
@@ -20,8 +21,28 @@ pub fn print(text: &str) -> Result<(), Failure> {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
-    let json = serde_json::to_string_pretty(value);
+    print_encoded(serde_json::to_string_pretty(value))
+}
+
+pub fn print_json_line(value: &impl serde::Serialize) -> Result<(), Failure> {
+    print_encoded(serde_json::to_string(value))
+}
+
+fn print_encoded(json: serde_json::Result<String>) -> Result<(), Failure> {
     print(&json.map_err(|why| Failure::new(ErrorCode::Internal.as_str(), why.to_string()))?)
+}
+
+/// Prints an answer for a script, or `text` for a person.
+pub fn show(json: bool, answer: &impl serde::Serialize, text: &str) -> Result<(), Failure> {
+    if json { print_json(answer) } else { print(text) }
+}
+
+/// Whether standard output is a pipe that nobody reads any more.
+pub fn reader_is_gone() -> bool {
+    let output = io::stdout();
+    let mut watched = [PollFd::new(&output, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok()
+        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
 /// Prints text and a newline on standard error, in one write, so that nodes which share a terminal
@@ -41,6 +62,11 @@ pub fn escaped(text: &str) -> String {
         }
     }
     line
+}
+
+/// Labels and their values in two columns, without those that have none.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    table(fields.into_iter().filter_map(|(label, value)| Some([label.into(), value?])))
 }
 
 /// Rows in aligned columns, every cell escaped.

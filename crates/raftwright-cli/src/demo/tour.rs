@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use raftwright::{Membership, State};
-use raftwright_cli::local::{Cluster, Result, Writers, ensure};
+use raftwright_cli::local::{Cluster, Node, Result, Writers, ensure};
 use rustix::process::Signal;
 
 use crate::{
@@ -25,7 +25,9 @@ pub fn run(cluster: &mut Cluster) -> Result {
     add_standby(cluster, &writers)?;
     grow(cluster, &writers)?;
     let killed = kill_leader(cluster, &writers)?;
+    let clone = copy_disk(cluster, killed)?;
     restart(cluster, &writers, killed)?;
+    refuse_clone(cluster, &writers, killed, clone)?;
     compare(cluster, writers)
 }
 
@@ -128,6 +130,14 @@ fn kill_leader(cluster: &mut Cluster, writers: &Writers) -> Result<usize> {
     Ok(old)
 }
 
+fn copy_disk(cluster: &Cluster, node: usize) -> Result<Node> {
+    show(&format!(
+        "\nWhile it is down, someone copies its disk.\n$ cp -R {} clone",
+        cluster[node].name
+    ));
+    cluster[node].cloned("clone")
+}
+
 fn restart(cluster: &mut Cluster, writers: &Writers, node: usize) -> Result {
     step(&format!("6. {} starts again, from its own disk.", cluster[node].name));
     let other = (node + 1) % NODES;
@@ -146,8 +156,34 @@ fn restart(cluster: &mut Cluster, writers: &Writers, node: usize) -> Result {
     writes_go_on(cluster, writers)
 }
 
+fn refuse_clone(cluster: &Cluster, writers: &Writers, original: usize, mut clone: Node) -> Result {
+    step(&format!("7. The copy of {} starts too, at another address.", clone.name));
+    let before = cluster[original].history()?;
+    show_start(cluster, &clone);
+    let started = Instant::now();
+    clone.start()?;
+    let (status, took) = (clone.wait()?, started.elapsed());
+    let log = clone.log();
+    let refusal = log.find("error[duplicate_identity]").map_or("", |start| &log[start..]);
+    let names_both = [&clone, &cluster[original]].iter().all(|n| refusal.contains(&n.address()));
+    ensure(status.code() == Some(78) && names_both, || {
+        format!("the copy was not refused as a duplicate ({status}): {log}")
+    })?;
+    show(&without_directory(cluster, refusal));
+    ok(&format!(
+        "It was refused {:.2} s after it started, with exit status 78.",
+        took.as_secs_f64()
+    ));
+
+    let leader = cluster.wait_for_voters(5)?;
+    ensure(cluster[leader].history()? == before, || "the copy changed the membership".into())?;
+    show_members(cluster, leader)?;
+    ok("The voters did not change.");
+    writes_go_on(cluster, writers)
+}
+
 fn compare(cluster: &Cluster, writers: Writers) -> Result {
-    step("7. The clients stop, and each node's own copy is checked against what they were told.");
+    step("8. The clients stop, and each node's own copy is checked against what they were told.");
     let ledger = writers.finish()?;
     ledger.tally().ensure_none_failed()?;
     let tokens = cluster.verify(&ledger)?;
@@ -165,10 +201,18 @@ fn compare(cluster: &Cluster, writers: Writers) -> Result {
 }
 
 fn start(cluster: &mut Cluster, node: usize) -> Result {
-    let line = cluster[node].arguments().join(" ");
-    let line = line.replace(&format!("{}/", cluster.directory().display()), "");
-    show(&format!("$ raftwright {}", line.replace(" --seeds", " \\\n      --seeds")));
+    show_start(cluster, &cluster[node]);
     cluster[node].start()
+}
+
+fn show_start(cluster: &Cluster, node: &Node) {
+    let line = without_directory(cluster, &node.arguments().join(" "));
+    show(&format!("$ raftwright {}", line.replace(" --seeds", " \\\n      --seeds")));
+}
+
+/// The story is told from inside the demo's directory.
+fn without_directory(cluster: &Cluster, text: &str) -> String {
+    text.replace(&format!("{}/", cluster.directory().display()), "")
 }
 
 fn writes_go_on(cluster: &Cluster, writers: &Writers) -> Result {

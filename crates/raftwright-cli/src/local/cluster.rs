@@ -79,6 +79,11 @@ impl Cluster {
         wait::wait_while(|| self.ensure_sound(), what, attempt)
     }
 
+    /// From here on the nodes may report another cluster ID, though again only one.
+    pub fn allow_a_new_cluster(&mut self) {
+        self.leaders.get_mut().clear();
+    }
+
     fn ensure_sound(&self) -> Result {
         for node in &self.nodes {
             if let Some(status) = node.process().ok().map(Process::ended).transpose()?.flatten() {

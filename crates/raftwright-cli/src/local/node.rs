@@ -42,6 +42,28 @@ impl Node {
         })
     }
 
+    /// Another machine with its name and flags, other ports, and no data yet. `label` names its files.
+    pub fn namesake(&self, label: &str) -> Result<Self> {
+        let directory = self.log.parent().unwrap_or(&self.log);
+        let mut node = Self::new(&self.program, directory, label.into())?;
+        (node.name, node.flags) = (self.name.clone(), self.flags.clone());
+        Ok(node)
+    }
+
+    /// A [`namesake`](Self::namesake) with a copy of its data directory.
+    pub fn cloned(&self, label: &str) -> Result<Self> {
+        // Files that change under a copy would make it damaged, which is another matter.
+        ensure(!self.is_running(), || format!("{} must stop to be copied", self.name))?;
+        let node = self.namesake(label)?;
+        copy_tree(&self.data_dir, &node.data_dir)?;
+        Ok(node)
+    }
+
+    /// Gives it another Raft address, for its next start. Returns the old port's claim.
+    pub fn change_address(&mut self) -> Result<Port> {
+        Ok(std::mem::replace(&mut self.raft, Port::claim()?))
+    }
+
     /// Whether it was started, and not ended since.
     pub fn is_running(&self) -> bool {
         self.process.is_some()
@@ -109,4 +131,15 @@ impl Node {
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
     }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result {
+    if !from.is_dir() {
+        return Ok(fs::copy(from, to).map(drop)?);
+    }
+    fs::create_dir(to)?;
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let name = entry?.file_name();
+        copy_tree(&from.join(&name), &to.join(&name))
+    })
 }

@@ -1,40 +1,153 @@
 //! The commands that ask a running node, in whatever service and language embeds it.
 
+mod change;
 pub mod history;
 pub mod members;
+mod policy;
+mod progress;
 mod status;
+mod watch;
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{Args, Subcommand};
-use raftwright::{Admin, Error};
+use raftwright::{Admin, Error, Voters};
 
-use crate::{duration, failure::Failure, terminal};
+use self::progress::Meter;
+use crate::{cure, duration, failure::Failure, terminal};
+
+/// The default timeouts. A change waits for learners to catch up, and a backup moves all the data.
+const TO_ASK: Duration = Duration::from_secs(5);
+const TO_CHANGE: Duration = Duration::from_secs(60);
+const TO_BACK_UP: Duration = Duration::from_secs(600);
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show one node, its state and why
     Status(Online),
     /// Show the members, their health, and the failure tolerance
-    Members(Online),
+    Members {
+        /// Show them again at each change, until Ctrl-C; with --json, one line each time
+        #[arg(long)]
+        watch: bool,
+        #[command(flatten)]
+        online: Online,
+    },
     /// Show recent membership changes, oldest first, each with its reason
     History(Online),
+    /// Add, promote, demote and remove members, as one change
+    Change {
+        #[command(flatten)]
+        flags: change::Flags,
+        #[command(flatten)]
+        online: Online,
+    },
+    /// Set how many voters to have, and wait until there are that many
+    #[command(allow_negative_numbers = true)]
+    Scale {
+        /// A number to hold; auto, the largest odd number up to 7; or manual, no change unasked
+        #[arg(value_name = "N|auto|manual", value_parser = policy::parse_voters)]
+        voters: Voters,
+        /// Allow a number below min_voters, or one that survives no failure
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        online: Online,
+    },
+    /// Show or set the policy that autopilot follows
+    Policy {
+        /// The keys are voters, min_voters, stable_for and replace_after
+        #[arg(value_name = "KEY=VALUE", value_parser = policy::parse_setting)]
+        settings: Vec<(String, String)>,
+        /// Allow a number of voters below min_voters, or one that survives no failure
+        #[arg(long, requires = "settings")]
+        force: bool,
+        #[command(flatten)]
+        online: Online,
+    },
+    /// Remove the node at --addr for good (to restart a node, just stop it)
+    Leave {
+        /// Allow going below min_voters, or to a failure tolerance of zero
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        online: Online,
+    },
+    /// Exit 0 only if the cluster keeps its quorum without the node at --addr
+    SafeToStop(Online),
+    /// Save a consistent snapshot, with every write acknowledged so far
+    Backup {
+        /// Where to save it, on this machine
+        file: PathBuf,
+        #[command(flatten)]
+        online: Online,
+    },
 }
 
 impl Command {
     pub fn run(&self) -> Result<(), Failure> {
-        match self {
-            Self::Status(online) => online.show(&online.connect()?.status()?, status::render),
-            Self::Members(online) => online.show(&online.connect()?.members()?, members::render),
-            Self::History(online) => online.show(&*online.connect()?.history()?, history::render),
-        }
+        let online = self.online();
+        let result = match self {
+            Self::Status(_) => online.ask(Admin::status, status::render),
+            Self::Members { watch: false, .. } => online.ask(Admin::members, members::render),
+            Self::Members { watch: true, .. } => watch::run(online),
+            Self::History(_) => online.ask(Admin::history, |entries| history::render(entries)),
+            Self::Change { flags, .. } => flags.run(online),
+            Self::Scale { voters, force, .. } => policy::scale(online, *voters, *force),
+            Self::Policy { settings, force, .. } => policy::run(online, settings, *force),
+            Self::Leave { force, .. } => change::leave(online, *force),
+            Self::SafeToStop(_) => safe_to_stop(online),
+            Self::Backup { file, .. } => backup(online, file),
+        };
+        result.map_err(|failure| failure.online(online.address()))
     }
 
     pub fn wants_json(&self) -> bool {
+        self.online().json
+    }
+
+    fn online(&self) -> &Online {
         match self {
-            Self::Status(online) | Self::Members(online) | Self::History(online) => online.json,
+            Self::Status(online)
+            | Self::Members { online, .. }
+            | Self::History(online)
+            | Self::Change { online, .. }
+            | Self::Scale { online, .. }
+            | Self::Policy { online, .. }
+            | Self::Leave { online, .. }
+            | Self::SafeToStop(online)
+            | Self::Backup { online, .. } => online,
         }
     }
+}
+
+fn safe_to_stop(online: &Online) -> Result<(), Failure> {
+    let mut admin = online.connect(TO_ASK)?;
+    let name = terminal::escaped(&admin.status()?.name);
+    let membership = admin.safe_to_stop()?;
+    let text = format!(
+        "{name} can stop: the cluster keeps its quorum without it.\nWith it: {}",
+        members::summary(&membership)
+    );
+    online.show(&membership, &text)
+}
+
+fn backup(online: &Online, file: &Path) -> Result<(), Failure> {
+    let mut admin = online.connect(TO_BACK_UP)?;
+    let mut meter = Meter::new(online.json);
+    meter.show("saving a snapshot", 0, 0);
+    let saved = admin.backup(file)?;
+    drop(meter);
+    let text = format!(
+        "Saved {} bytes to {file}.\nTo found a new cluster from it, run `raftwright restore {file} \
+         --data-dir DIR` and start a node on DIR.",
+        saved.bytes,
+        file = cure::quoted(file)
+    );
+    online.show(&saved, &text)
 }
 
 /// The flags of every online command.
@@ -46,20 +159,42 @@ pub struct Online {
     /// Print JSON, also for an error
     #[arg(long)]
     json: bool,
-    /// How long to wait for the node
-    #[arg(long, default_value = "5s", value_name = "DURATION", value_parser = duration::parse_timeout)]
-    timeout: Duration,
+    /// How long to wait [default: 5s for an answer, 60s for a change, 10m for a backup]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_timeout)]
+    timeout: Option<Duration>,
 }
 
 impl Online {
-    fn connect(&self) -> Result<Admin, Error> {
-        Admin::connect_timeout(self.addr.trim(), self.timeout)
+    fn address(&self) -> &str {
+        self.addr.trim()
     }
 
-    fn show<T>(&self, answer: &T, render: fn(&T) -> String) -> Result<(), Failure>
-    where
-        T: serde::Serialize + ?Sized,
-    {
-        if self.json { terminal::print_json(&answer) } else { terminal::print(&render(answer)) }
+    /// A wrong address should not cost the time that a change is given by default.
+    fn connect(&self, default_timeout: Duration) -> Result<Admin, Error> {
+        let mut admin = Admin::connect_timeout(self.address(), self.timeout.unwrap_or(TO_ASK))?;
+        admin.set_timeout(self.timeout.unwrap_or(default_timeout));
+        Ok(admin)
+    }
+
+    fn ask<T: serde::Serialize>(
+        &self,
+        question: fn(&mut Admin) -> Result<T, Error>,
+        render: fn(&T) -> String,
+    ) -> Result<(), Failure> {
+        let answer = question(&mut self.connect(TO_ASK)?)?;
+        self.show(&answer, &render(&answer))
+    }
+
+    /// Makes a change, and shows its progress.
+    fn follow<T>(&self, call: impl FnOnce(&mut Admin) -> Result<T, Error>) -> Result<T, Error> {
+        let mut admin = self.connect(TO_CHANGE)?;
+        let mut meter = Meter::new(self.json);
+        admin
+            .on_progress(move |progress| meter.show(&progress.step, progress.done, progress.total));
+        call(&mut admin)
+    }
+
+    fn show(&self, answer: &impl serde::Serialize, text: &str) -> Result<(), Failure> {
+        terminal::show(self.json, answer, &cure::with_address(text, self.address()))
     }
 }

@@ -19,5 +19,5 @@ pub fn render(status: &Status) -> String {
         ("Log", Some(log)),
         ("Members", status.membership.as_ref().map(members::summary)),
     ];
-    terminal::table(rows.into_iter().filter_map(|(label, value)| Some([label.into(), value?])))
+    terminal::fields(rows)
 }

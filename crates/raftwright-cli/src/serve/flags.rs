@@ -1,6 +1,6 @@
 //! `serve`'s flags. They stay text here, so that the library reads them as it reads a file's keys.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use raftwright::{
@@ -10,6 +10,7 @@ use raftwright::{
 
 const SOURCES: &str = "Each flag is also a key of the TOML or JSON config file (data_dir) and a \
                        variable (RAFTWRIGHT_DATA_DIR).\nA flag beats a variable, which beats the file.";
+const POLICY: &str = "Policy of a cluster that this node founds (later, use `raftwright policy`)";
 
 #[derive(Args)]
 #[command(after_help = SOURCES, allow_negative_numbers = true, args_override_self = true)]
@@ -47,6 +48,12 @@ pub struct Flags {
     /// Allow --listen and /kv beyond loopback, open to anyone who can reach them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     insecure: Option<String>,
+    /// Here disks change address and are never cloned, so a new address alone is a restart
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    movable: Option<String>,
+    /// At start, refuse a removed member's data, or set it aside and join anew [default: refuse]
+    #[arg(long, value_name = "refuse|rejoin")]
+    on_removed: Option<String>,
     /// A TOML or JSON config file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -69,9 +76,19 @@ pub struct Flags {
     /// The deadline of a request without ?timeout= [default: 5s]
     #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
     request_timeout: Option<String>,
-    /// A learner's probation, in a cluster that this node founds [default: 1s]
-    #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
+
+    /// How many voters autopilot keeps [default: auto]
+    #[arg(long, value_name = "N|auto|manual", help_heading = POLICY)]
+    voters: Option<String>,
+    /// The voters never go below this unless a change is forced [default: --expect]
+    #[arg(long, value_name = "N", help_heading = POLICY)]
+    min_voters: Option<String>,
+    /// How long a learner must stay caught up before it can vote [default: 1s]
+    #[arg(long, value_name = "DURATION", help_heading = POLICY)]
     stable_for: Option<String>,
+    /// How long a voter may be silent before another node takes its vote [default: 30s]
+    #[arg(long, value_name = "DURATION", help_heading = POLICY)]
+    replace_after: Option<String>,
 
     /// Stop when standard input closes. A parent that holds the pipe, as the demo does, then leaves
     /// no node behind, however it dies.
@@ -79,13 +96,16 @@ pub struct Flags {
     pub stop_with_stdin: bool,
 }
 
+/// The variables over the file, as `serve` reads them.
+pub fn sources(file: Option<&Path>) -> Loader {
+    let loader = Loader::new().claim("http").claim("log_level").environment();
+    file.into_iter().fold(loader, Loader::file)
+}
+
 impl Flags {
     /// The flags over the variables over the file, with the keys `http` and `log_level` claimed.
     pub fn load(self) -> Result<Loaded, Error> {
-        let mut loader = Loader::new().claim("http").claim("log_level").environment();
-        if let Some(path) = self.config {
-            loader = loader.file(path);
-        }
+        let mut loader = sources(self.config.as_deref());
         macro_rules! pass_on {
             ($($key:ident)*) => {$(
                 if let Some(value) = self.$key {
@@ -94,7 +114,8 @@ impl Flags {
             )*};
         }
         pass_on!(data_dir listen advertise name cluster expect role http insecure log_level);
-        pass_on!(snapshot_every keep_log heartbeat election_timeout request_timeout stable_for);
+        pass_on!(snapshot_every keep_log heartbeat election_timeout request_timeout);
+        pass_on!(movable on_removed voters min_voters stable_for replace_after);
         loader.flags("seeds", self.seeds).flags("tag", self.tag).load()
     }
 }

@@ -76,6 +76,8 @@ fn the_demo_passes_its_checks_and_cleans_up() {
         "never four voters",
         "5 voters; failure tolerance 1",
         "5 voters; failure tolerance 2",
+        "error[duplicate_identity]",
+        "The voters did not change",
         "none failed, none lost, none doubled",
         "Every check passed",
     ] {

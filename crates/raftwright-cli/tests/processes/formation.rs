@@ -6,16 +6,9 @@ use raftwright::{State, Status};
 use raftwright_cli::local::{Cluster, Port, Problem, Writers, ensure};
 use rustix::process::Signal;
 
-use crate::run::{cluster, conclude, formed, run, wait_for_state};
-
-/// Spends time as a client would: in a write that waits this long, and must not apply.
-fn assert_takes_no_write(cluster: &Cluster, node: usize, timeout: &str) {
-    let answer =
-        cluster[node].client.send("PUT", &format!("/kv/early?timeout={timeout}"), "x").unwrap();
-    assert_eq!(answer.status, 503, "{}", answer.text());
-    assert_eq!(cluster[node].client.get("/healthz").unwrap().status, 200);
-    assert_eq!(cluster[node].client.get("/readyz").unwrap().status, 503);
-}
+use crate::run::{
+    assert_takes_no_write, cluster, conclude, formed, run, wait_for_replacement, wait_for_state,
+};
 
 fn slow_start(order: [usize; 3]) {
     let mut cluster = cluster(3);
@@ -172,26 +165,19 @@ fn wiped_founder(pause_the_others: bool) {
         signal_others(&cluster, Signal::CONT);
     }
 
-    wait_for_state(&cluster, wiped, State::Joining, &[&before.name, "member"]);
-    assert_takes_no_write(&cluster, wiped, "2100ms");
-    let after = wait_for_state(&cluster, wiped, State::Joining, &[&before.name, "member"]);
-    assert_ne!(after.id, before.id);
-    assert_eq!(after.applied_index, 0);
-
-    cluster.wait_for_writes(&writers, 100).unwrap();
-    cluster[wiped].end(Signal::KILL).unwrap();
+    wait_for_replacement(&cluster, wiped, &before);
+    writers.go_through(cluster.clients(0..3));
     conclude(&cluster, writers);
-    assert_eq!(cluster.status(others[0]).unwrap().cluster_id, before.cluster_id);
-    assert_eq!(cluster[others[0]].history().unwrap(), history);
+    assert_eq!(cluster[wiped].history().unwrap()[..history.len()], history);
 }
 
 #[test]
-fn a_wiped_founder_waits_and_never_founds_while_the_others_run() {
+fn a_wiped_founder_joins_and_never_founds_while_the_others_run() {
     wiped_founder(false);
 }
 
 #[test]
-fn a_wiped_founder_waits_and_never_founds_while_the_others_are_paused() {
+fn a_wiped_founder_waits_while_the_others_are_paused_and_then_joins() {
     wiped_founder(true);
 }
 

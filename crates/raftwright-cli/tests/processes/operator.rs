@@ -12,7 +12,7 @@ use crate::run::{Running, cluster, command, formed, run, wait_for_state};
 const COMMANDS: [&str; 3] = ["status", "members", "history"];
 
 fn ask(command: &str, address: &str) -> Value {
-    serde_json::from_str(&run([command, "--addr", address, "--json"]).success()).unwrap()
+    run([command, "--addr", address, "--json"]).json()
 }
 
 /// Each field that scripts rely on must be there, with a value of the example's type.
@@ -128,11 +128,11 @@ fn an_address_without_a_node_is_unreachable_in_text_and_json() {
         let text = run(arguments);
         text.assert_error(1, "unreachable", &[&address]);
         assert_eq!(text.stdout, "");
-        let ended = run(arguments.into_iter().chain(["--json"]));
-        ended.assert_error(1, "unreachable", &[&address]);
-        let error: Value = serde_json::from_str(&ended.stdout).unwrap();
-        assert_eq!(error["error"]["code"], "unreachable");
-        assert!(error["error"]["message"].as_str().unwrap().contains(&address));
+        run(arguments.into_iter().chain(["--json"])).assert_json_error(
+            1,
+            "unreachable",
+            &[&address],
+        );
     }
 }
 

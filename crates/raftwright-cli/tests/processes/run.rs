@@ -8,7 +8,9 @@ use std::{
 };
 
 use raftwright::{State, Status};
-use raftwright_cli::local::{self, Cluster, Process, Result, Tally, Writers, ensure};
+use raftwright_cli::local::{self, Cluster, Node, Process, Result, Tally, Writers, ensure};
+use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 fn program() -> &'static Path {
@@ -27,10 +29,23 @@ pub fn cluster(size: usize) -> Cluster {
 
 /// A cluster of up to three, started and ready.
 pub fn formed(size: usize) -> Cluster {
+    formed_with(size, &[])
+}
+
+/// The first three nodes are started and ready, and any others are not started.
+pub fn formed_with(size: usize, flags: &[&str]) -> Cluster {
     let mut cluster = cluster(size);
-    cluster.start(0..size).unwrap();
-    cluster.wait_for_voters(size).unwrap();
+    cluster.add_flags(flags);
+    cluster.start(0..size.min(3)).unwrap();
+    cluster.wait_for_voters(size.min(3)).unwrap();
     cluster
+}
+
+/// Writers through these nodes, once some of their writes are acknowledged.
+pub fn writing(cluster: &Cluster, nodes: impl IntoIterator<Item = usize>) -> Writers {
+    let writers = Writers::start(cluster.clients(nodes));
+    cluster.wait_for_writes(&writers, 50).unwrap();
+    writers
 }
 
 /// Waits until a node is in this state, and its reason has all these words.
@@ -44,6 +59,57 @@ pub fn wait_for_state(cluster: &Cluster, node: usize, state: State, words: &[&st
         Ok(status)
     });
     status.unwrap()
+}
+
+/// Spends time as a client would: in a write that waits this long, and must not apply.
+pub fn assert_takes_no_write(cluster: &Cluster, node: usize, timeout: &str) {
+    let answer =
+        cluster[node].client.send("PUT", &format!("/kv/early?timeout={timeout}"), "x").unwrap();
+    assert_eq!(answer.status, 503, "{}", answer.text());
+    assert_eq!(cluster[node].client.get("/healthz").unwrap().status, 200);
+    assert_eq!(cluster[node].client.get("/readyz").unwrap().status, 503);
+}
+
+/// Waits until a node votes in its old cluster under a new ID, among three members and no ghost.
+pub fn wait_for_replacement(cluster: &Cluster, node: usize, old: &Status) {
+    let replaced = cluster.wait_for("a member to be replaced", || {
+        let status = cluster.status(node)?;
+        let members = status.membership.as_ref().map_or(&[][..], |m| &m.members);
+        let fits = members.len() == 3 && members.iter().all(|m| m.voter && m.id != old.id);
+        ensure(fits && status.state == State::Ready, || format!("{status:?}"))?;
+        Ok(status)
+    });
+    let new = replaced.unwrap();
+    assert_eq!((&new.name, new.cluster_id), (&old.name, old.cluster_id));
+    cluster.wait_for_voters(3).unwrap();
+}
+
+/// The voters' names, as a node knows them.
+pub fn voters(cluster: &Cluster, node: usize) -> Vec<String> {
+    cluster[node].history().unwrap().pop().unwrap().voters
+}
+
+/// Kills a node, and waits until the leader counts it as unhealthy. Gives the leader.
+pub fn kill(cluster: &mut Cluster, node: usize) -> usize {
+    let count = voters(cluster, node).len();
+    cluster[node].end(Signal::KILL).unwrap();
+    let leader = cluster.wait_for_voters(count).unwrap();
+    cluster.wait_for_health(leader).unwrap();
+    leader
+}
+
+/// Waits for a started node to end by itself. Its standard error is its log, over all its starts.
+pub fn ending(node: &mut Node) -> Ended {
+    let status = node.wait().unwrap_or_else(|why| panic!("{why:?}\n{}", node.log())).code();
+    Ended { status, stdout: String::new(), stderr: node.log() }
+}
+
+/// The words of the last `raftwright NAME ...` that a text suggests, as a shell would split them.
+#[track_caller]
+pub fn cure(text: &str, name: &str) -> Vec<String> {
+    let line = text.rsplit('`').find(|span| span.starts_with(&format!("raftwright {name}")));
+    let line = line.unwrap_or_else(|| panic!("no `raftwright {name}` in {text}"));
+    shlex::split(line).unwrap().split_off(1)
 }
 
 /// Sees that writes still succeed, stops them, and checks that none was lost or doubled, that no
@@ -97,7 +163,43 @@ pub fn run(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Ended {
     Running::start(&mut command(arguments)).wait()
 }
 
+/// Runs an online command through this node.
+pub fn online(node: &Node, words: &[&str]) -> Ended {
+    run(words.iter().chain(&["--addr", &node.address()]))
+}
+
+/// Runs an offline command on this node's directory.
+pub fn offline(node: &Node, words: &[&str]) -> Ended {
+    run(words.iter().chain(&["--data-dir", node.data_dir.to_str().unwrap()]))
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &[&str]) {
+    words.iter().for_each(|word| assert!(text.contains(word), "no {word:?} in\n{text}"));
+}
+
 impl Ended {
+    /// As [`success`](Self::success), for a command that may report its steps.
+    #[track_caller]
+    pub fn completed(self) -> String {
+        let only_steps = self.stderr.lines().all(|line| line.starts_with("... "));
+        assert!(self.status == Some(0) && only_steps, "{self:?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.success()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_json_error(&self, status: i32, code: &str, words: &[&str]) {
+        self.assert_error(status, code, words);
+        let json: Value = serde_json::from_str(&self.stdout).unwrap();
+        assert_eq!(json["error"]["code"], code);
+        assert_says(json["error"]["message"].as_str().unwrap(), words);
+    }
+
     #[track_caller]
     pub fn success(self) -> String {
         assert_eq!((self.status, self.stderr.as_str()), (Some(0), ""), "{self:?}");

@@ -29,6 +29,11 @@ fn a_bad_config_is_refused_with_its_place_before_anything_is_written() {
         (["--tag", "zone"], ["--tag", "key=value"]),
         (["--http", "8400"], ["--http", "host:port"]),
         (["--log-level", "loud"], ["--log-level", "info"]),
+        (["--on-removed", "rejion"], ["--on-removed", "rejoin?"]),
+        (["--movable", "maybe"], ["--movable", "true"]),
+        (["--voters", "some"], ["--voters", "auto"]),
+        (["--min-voters", "x"], ["--min-voters", "whole number"]),
+        (["--replace-after", "30"], ["--replace-after", "unit"]),
         (["--lisen", "x"], ["--lisen", "--listen"]),
     ] {
         let ended = run(cluster[0].arguments().iter().map(String::as_str).chain(flags));

@@ -1,0 +1,42 @@
+//! What a data directory holds, for a person.
+
+use raftwright::offline::Inspection;
+
+use crate::terminal;
+
+pub fn render(found: &Inspection) -> String {
+    let log = format!(
+        "last term {}, last index {}; {} committed, snapshot at {}",
+        found.last_term, found.last_index, found.commit_index, found.snapshot_index
+    );
+    let fields = terminal::fields([
+        ("Name", found.name.clone()),
+        ("ID", found.id.map(|id| id.to_string())),
+        ("Address", found.address.clone()),
+        ("Cluster", Some(found.cluster_id.map_or("none".into(), |id| id.to_string()))),
+        ("Next start", Some(found.verdict.clone())),
+        ("Term", Some(found.term.to_string())),
+        ("Log", Some(log)),
+    ]);
+    if found.members.is_empty() {
+        return fields;
+    }
+    let head = ["NAME", "ID", "ADDRESS", "ROLE"].map(String::from);
+    let rows = found.members.iter().map(|member| {
+        let role = if member.voter { "voter" } else { "learner" };
+        [member.name.clone(), member.id.to_string(), member.address.clone(), role.into()]
+    });
+    let table = terminal::table([head].into_iter().chain(rows));
+    format!("{fields}\n\nThe members at version {}:\n{table}", found.membership_version)
+}
+
+/// Such as `the data of member "n3" of cluster 5f24f173440b4865, up to entry 812`.
+pub fn summary(found: &Inspection) -> String {
+    match (&found.name, found.cluster_id, found.last_index) {
+        (Some(name), Some(cluster), last) => {
+            format!("the data of member {name:?} of cluster {cluster}, up to entry {last}")
+        }
+        (_, _, 0) => "a node that has never joined a cluster".into(),
+        (_, _, last) => format!("data for a new cluster, up to entry {last}"),
+    }
+}

@@ -1,0 +1,69 @@
+//! `members --watch`.
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use raftwright::{ErrorCode, Membership};
+use signal_hook::consts::SIGINT;
+
+use super::{Online, TO_ASK, members};
+use crate::{cure, failure::Failure, terminal};
+
+/// Versions that come and go between two looks are in `history`.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+pub fn run(online: &Online) -> Result<(), Failure> {
+    // Ctrl-C is how a watch ends, also in the middle of a call, and there is nothing to clean up.
+    let always = Arc::new(AtomicBool::new(true));
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 0, always)
+        .map_err(|why| Failure::new(ErrorCode::Internal.as_str(), why.to_string()))?;
+    // Only this first contact must succeed: it tells a mistyped address from a restart.
+    let mut admin = online.connect(TO_ASK)?;
+    let (mut shown, mut trouble) = (None, None);
+    while !terminal::reader_is_gone() {
+        match admin.members() {
+            Ok(membership) => {
+                if trouble.take().is_some() {
+                    terminal::complain(&format!("{} {} answers", now(), online.address()));
+                }
+                let gist = Some(gist(&membership));
+                if gist != shown {
+                    show(online, &membership)?;
+                    shown = gist;
+                }
+            }
+            Err(error) if trouble.replace(error.code()) != Some(error.code()) => {
+                let why = terminal::escaped(error.message());
+                terminal::complain(&format!("{} still watching, but {why}", now()));
+            }
+            Err(_) => {}
+        }
+        thread::sleep(LOOK_EVERY);
+    }
+    Ok(())
+}
+
+/// Without what moves all the time: the lag, and for how long a member has been silent.
+fn gist(membership: &Membership) -> Membership {
+    let mut gist = membership.clone();
+    for member in &mut gist.members {
+        member.lag = 0;
+        member.note.take_if(|_| !member.healthy);
+    }
+    gist
+}
+
+fn show(online: &Online, membership: &Membership) -> Result<(), Failure> {
+    if online.json {
+        return terminal::print_json_line(membership);
+    }
+    let table = cure::with_address(&members::render(membership), online.address());
+    terminal::print(&format!("{}\n{table}\n", now()))
+}
+
+fn now() -> humantime::Rfc3339Timestamp {
+    humantime::format_rfc3339_seconds(SystemTime::now())
+}
