@@ -34,6 +34,7 @@ fn a_disk_restored_to_before_it_joined_takes_a_new_id() {
         world.put_disk(C, blocks);
         world.mark_restored(C).unwrap();
         world.start(&[C])?;
+        assert_ne!(node(world, C), old);
         replaces(world, C, old)
     });
 }

@@ -33,13 +33,14 @@ fn power_loss_keeps_everything_acknowledged() {
 }
 
 #[test]
-fn disks_that_lie_about_syncs_are_caught_losing_writes() {
+fn disks_that_lie_about_syncs_are_caught_losing_writes_or_votes() {
     let mut world = World::new(0, Trace::Off);
     three_of(&mut world, 3, defaults).unwrap();
     world.run_for(SECOND).unwrap();
     world.machines().for_each(|id| world.machine(id).disk.lies_about_syncs = true);
     let violation = black_out_under_load(&mut world).and_then(|()| world.finish()).unwrap_err();
-    assert!([Rule::SameOrder, Rule::OneLeader].contains(&violation.rule), "{violation}");
+    let rules = [Rule::SameOrder, Rule::OneLeader, Rule::OneVote];
+    assert!(rules.contains(&violation.rule), "{violation}");
 }
 
 #[test]
