@@ -164,7 +164,7 @@ fn refuse_clone(cluster: &Cluster, writers: &Writers, original: usize, mut clone
     clone.start()?;
     let (status, took) = (clone.wait()?, started.elapsed());
     let log = clone.log();
-    let refusal = log.find("error[duplicate_identity]").map_or("", |start| &log[start..]);
+    let refusal = log.rfind("error[duplicate_identity]").map_or("", |start| &log[start..]);
     let names_both = [&clone, &cluster[original]].iter().all(|n| refusal.contains(&n.address()));
     ensure(status.code() == Some(78) && names_both, || {
         format!("the copy was not refused as a duplicate ({status}): {log}")
