@@ -292,7 +292,7 @@ fn a_removed_node_returns_under_its_name_and_replays_its_own_removal() {
                 world.wipe(c);
             }
             world.start(&[c])?;
-            change(world, a, add(c))?.unwrap();
+            change(world, c, add(c))?.unwrap();
             replaces(world, c, old)?;
             assert_eq!(world.probe(a).unwrap().first_index, 2, "the log was trimmed");
             Ok(())

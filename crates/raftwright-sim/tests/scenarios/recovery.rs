@@ -38,7 +38,7 @@ fn a_recovered_survivor_keeps_its_data_and_the_old_pair_is_superseded() {
             let new = world.status(c);
             assert!(new.cluster_id != old.cluster_id && new.term > old.term + 1_000_000);
 
-            let history = world.core(c).history();
+            let version = world.version();
             for id in [a, b] {
                 world.machine(id).may_fail_with = Some(ErrorCode::Superseded);
             }
@@ -46,7 +46,7 @@ fn a_recovered_survivor_keeps_its_data_and_the_old_pair_is_superseded() {
             for id in [a, b] {
                 assert_says(&ends_with(world, id, ErrorCode::Superseded)?, &["recovered", "reset"]);
             }
-            assert_eq!(world.core(c).history(), history);
+            assert_eq!(world.version(), version);
             Ok(())
         });
     }
