@@ -32,8 +32,10 @@ impl World {
             let tickets: Vec<_> =
                 members.iter().map(|id| (*id, self.ask(*id, ask, PATIENCE / 4))).collect();
             for (id, ticket) in tickets {
-                // A removal that was still in the log may have taken effect meanwhile.
-                if let Err(error) = self.outcome(ticket)?
+                // A removal that was still on its way may have begun meanwhile.
+                let outcome = self.outcome(ticket)?;
+                self.wait_for("the joint state to end", |world| !world.is_joint())?;
+                if let Err(error) = outcome
                     && !self.was_removed(id)
                 {
                     let detail = format!(
