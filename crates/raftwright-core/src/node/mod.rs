@@ -40,6 +40,7 @@ pub struct Core {
     /// Whether an input has come since the last turn.
     is_dirty: bool,
     reported: Option<report::Summary>,
+    explain_at: Time,
 }
 
 impl Core {
@@ -69,6 +70,7 @@ impl Core {
             tick_at: now,
             is_dirty: true,
             reported: None,
+            explain_at: Time::NEVER,
         };
         core.heed_doubt();
         core.announce();

@@ -1,9 +1,16 @@
 //! The node's state, and the reason for it.
 
-use slog::info;
+use std::time::Duration;
+
+use slog::{info, warn};
 
 use super::{Core, Phase, stop::Life};
 use crate::{ClusterId, Event, HistoryEntry, NodeId, Output, Policy, State, Status, Time};
+
+/// A wait is explained in the log once it has lasted this many election timeouts, and then after
+/// each pause. Sooner, every healthy start would report missing peers.
+const EXPLAIN_TIMEOUTS: u32 = 3;
+const EXPLAIN_PAUSE: Duration = Duration::from_secs(60);
 
 /// A node's state in a few numbers, which are cheap to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,12 +158,57 @@ impl Core {
                 info!(logger, "{} leads", self.name_of(leader); "term" => term);
             }
             if before.is_none_or(|before| before.0 != state) {
-                let reason = self.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
-                info!(logger, "now {state}{reason}");
+                info!(logger, "now {state}");
+                self.explain_at =
+                    self.cx.env.now + self.cx.env.settings.election_timeout * EXPLAIN_TIMEOUTS;
             }
             self.cx.env.stirred = true;
             self.cx.env.emit(Output::Event(Event::Status));
         }
+        if self.cx.env.now >= self.explain_at {
+            self.explain_at = self.cx.env.now + EXPLAIN_PAUSE;
+            if let Some(reason) = self.reason() {
+                warn!(self.cx.env.logger, "still {state}: {reason}");
+            }
+        }
         state
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+    use crate::{Settings, Stored};
+
+    struct Warnings(Arc<Mutex<Vec<String>>>);
+
+    impl slog::Drain for Warnings {
+        type Ok = ();
+        type Err = slog::Never;
+
+        fn log(&self, record: &slog::Record, _: &slog::OwnedKVList) -> Result<(), slog::Never> {
+            if record.level() == slog::Level::Warning {
+                self.0.lock().unwrap().push(record.msg().to_string());
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_wait_is_explained_once_it_lasts_and_then_once_a_minute() {
+        let warnings = Arc::default();
+        let logger = slog::Logger::root(Warnings(Arc::clone(&warnings)), slog::o!());
+        let settings =
+            Settings { seeds: vec!["n2:7400".into()], expect: Some(2), ..Settings::new("n1:7400") };
+        let stored = Stored::new(None, None).unwrap();
+        let mut core = Core::new(settings, stored, [1; 32], Time::default(), logger).unwrap();
+        for (second, count) in [(0, 0), (2, 0), (3, 1), (62, 1), (63, 2)] {
+            core.handle_time(Time::from_start(Duration::from_secs(second)));
+            while core.poll_output().is_some() {}
+            assert_eq!(warnings.lock().unwrap().len(), count, "at {second} s");
+        }
+        assert!(warnings.lock().unwrap()[0].contains("waiting for seed n2:7400"));
     }
 }
