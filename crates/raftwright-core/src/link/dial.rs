@@ -208,6 +208,8 @@ impl Links {
         if let Problem::Junk(_) | Problem::Refusal(_) = why {
             env.warn(format!("cannot use {address}: {why}"));
         }
+        // It may be the leader's address.
+        env.stirred |= why == Problem::Refused;
         self.dial_reached(address, to, Reach::Failed(why));
     }
 

@@ -1,6 +1,7 @@
 //! A member: raft, the replicated state and snapshots, and while it leads, the leader's duties.
 
 mod apply;
+mod failover;
 mod gate;
 mod handover;
 mod lead;
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 
 use raft::eraftpb::MessageType;
 
-use self::{apply::Applier, lead::Leadership};
+use self::{apply::Applier, failover::Failover, lead::Leadership};
 use crate::{
     ClusterId, Error, LinkId, LogEntry, NodeId, Output, SnapshotFile, Time,
     backup::Backups,
@@ -76,6 +77,7 @@ pub struct Replica {
     snapshots: Snapshots,
     download: Option<Download>,
     leadership: Option<Leadership>,
+    failover: Option<Failover>,
     claims: Claims,
     /// When this process last had a leader.
     heard_leader: Option<Time>,
@@ -125,7 +127,7 @@ impl Replica {
         match &self.leadership {
             _ if self.applier.has_more() => now,
             Some(leadership) => leadership.next_deadline(),
-            None => Time::NEVER,
+            None => self.failover.as_ref().map_or(Time::NEVER, |failover| failover.campaign_at),
         }
     }
 
@@ -170,6 +172,7 @@ impl Replica {
         for id in cx.links.take_interrupted() {
             self.consensus.report_unreachable(id);
         }
+        self.fail_over(cx);
         self.run_raft(cx, &mut requests.reads)?;
         self.apply(cx, &mut requests.writes)?;
         self.send_requests(cx, requests);
@@ -254,8 +257,11 @@ impl Replica {
         if let Some(leadership) = &self.leadership {
             let confirmed = leadership.confirmed(cx, &self.consensus, &self.state.roster);
             self.heard_leader = self.heard_leader.max(confirmed);
-        } else if self.heard_leader.is_none() && !is_stopping {
-            self.campaign_early(cx);
+        } else if !is_stopping {
+            self.notice_lost_leader(cx);
+            if self.heard_leader.is_none() {
+                self.campaign_early(cx);
+            }
         }
         // Before the guard, so that a node gets the answer to its own removal before its goodbye.
         self.send_answers(cx, requests);

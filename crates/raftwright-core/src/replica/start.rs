@@ -43,6 +43,7 @@ impl Replica {
             snapshots,
             download: None,
             leadership: None,
+            failover: None,
             claims: Claims::default(),
             heard_leader: None,
             campaign_at: cx.env.now,
@@ -87,6 +88,7 @@ impl Replica {
     /// Gives up every part in the cluster, on falling into doubt.
     pub fn withdraw(&mut self, cx: &mut Context) {
         self.consensus.step_down();
+        self.failover = None;
         self.follow_role(cx);
         self.download.take().inspect(|download| download.discard(&mut cx.env));
     }

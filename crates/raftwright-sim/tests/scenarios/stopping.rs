@@ -84,3 +84,43 @@ fn a_new_leader_reports_the_lag_of_the_old_one_from_its_last_word() {
         Ok(())
     });
 }
+
+#[test]
+fn a_killed_leader_is_replaced_without_an_election_timeout_and_no_request_fails() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.set_workload(Some(Workload::through(&[b, c])));
+        world.run_for(SECOND)?;
+        let killed = world.now();
+        world.kill(a);
+        write(world, b)?;
+        assert!(world.now() - killed < SECOND / 4, "it took {:?}", world.now() - killed);
+        no_request_failed(world)
+    });
+}
+
+#[test]
+fn a_follower_that_wrongly_takes_the_leader_for_dead_does_not_unseat_it() {
+    scenario(|world| {
+        let [a, b, _] = three_of(world, 3, defaults)?;
+        let term = world.status(a).term;
+        // The leader's name now leads to a machine where nothing listens.
+        let idle = world.add_machine(defaults);
+        retire(world, idle);
+        let nowhere = world.ip(idle);
+        world.names().set(a.to_string(), [nowhere]);
+        let mut wrong_guesses = 0;
+        for _ in 0..20 {
+            world.block(&[a], &[b]);
+            (0..8).for_each(|_| world.reset_connection(b));
+            world.run_for(SECOND / 4)?;
+            wrong_guesses += u32::from(reason(world, b).contains("connection refused"));
+            world.reconnect();
+            world.run_for(SECOND)?;
+        }
+        world.publish_name(a);
+        assert!(wrong_guesses > 0);
+        assert_eq!((world.leader(), world.status(a).term), (Some(a), term));
+        Ok(())
+    });
+}
