@@ -55,6 +55,7 @@ pub mod offline;
 mod operator;
 mod protocol;
 mod request;
+pub mod security;
 mod start;
 mod state_machine;
 mod storage;

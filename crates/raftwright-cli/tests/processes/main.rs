@@ -5,6 +5,7 @@ mod demo;
 mod formation;
 mod http;
 mod identity;
+mod kv;
 mod offline;
 mod operator;
 mod policy;

@@ -1,0 +1,1 @@
+//! The key-value routes beyond plain reads and writes.

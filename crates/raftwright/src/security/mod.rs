@@ -1,0 +1,1 @@
+//! How nodes and admin clients prove who they are.

@@ -1,0 +1,1 @@
+//! Encryption and authentication between nodes, and of admin clients.
