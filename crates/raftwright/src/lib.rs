@@ -45,6 +45,7 @@ mod apply;
 mod backup;
 mod clock;
 pub mod config;
+mod fork;
 pub mod kv;
 mod logger;
 mod machine;

@@ -9,7 +9,7 @@ use crate::{
     Config, Node, StateMachine,
     clock::Clock,
     config::Checked,
-    logger,
+    fork, logger,
     machine::Machine,
     net::{Listener, Lookup, Network, Resolver},
     node::Shared,
@@ -25,6 +25,8 @@ pub(crate) fn start<M: StateMachine>(
     state: M,
     lookup: Lookup,
 ) -> Result<Node<M>, Error> {
+    fork::check()?;
+    fork::watch();
     let Checked { data_dir, listen, mut settings, request_timeout, logger } = config.check()?;
     let logger = logger.unwrap_or_else(logger::to_log_facade);
 

@@ -1,0 +1,102 @@
+//! What happens in a child that the host forks without `exec`.
+//!
+//! The child has the node's memory and descriptors, and none of its threads or RocksDB's. Any lock
+//! may be held by a thread that is gone, so every way into the library asks here before taking one.
+
+use std::{
+    ops::{Deref, DerefMut},
+    os::fd::AsRawFd,
+    sync::{
+        Once,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use raftwright_core::{Error, ErrorCode};
+
+/// Linux's default ceiling on a process's descriptors. A child keeps any beyond it.
+const MAX_DESCRIPTORS: usize = 1 << 20;
+
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
+/// A bit for each descriptor, since the child's handler may neither lock nor allocate.
+static PRIVATE: [AtomicU64; MAX_DESCRIPTORS / 64] = [const { AtomicU64::new(0) }; _];
+/// How many of those words have ever been used. The rest are never paged in.
+static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
+
+/// Notices forks from now on. A child that was forked earlier may use the library freely.
+pub(crate) fn watch() {
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| {
+        // SAFETY: the handler only uses atomics and `close`, which are safe after a fork.
+        unsafe { libc::pthread_atfork(None, None, Some(enter_child)) };
+    });
+}
+
+extern "C" fn enter_child() {
+    IS_CHILD.store(true, SeqCst);
+    for (number, word) in PRIVATE.iter().enumerate().take(WORDS_USED.load(SeqCst)) {
+        let bits = word.swap(0, SeqCst);
+        for bit in (0..64).filter(|bit| bits & 1 << bit != 0) {
+            // SAFETY: its owner is a thread that the child does not have, so nothing uses it again.
+            unsafe { libc::close((number * 64 + bit) as libc::c_int) };
+        }
+    }
+}
+
+pub(crate) fn is_child() -> bool {
+    IS_CHILD.load(SeqCst)
+}
+
+pub(crate) fn check() -> Result<(), Error> {
+    if is_child() { Err(error()) } else { Ok(()) }
+}
+
+pub(crate) fn error() -> Error {
+    let message = "this process was forked from one that had used Raftwright, and has none of its \
+                   threads; fork before starting a node, or `exec` in the child";
+    Error::new(ErrorCode::Forked, message)
+}
+
+/// A descriptor of the library's own threads, which a forked child does not keep. Otherwise a child
+/// that outlived a killed parent would hold on to its directory, its port and its links.
+pub(crate) struct Private<T: AsRawFd>(T);
+
+impl<T: AsRawFd> Private<T> {
+    pub fn new(descriptor: T) -> Self {
+        watch();
+        let private = Self(descriptor);
+        if let Some((word, bit)) = private.place() {
+            WORDS_USED.fetch_max(word + 1, SeqCst);
+            PRIVATE[word].fetch_or(bit, SeqCst);
+        }
+        private
+    }
+
+    fn place(&self) -> Option<(usize, u64)> {
+        let number = usize::try_from(self.0.as_raw_fd()).ok()?;
+        (number < MAX_DESCRIPTORS).then(|| (number / 64, 1 << (number % 64)))
+    }
+}
+
+impl<T: AsRawFd> Drop for Private<T> {
+    /// Runs before the descriptor closes, and so before the host can be given its number.
+    fn drop(&mut self) {
+        if let Some((word, bit)) = self.place() {
+            PRIVATE[word].fetch_and(!bit, SeqCst);
+        }
+    }
+}
+
+impl<T: AsRawFd> Deref for Private<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: AsRawFd> DerefMut for Private<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
