@@ -1,6 +1,6 @@
 //! How a command fails: a code, a message and an exit status.
 
-use std::{path::Path, process::ExitCode};
+use std::path::Path;
 
 use raftwright::{Error, ErrorCode};
 
@@ -19,12 +19,21 @@ pub struct Failure {
     status: u8,
     /// Standard output already has the one JSON value that a script expects.
     has_json: bool,
+    /// A log of JSON lines has it, and plain text would break that log's reader.
+    is_logged: bool,
 }
 
 impl Failure {
     /// A failure that the library has no code for.
     pub fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), details: Vec::new(), status: FAILED, has_json: false }
+        Self {
+            code,
+            message: message.into(),
+            details: Vec::new(),
+            status: FAILED,
+            has_json: false,
+            is_logged: false,
+        }
     }
 
     pub fn usage(error: &clap::Error) -> Self {
@@ -55,13 +64,21 @@ impl Failure {
         Self { message: cure::with_directory(&self.message, directory), ..self }
     }
 
+    pub fn logged(self, logger: &slog::Logger) -> Self {
+        slog::error!(logger, "error[{}]: {}", self.code, self.message; "code" => self.code);
+        Self { is_logged: true, ..self }
+    }
+
     pub fn with_details(mut self, details: &str) -> Self {
         self.details.extend(details.lines().map(Into::into));
         self
     }
 
     /// Tells a person on standard error and, with `json`, a script on standard output.
-    pub fn report(&self, json: bool) -> ExitCode {
+    pub fn report(&self, json: bool) -> u8 {
+        if self.is_logged {
+            return self.status;
+        }
         if json && !self.has_json {
             // The text below still says what happened.
             let _ = terminal::print_json(&error_json(self.code, &self.message));
@@ -72,7 +89,7 @@ impl Failure {
         lines.for_each(|line| text += &format!("\n  {}", line.trim_start()));
         self.details.iter().for_each(|line| text += &format!("\n{}", terminal::escaped(line)));
         terminal::complain(&text);
-        ExitCode::from(self.status)
+        self.status
     }
 }
 

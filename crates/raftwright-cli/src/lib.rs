@@ -1,4 +1,84 @@
-//! What the `raftwright` command shares with its tests. Nothing here is a stable API.
+//! The `raftwright` command as a function, for a program or a package that carries it.
+//!
+//! ```
+//! use raftwright_cli::{Program, run};
+//!
+//! assert_eq!(run(&Program::current(), ["--version"]), 0);
+//! assert_eq!(run(&Program::current(), ["no-such-command"]), 2);
+//! ```
 
+mod completions;
+mod cure;
+mod demo;
+mod duration;
+mod failure;
+/// For the demo, the tests and the benchmarks. It is no stable API.
 #[doc(hidden)]
 pub mod local;
+mod offline;
+mod operator;
+mod program;
+mod serve;
+mod terminal;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand, error::ErrorKind};
+
+use crate::failure::Failure;
+pub use crate::program::Program;
+
+const NAME: &str = "raftwright";
+const EXIT_STATUSES: &str = "Exit status: 0 done; 1 refused or failed; 2 bad usage or config; \
+                             78 this data directory must not run here.";
+
+/// Operates any Raftwright cluster, and runs a key-value node to try things on.
+#[derive(Parser)]
+#[command(name = NAME, version, after_help = EXIT_STATUSES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a key-value node until SIGTERM or SIGINT
+    Serve(Box<serve::Flags>),
+    #[command(flatten)]
+    Operator(operator::Command),
+    #[command(flatten)]
+    Offline(offline::Command),
+    /// Watch a cluster form, grow, restart and survive a crash under writes, and refuse a clone
+    Demo,
+    /// Print a script that completes this command's words in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command with these arguments, which do not include its name, and gives its exit status.
+///
+/// It acts as a process's `main` does: it uses the standard streams and the environment, and `serve`,
+/// `demo` and `members --watch` take over SIGINT and SIGTERM for good. So call it once, and then exit.
+/// The caller ignores SIGPIPE, as Rust and Python do, and leaves SIGINT at its default, so that
+/// Ctrl-C ends the other commands.
+pub fn run(program: &Program, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    let words: Vec<OsString> =
+        [NAME.into()].into_iter().chain(arguments.into_iter().map(Into::into)).collect();
+    let (result, json) = match Arguments::try_parse_from(&words).map(|parsed| parsed.command) {
+        Ok(Command::Serve(flags)) => (serve::run(*flags), false),
+        Ok(Command::Operator(command)) => (command.run(), command.wants_json()),
+        Ok(Command::Offline(command)) => (command.run(), command.wants_json()),
+        Ok(Command::Demo) => (demo::run(program), false),
+        Ok(Command::Completions { shell }) => (completions::run(shell), false),
+        Err(error) => match error.kind() {
+            ErrorKind::DisplayHelp
+            | ErrorKind::DisplayVersion
+            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+                // A reader that has seen enough of the help is no failure.
+                let _ = error.print();
+                return error.exit_code() as u8;
+            }
+            _ => (Err(Failure::usage(&error)), words.iter().any(|word| word == "--json")),
+        },
+    };
+    result.map_or_else(|failure| failure.report(json), |()| 0)
+}

@@ -29,7 +29,8 @@ pub fn print_json_line(value: &impl serde::Serialize) -> Result<(), Failure> {
 }
 
 fn print_encoded(json: serde_json::Result<String>) -> Result<(), Failure> {
-    print(&json.map_err(|why| Failure::new(ErrorCode::Internal.as_str(), why.to_string()))?)
+    let json = json.map_err(|why| Failure::new(ErrorCode::Internal.as_str(), why.to_string()))?;
+    print(&escaped_json(&json))
 }
 
 /// Prints an answer for a script, or `text` for a person.
@@ -55,13 +56,31 @@ pub fn complain(text: &str) {
 pub fn escaped(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if steers(c) {
             line.extend(c.escape_default());
         } else {
             line.push(c);
         }
     }
     line
+}
+
+/// The same JSON, with escapes also for those characters that JSON itself lets through.
+pub fn escaped_json(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    for c in json.chars() {
+        // Below a space there is only the layout: inside a string, those are escaped already.
+        if c > ' ' && steers(c) {
+            text += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Labels and their values in two columns, without those that have none.

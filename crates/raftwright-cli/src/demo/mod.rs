@@ -4,16 +4,18 @@ mod tour;
 
 use std::sync::atomic::Ordering;
 
-use raftwright_cli::local::{self, Cluster, Problem};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-use crate::{failure::Failure, terminal};
+use crate::{
+    Program,
+    failure::Failure,
+    local::{self, Cluster, Problem},
+    terminal,
+};
 
 const LOG_LINES_ON_FAILURE: usize = 12;
 
-pub fn run() -> Result<(), Failure> {
+pub fn run(program: &Program) -> Result<(), Failure> {
     let failed = |Problem(why)| Failure::new("demo_failed", why);
-    let mut cluster = prepare().map_err(failed)?;
+    let mut cluster = prepare(program).map_err(failed)?;
     let outcome = tour::run(&mut cluster);
     let logs = cluster.log_tails(LOG_LINES_ON_FAILURE);
     let removed = cluster.remove();
@@ -28,10 +30,8 @@ pub fn run() -> Result<(), Failure> {
     terminal::print("\nEvery check passed. The nodes are stopped and their files removed.")
 }
 
-fn prepare() -> local::Result<Cluster> {
+fn prepare(program: &Program) -> local::Result<Cluster> {
     // First, so that there is no moment when a signal could leave files behind.
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register_usize(signal, local::interruption().clone(), signal as usize)?;
-    }
-    Cluster::new(&std::env::current_exe()?, tour::NODES)
+    local::catch_interruptions()?;
+    Cluster::new(program, tour::NODES)
 }

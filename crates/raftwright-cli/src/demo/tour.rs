@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use raftwright::{Membership, State};
-use raftwright_cli::local::{Cluster, Node, Result, Writers, ensure};
 use rustix::process::Signal;
 
 use crate::{
+    local::{Cluster, Node, Result, Writers, ensure},
     operator::{history, members},
     terminal,
 };
@@ -24,6 +24,7 @@ pub fn run(cluster: &mut Cluster) -> Result {
     let writers = start_writing(cluster)?;
     add_standby(cluster, &writers)?;
     grow(cluster, &writers)?;
+    restart_each(cluster, &writers)?;
     let killed = kill_leader(cluster, &writers)?;
     let clone = copy_disk(cluster, killed)?;
     restart(cluster, &writers, killed)?;
@@ -111,13 +112,35 @@ fn grow(cluster: &mut Cluster, writers: &Writers) -> Result {
     writes_go_on(cluster, writers)
 }
 
+fn restart_each(cluster: &mut Cluster, writers: &Writers) -> Result {
+    step("5. Patch day: each node restarts in turn, while clients write through the others.");
+    let version = cluster.wait_for_health(cluster.wait_for_voters(5)?)?.version;
+    for node in 0..NODES {
+        writers.go_through(cluster.clients_without(node));
+        let led = cluster.wait_for_voters(5)? == node;
+        let (name, id) = (cluster[node].name.clone(), cluster[node].process()?.id());
+        show(&format!("$ kill -TERM {id}; wait {id}; raftwright serve --name {name} ..."));
+        writers.take_longest_gap();
+        cluster.restart(node, 5)?;
+        cluster.wait_for_writes(writers, Writers::COUNT)?;
+        let gap = writers.take_longest_gap().as_secs_f64() * 1000.0;
+        let leader = &cluster[cluster.wait_for_voters(5)?].name;
+        let handover = if led { format!(" It led, and now {leader} does.") } else { String::new() };
+        show(&format!("{name} is back.{handover} The longest pause in the writes: {gap:.0} ms."));
+    }
+    let after = cluster.wait_for_health(cluster.wait_for_voters(5)?)?.version;
+    ensure(after == version, || format!("the membership went from version {version} to {after}"))?;
+    ok(&format!("Stopping is not leaving: the membership is still at version {version}."));
+    writes_go_on(cluster, writers)
+}
+
 fn kill_leader(cluster: &mut Cluster, writers: &Writers) -> Result<usize> {
     let old = cluster.wait_for_voters(5)?;
     step(&format!(
-        "5. The leader, {}, is killed while clients write through the others.",
+        "6. The leader, {}, is killed while clients write through the others.",
         cluster[old].name
     ));
-    writers.go_through(cluster.clients((0..NODES).filter(|node| *node != old)));
+    writers.go_through(cluster.clients_without(old));
     cluster.wait_for_writes(writers, Writers::COUNT)?;
     show(&format!("$ kill -KILL {}", cluster[old].process()?.id()));
     let killed = Instant::now();
@@ -139,7 +162,7 @@ fn copy_disk(cluster: &Cluster, node: usize) -> Result<Node> {
 }
 
 fn restart(cluster: &mut Cluster, writers: &Writers, node: usize) -> Result {
-    step(&format!("6. {} starts again, from its own disk.", cluster[node].name));
+    step(&format!("7. {} starts again, from its own disk.", cluster[node].name));
     let other = (node + 1) % NODES;
     let (before, missed) = (cluster[other].history()?, cluster.status(other)?.commit_index);
     start(cluster, node)?;
@@ -157,7 +180,7 @@ fn restart(cluster: &mut Cluster, writers: &Writers, node: usize) -> Result {
 }
 
 fn refuse_clone(cluster: &Cluster, writers: &Writers, original: usize, mut clone: Node) -> Result {
-    step(&format!("7. The copy of {} starts too, at another address.", clone.name));
+    step(&format!("8. The copy of {} starts too, at another address.", clone.name));
     let before = cluster[original].history()?;
     show_start(cluster, &clone);
     let started = Instant::now();
@@ -183,7 +206,7 @@ fn refuse_clone(cluster: &Cluster, writers: &Writers, original: usize, mut clone
 }
 
 fn compare(cluster: &Cluster, writers: Writers) -> Result {
-    step("8. The clients stop, and each node's own copy is checked against what they were told.");
+    step("9. The clients stop, and each node's own copy is checked against what they were told.");
     let ledger = writers.finish()?;
     ledger.tally().ensure_none_failed()?;
     let tokens = cluster.verify(&ledger)?;

@@ -9,9 +9,11 @@ use std::{
 };
 
 use raftwright::{ClusterId, Membership, State, Status};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::{Client, Ledger, Node, Problem, Process, Result, Writers, ensure, wait};
+use crate::Program;
 
 const FOUNDERS: usize = 3;
 
@@ -27,8 +29,13 @@ pub struct Cluster {
 impl Cluster {
     /// Starts nothing. Every node gets the same flags: the first three are the seeds, and `expect`
     /// is their number.
-    pub fn new(program: &Path, size: usize) -> Result<Self> {
-        let directory = TempDir::with_prefix("raftwright-")?;
+    pub fn new(program: &Program, size: usize) -> Result<Self> {
+        Self::new_in(&std::env::temp_dir(), program, size)
+    }
+
+    /// As [`new`](Self::new), with its files in a new directory under `parent`.
+    pub fn new_in(parent: &Path, program: &Program, size: usize) -> Result<Self> {
+        let directory = TempDir::with_prefix_in("raftwright-", parent)?;
         let node = |number| Node::new(program, directory.path(), format!("n{number}"));
         let nodes = (1..=size).map(node).collect::<Result<_>>()?;
         let mut cluster = Self { nodes, directory, leaders: RefCell::default() };
@@ -52,6 +59,11 @@ impl Cluster {
 
     pub fn clients(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<Client> {
         nodes.into_iter().map(|node| self[node].client.clone()).collect()
+    }
+
+    /// The clients of the running nodes but one.
+    pub fn clients_without(&self, node: usize) -> Vec<Client> {
+        self.clients(self.running().into_iter().filter(|other| *other != node))
     }
 
     /// The nodes that were started, and not killed or stopped since.
@@ -131,6 +143,14 @@ impl Cluster {
             ensure(fits, || format!("{membership:?}"))?;
             Ok(membership)
         })
+    }
+
+    /// Stops a node as a supervisor would and starts it again, and waits until it counts as healthy.
+    pub fn restart(&mut self, node: usize, voters: usize) -> Result {
+        let status = self[node].end(Signal::TERM)?;
+        ensure(status.success(), || format!("{} did not stop well ({status})", self[node].name))?;
+        self[node].start()?;
+        self.wait_for_health(self.wait_for_voters(voters)?).map(drop)
     }
 
     /// Waits until this many more writes have been acknowledged.

@@ -1,6 +1,9 @@
 //! What the writers were told, to hold against what the cluster kept.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use super::{Client, Problem, Result, ensure};
 
@@ -22,6 +25,8 @@ pub(super) enum Outcome {
 pub struct Ledger {
     writes: Vec<Write>,
     tally: Tally,
+    last_acknowledged: Option<Instant>,
+    longest_gap: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,10 +63,20 @@ impl Ledger {
     pub(super) fn end(&mut self, token: usize, outcome: Outcome, failure: Option<String>) {
         self.writes[token].outcome = outcome;
         match outcome {
-            Outcome::Acknowledged => self.tally.acknowledged += 1,
+            Outcome::Acknowledged => {
+                self.tally.acknowledged += 1;
+                self.longest_gap = self.take_longest_gap();
+                self.last_acknowledged = Some(Instant::now());
+            }
             _ => self.tally.failed += 1,
         }
         self.tally.first_failure = self.tally.first_failure.take().or(failure);
+    }
+
+    /// The longest time without an acknowledgement since the last call, the present one included.
+    pub(super) fn take_longest_gap(&mut self) -> Duration {
+        let open = self.last_acknowledged.map(|time| time.elapsed()).unwrap_or_default();
+        std::mem::take(&mut self.longest_gap).max(open)
     }
 
     pub fn tally(&self) -> &Tally {
@@ -114,6 +129,19 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::{Outcome::*, *};
+
+    #[test]
+    fn a_gap_lasts_until_a_write_is_acknowledged() {
+        const MINUTE: Duration = Duration::from_secs(60);
+        let last_acknowledged = Instant::now().checked_sub(MINUTE);
+        let mut ledger = Ledger { last_acknowledged, ..Ledger::default() };
+        for outcome in [Refused, Unknown, Acknowledged] {
+            let token = ledger.begin(0);
+            ledger.end(token, outcome, None);
+            assert!(ledger.take_longest_gap() >= MINUTE, "{outcome:?}");
+        }
+        assert!(ledger.take_longest_gap() < MINUTE);
+    }
 
     #[test]
     fn the_audit_catches_each_way_to_break_a_promise() {

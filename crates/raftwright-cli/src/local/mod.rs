@@ -1,5 +1,5 @@
 //! A cluster of real `raftwright serve` processes on this machine, with clients that write to it and
-//! check what it kept. The demo and the tests both run on this.
+//! check what it kept. The demo, the tests and the benchmarks run on this.
 
 mod client;
 mod cluster;
@@ -17,6 +17,6 @@ pub use self::{
     node::Node,
     port::Port,
     process::{Process, command},
-    wait::{Problem, Result, ensure, interruption, wait_for},
+    wait::{Problem, Result, catch_interruptions, ensure, interruption, wait_for},
     writers::Writers,
 };

@@ -10,6 +10,7 @@ use raftwright::{Admin, HistoryEntry};
 use rustix::process::Signal;
 
 use super::{Client, Port, Problem, Process, Result, command, ensure};
+use crate::Program;
 
 pub struct Node {
     /// Before the ports, so that they stay claimed for as long as it runs.
@@ -20,14 +21,14 @@ pub struct Node {
     pub flags: Vec<String>,
     /// Its HTTP port.
     pub client: Client,
-    program: PathBuf,
+    program: Program,
     log: PathBuf,
     raft: Port,
     http: Port,
 }
 
 impl Node {
-    pub(super) fn new(program: &Path, directory: &Path, name: String) -> Result<Self> {
+    pub(super) fn new(program: &Program, directory: &Path, name: String) -> Result<Self> {
         let (raft, http) = (Port::claim()?, Port::claim()?);
         Ok(Self {
             process: None,
@@ -35,7 +36,7 @@ impl Node {
             log: directory.join(format!("{name}.log")),
             flags: Vec::new(),
             client: Client::new(http.address()),
-            program: program.into(),
+            program: program.clone(),
             name,
             raft,
             http,

@@ -2,7 +2,6 @@
 
 use std::{
     os::unix::process::CommandExt,
-    path::Path,
     process::{Child, Command, ExitStatus},
     sync::{Mutex, MutexGuard, PoisonError},
 };
@@ -10,10 +9,12 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Problem, Result, wait_for};
+use crate::Program;
 
 /// A command that the caller's `RAFTWRIGHT_*` variables do not reach, nor the terminal's Ctrl-C.
-pub fn command(program: &Path) -> Command {
-    let mut command = Command::new(program);
+pub fn command(program: &Program) -> Command {
+    let mut command = Command::new(&program.path);
+    command.args(&program.arguments);
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().to_uppercase().starts_with("RAFTWRIGHT_") {
             command.env_remove(name);

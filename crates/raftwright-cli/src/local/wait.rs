@@ -10,6 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
 /// Far beyond what any step takes, even on a machine that is busy with other work.
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(15);
@@ -40,6 +42,14 @@ pub fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Result {
 pub fn interruption() -> &'static Arc<AtomicUsize> {
     static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
     &SIGNAL
+}
+
+/// From now on, the signals that would end this process make its waits fail, so that it cleans up.
+pub fn catch_interruptions() -> Result {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register_usize(signal, interruption().clone(), signal as usize)?;
+    }
+    Ok(())
 }
 
 /// Tries until `attempt` succeeds. At the deadline, its last problem is the reason.

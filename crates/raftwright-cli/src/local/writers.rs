@@ -33,11 +33,16 @@ impl Writers {
     pub const COUNT: usize = 4;
 
     pub fn start(nodes: Vec<Client>) -> Self {
+        Self::start_with(nodes, Self::COUNT, WRITE_TIMEOUT)
+    }
+
+    /// `timeout` is each write's, as `?timeout=` takes it.
+    pub fn start_with(nodes: Vec<Client>, count: usize, timeout: &'static str) -> Self {
         let shared = Shared { nodes: nodes.into(), ledger: Mutex::default(), done: false.into() };
         let shared = Arc::new(shared);
-        let threads = (0..Self::COUNT).map(|writer| {
+        let threads = (0..count).map(|writer| {
             let shared = shared.clone();
-            thread::spawn(move || shared.write(writer))
+            thread::spawn(move || shared.write(writer, timeout))
         });
         Self { threads: threads.collect(), shared }
     }
@@ -49,6 +54,11 @@ impl Writers {
 
     pub fn tally(&self) -> Tally {
         self.shared.ledger().tally().clone()
+    }
+
+    /// The longest time in which no write was acknowledged, since the last call.
+    pub fn take_longest_gap(&self) -> Duration {
+        self.shared.ledger().take_longest_gap()
     }
 
     /// Waits for the answers that are still owed.
@@ -73,11 +83,11 @@ impl Shared {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self, writer: usize) {
+    fn write(&self, writer: usize, timeout: &str) {
         for turn in (writer..).take_while(|_| !self.done.load(Ordering::Relaxed)) {
             let nodes = self.nodes.read().unwrap_or_else(PoisonError::into_inner);
             let token = self.ledger().begin(writer);
-            let path = format!("{}?timeout={WRITE_TIMEOUT}", Ledger::path(token));
+            let path = format!("{}?timeout={timeout}", Ledger::path(token));
             let answer = nodes[turn % nodes.len()].send("POST", &path, format!("{token},"));
             let outcome = match answer.as_ref().map(|answer| answer.status) {
                 Ok(200) => Outcome::Acknowledged,

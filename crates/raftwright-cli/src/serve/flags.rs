@@ -11,6 +11,8 @@ use raftwright::{
 const SOURCES: &str = "Each flag is also a key of the TOML or JSON config file (data_dir) and a \
                        variable (RAFTWRIGHT_DATA_DIR).\nA flag beats a variable, which beats the file.";
 const POLICY: &str = "Policy of a cluster that this node founds (later, use `raftwright policy`)";
+/// The keys that are the command's, and not the library's.
+const OWN_KEYS: [&str; 3] = ["http", "log_level", "log_format"];
 
 #[derive(Args)]
 #[command(after_help = SOURCES, allow_negative_numbers = true, args_override_self = true)]
@@ -60,6 +62,9 @@ pub struct Flags {
     /// error, warn, info or debug [default: info]
     #[arg(long, value_name = "LEVEL")]
     log_level: Option<String>,
+    /// Lines for a person, or a JSON object on each [default: text]
+    #[arg(long, value_name = "text|json")]
+    log_format: Option<String>,
 
     /// Take a snapshot after this many commands [default: by the log's size]
     #[arg(long, value_name = "COMMANDS", help_heading = "Tuning")]
@@ -98,12 +103,12 @@ pub struct Flags {
 
 /// The variables over the file, as `serve` reads them.
 pub fn sources(file: Option<&Path>) -> Loader {
-    let loader = Loader::new().claim("http").claim("log_level").environment();
+    let loader = OWN_KEYS.into_iter().fold(Loader::new(), Loader::claim).environment();
     file.into_iter().fold(loader, Loader::file)
 }
 
 impl Flags {
-    /// The flags over the variables over the file, with the keys `http` and `log_level` claimed.
+    /// The flags over the variables over the file, with the command's own keys claimed.
     pub fn load(self) -> Result<Loaded, Error> {
         let mut loader = sources(self.config.as_deref());
         macro_rules! pass_on {
@@ -113,7 +118,8 @@ impl Flags {
                 }
             )*};
         }
-        pass_on!(data_dir listen advertise name cluster expect role http insecure log_level);
+        pass_on!(data_dir listen advertise name cluster expect role http insecure);
+        pass_on!(log_level log_format);
         pass_on!(snapshot_every keep_log heartbeat election_timeout request_timeout);
         pass_on!(movable on_removed voters min_voters stable_for replace_after);
         loader.flags("seeds", self.seeds).flags("tag", self.tag).load()

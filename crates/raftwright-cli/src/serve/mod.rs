@@ -22,9 +22,16 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
     let loaded = flags.load()?;
     loaded.config.validate()?;
     let level = log::level(loaded.claimed("log_level"))?;
-    let (logger, _flush_at_exit) = log::to_standard_error(level).map_err(no_resources)?;
+    let format = log::format(loaded.claimed("log_format"))?;
+    let (logger, _flush_at_exit) = log::to_standard_error(level, format).map_err(no_resources)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    Ok(runtime.map_err(no_resources)?.block_on(serve(&loaded, logger, stop_with_stdin))?)
+    let served = serve(&loaded, logger.clone(), stop_with_stdin);
+    runtime.map_err(no_resources).and_then(|runtime| runtime.block_on(served)).map_err(|error| {
+        match format {
+            log::Format::Text => error.into(),
+            log::Format::Json => Failure::from(error).logged(&logger),
+        }
+    })
 }
 
 async fn serve(loaded: &Loaded, logger: Logger, stop_with_stdin: bool) -> Result<(), Error> {

@@ -74,6 +74,8 @@ fn the_demo_passes_its_checks_and_cleans_up() {
         "5 voters; failure tolerance 2",
         "s after n5 started",
         "never four voters",
+        "It led, and now",
+        "the membership is still at version",
         "5 voters; failure tolerance 1",
         "5 voters; failure tolerance 2",
         "error[duplicate_identity]",

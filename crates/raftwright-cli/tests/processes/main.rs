@@ -1,17 +1,21 @@
 //! The `raftwright` command, run as real processes on real disks and loopback sockets.
 
 mod change;
+mod completions;
 mod demo;
 mod formation;
 mod http;
 mod identity;
 mod kv;
+mod log;
 mod offline;
 mod operator;
 mod policy;
 mod power_loss;
+mod reader;
 mod recovery;
 mod run;
 mod serve;
+mod stopping;
 mod terminal;
 mod watch;

@@ -3,28 +3,30 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    path::Path,
     process::{Command, Stdio},
 };
 
 use raftwright::{State, Status};
-use raftwright_cli::local::{self, Cluster, Node, Process, Result, Tally, Writers, ensure};
+use raftwright_cli::{
+    Program,
+    local::{self, Cluster, Node, Process, Result, Tally, Writers, ensure},
+};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-fn program() -> &'static Path {
-    Path::new(env!("CARGO_BIN_EXE_raftwright"))
+fn program() -> Program {
+    Program::new(env!("CARGO_BIN_EXE_raftwright"))
 }
 
 pub fn command(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-    let mut command = local::command(program());
+    let mut command = local::command(&program());
     command.args(arguments).stdin(Stdio::null());
     command
 }
 
 pub fn cluster(size: usize) -> Cluster {
-    Cluster::new(program(), size).unwrap()
+    Cluster::new(&program(), size).unwrap()
 }
 
 /// A cluster of up to three, started and ready.

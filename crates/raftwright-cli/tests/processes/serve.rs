@@ -29,6 +29,7 @@ fn a_bad_config_is_refused_with_its_place_before_anything_is_written() {
         (["--tag", "zone"], ["--tag", "key=value"]),
         (["--http", "8400"], ["--http", "host:port"]),
         (["--log-level", "loud"], ["--log-level", "info"]),
+        (["--log-format", "xml"], ["--log-format", "json"]),
         (["--on-removed", "rejion"], ["--on-removed", "rejoin?"]),
         (["--movable", "maybe"], ["--movable", "true"]),
         (["--voters", "some"], ["--voters", "auto"]),

@@ -1,18 +1,22 @@
-//! One readable line on standard error for each log record.
+//! One line on standard error for each log record.
+
+mod line;
 
 use std::{
-    fmt, io,
+    io,
     sync::{
         atomic::{AtomicU64, Ordering},
         mpsc::{self, Receiver, SyncSender},
     },
     thread,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use raftwright::{Error, config::Claimed};
-use slog::{Drain, KV, Level, Logger, OwnedKVList, Record};
+use slog::{Drain, Level, Logger, OwnedKVList, Record};
 
+pub use self::line::Format;
+use self::line::Line;
 use crate::terminal;
 
 /// Lines that may wait for a slow reader. Past that they are counted and dropped: a full pipe must
@@ -33,14 +37,23 @@ pub fn level(setting: Option<&Claimed>) -> Result<Level, Error> {
     }
 }
 
-pub fn to_standard_error(level: Level) -> io::Result<(Logger, Flush)> {
+pub fn format(setting: Option<&Claimed>) -> Result<Format, Error> {
+    let Some(setting) = setting else { return Ok(Format::Text) };
+    match setting.value().to_lowercase().as_str() {
+        "text" => Ok(Format::Text),
+        "json" => Ok(Format::Json),
+        other => Err(setting.refuse(format!("log_format is {other:?}; write text or json"))),
+    }
+}
+
+pub fn to_standard_error(level: Level, format: Format) -> io::Result<(Logger, Flush)> {
     let (lines, waiting) = mpsc::sync_channel(MAX_WAITING_LINES);
     let (writing, written) = mpsc::channel();
     thread::Builder::new().name("log".into()).spawn(move || {
         waiting.iter().map_while(|line| line).for_each(|line: String| terminal::complain(&line));
         drop(writing);
     })?;
-    let drain = Lines { level, lines: lines.clone(), dropped: AtomicU64::new(0) };
+    let drain = Lines { level, format, lines: lines.clone(), dropped: AtomicU64::new(0) };
     Ok((Logger::root(drain, slog::o!()), Flush { lines, written }))
 }
 
@@ -59,6 +72,7 @@ impl Drop for Flush {
 
 struct Lines {
     level: Level,
+    format: Format,
     /// `None` ends the log.
     lines: SyncSender<Option<String>>,
     dropped: AtomicU64,
@@ -72,12 +86,11 @@ impl Drain for Lines {
         if !self.is_enabled(record.level()) {
             return Ok(());
         }
-        let now = humantime::format_rfc3339_millis(SystemTime::now());
-        let mut line = format!("{now} {}", render(record, context));
+        let mut line = Line::of(record, context).render(self.format);
         let dropped = self.dropped.swap(0, Ordering::Relaxed);
         if dropped > 0 {
-            line =
-                format!("{now} WARN  dropped {dropped} lines that were not read in time\n{line}");
+            let notice = format!("dropped {dropped} lines that were not read in time");
+            line = format!("{}\n{line}", Line::new(Level::Warning, notice).render(self.format));
         }
         if self.lines.try_send(Some(line)).is_err() {
             self.dropped.fetch_add(dropped + 1, Ordering::Relaxed);
@@ -90,39 +103,13 @@ impl Drain for Lines {
     }
 }
 
-fn render(record: &Record<'_>, context: &OwnedKVList) -> String {
-    let level = match record.level() {
-        Level::Critical | Level::Error => "ERROR",
-        Level::Warning => "WARN",
-        Level::Info => "INFO",
-        Level::Debug | Level::Trace => "DEBUG",
-    };
-    // slog gives the last pair first. A pair that cannot be shown is no reason to lose the line.
-    let mut pairs = Pairs(Vec::new());
-    let _ = context.serialize(record, &mut pairs);
-    let _ = record.kv().serialize(record, &mut pairs);
-    let pairs: String = pairs.0.into_iter().rev().collect();
-    terminal::escaped(&format!("{level:5} {}{pairs}", record.msg()))
-}
-
-struct Pairs(Vec<String>);
-
-impl slog::Serializer for Pairs {
-    fn emit_arguments(&mut self, key: slog::Key, value: &fmt::Arguments<'_>) -> slog::Result {
-        let value = value.to_string();
-        let is_word = !value.is_empty() && !value.contains([' ', '"', '=']);
-        self.0.push(if is_word { format!(" {key}={value}") } else { format!(" {key}={value:?}") });
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn logger(capacity: usize) -> (Logger, impl Fn() -> String) {
+    fn logger(format: Format, capacity: usize) -> (Logger, impl Fn() -> String) {
         let (lines, waiting) = mpsc::sync_channel(capacity);
-        let drain = Lines { level: Level::Info, lines, dropped: AtomicU64::new(0) };
+        let drain = Lines { level: Level::Info, format, lines, dropped: AtomicU64::new(0) };
         (Logger::root(drain, slog::o!("node" => "n1")), move || {
             waiting.try_recv().unwrap().unwrap()
         })
@@ -130,7 +117,7 @@ mod tests {
 
     #[test]
     fn a_record_is_one_line_whatever_its_text() {
-        let (logger, next) = logger(8);
+        let (logger, next) = logger(Format::Text, 8);
         slog::debug!(logger, "unseen");
         slog::warn!(logger, "a\nb"; "word" => "\u{1b}[2J", "words" => "x y=\"z\"");
         let line = next();
@@ -139,8 +126,20 @@ mod tests {
     }
 
     #[test]
+    fn a_json_record_keeps_its_text_and_its_numbers_and_steers_no_terminal() {
+        let (logger, next) = logger(Format::Json, 8);
+        let text = "\"}\n\u{1b}\u{9b}2J\u{202e}é";
+        slog::warn!(logger, "{text}"; "level" => text, "term" => 7u64, "node" => "n2");
+        let line = next();
+        assert_eq!(line, terminal::escaped(&line));
+        let json: serde_json::Value = serde_json::from_str(&line).unwrap();
+        assert_eq!((&json["level"], &json["message"]), (&"warn".into(), &text.into()));
+        assert_eq!(json["fields"], serde_json::json!({"level": text, "term": 7, "node": "n2"}));
+    }
+
+    #[test]
     fn a_stuck_reader_costs_lines_and_is_told_how_many() {
-        let (logger, next) = logger(1);
+        let (logger, next) = logger(Format::Text, 1);
         (0..4).for_each(|n| slog::info!(logger, "line {n}"));
         assert!(next().contains("line 0"));
         slog::info!(logger, "line 4");
