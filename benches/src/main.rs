@@ -2,10 +2,14 @@
 
 mod counter;
 mod footprint;
+mod gaps;
 mod latencies;
+mod load;
+mod processes;
 mod speed;
+mod steadiness;
 
-use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
+use std::{env, fs, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand, value_parser};
 
@@ -41,12 +45,29 @@ enum Mode {
         #[arg(long, default_value_t = 15, value_parser = value_parser!(u64).range(1..=86400))]
         idle_seconds: u64,
     },
+    /// The longest wait of a client that writes through a follower, when the leader gets SIGTERM,
+    /// SIGKILL or SIGSTOP. Exits 1 if a target is missed.
+    Gaps {
+        /// How many times to send each signal.
+        #[arg(long, default_value_t = 11, value_parser = value_parser!(u16).range(1..))]
+        rounds: u16,
+    },
+    /// Whether the leader stays leader under writes, with every core and the disk kept busy. The load
+    /// takes up to 512 MiB of disk. Exits 1 after an election or a failed write.
+    Steadiness {
+        /// How long the load lasts.
+        #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(1..=86400))]
+        seconds: u64,
+    },
     /// One of the processes that `footprint` measures.
     #[command(hide = true)]
     Node { number: usize, addresses: Vec<String> },
 }
 
 fn main() -> ExitCode {
+    if env::args_os().nth(1).is_some_and(|word| word == processes::AS_COMMAND) {
+        return raftwright_cli::run(&processes::program(), env::args_os().skip(2)).into();
+    }
     match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -71,6 +92,8 @@ fn run(Arguments { dir, rounds, seconds, in_flight, mode }: Arguments) -> Result
         Some(Mode::Footprint { writes, idle_seconds }) => {
             footprint::run(&dir, writes, Duration::from_secs(idle_seconds))
         }
+        Some(Mode::Gaps { rounds }) => gaps::run(&dir, rounds.into()),
+        Some(Mode::Steadiness { seconds }) => steadiness::run(&dir, Duration::from_secs(seconds)),
         _ => speed::run(&dir, rounds, Duration::from_secs(seconds.into()), &in_flight),
     }
 }

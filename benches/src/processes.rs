@@ -1,0 +1,38 @@
+//! Three `raftwright serve` processes. This executable carries the command, so they are always of
+//! the same build as the benchmark.
+
+use std::path::Path;
+
+use raftwright_cli::{
+    Program,
+    local::{self, Cluster, Result},
+};
+
+pub const NODES: usize = 3;
+/// The default of `serve`, so that a write fails here when a user's would.
+pub const WRITE_TIMEOUT: &str = "5s";
+/// The first argument that makes this executable the `raftwright` command.
+pub const AS_COMMAND: &str = "raftwright";
+
+pub fn program() -> Program {
+    Program::current().arguments([AS_COMMAND])
+}
+
+/// Runs a measurement on a new cluster with default settings, and removes the cluster afterwards.
+pub fn measure(
+    directory: &Path,
+    measurement: impl FnOnce(&mut Cluster) -> Result,
+) -> crate::Result<()> {
+    let run = || {
+        local::catch_interruptions()?;
+        let mut cluster = Cluster::new_in(directory, &program(), NODES)?;
+        cluster.start(0..NODES)?;
+        let result = cluster.wait_for_voters(NODES).and_then(|_| measurement(&mut cluster));
+        result.inspect_err(|_| eprint!("{}", cluster.log_tails(20)))
+    };
+    run().map_err(|problem| problem.0.into())
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
