@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::snapshot::CHUNK_BYTES;
 use crate::{
     Change, Error, ErrorCode, HistoryEntry, Membership, Plan, Policy, PolicyChange, Progress,
-    SnapshotFile, Status, Versions,
+    Publication, Published, SnapshotFile, Status, Token, Transfer, Versions,
     limits::printable,
     link::{protocol_range, speak_one_protocol},
     proto::{self as pb, Body},
@@ -46,10 +46,29 @@ pub enum Request {
     SafeToStop,
     /// Gives [`Reply::Backup`].
     Backup,
+    /// Gives [`Reply::Membership`] once the voter that was asked for leads.
+    Transfer(Transfer),
+    /// Gives [`Reply::Done`] once the node that is asked has applied it.
+    Publish {
+        /// What to set and delete.
+        publication: Publication,
+        /// Without one, it applies under whoever leads.
+        token: Option<Token>,
+    },
+    /// Gives [`Reply::Published`].
+    Published {
+        /// Whether to answer at once from what this node has, and not as a linearizable read.
+        stale: bool,
+    },
 }
 
 impl Request {
-    /// Whether it may change the cluster, so that its outcome can be unknown.
+    /// Whether it may change anything, so that its outcome can be unknown.
+    pub fn is_write(&self) -> bool {
+        self.changes_members() || matches!(self, Self::Publish { .. })
+    }
+
+    /// Whether it may change the roster.
     pub fn changes_members(&self) -> bool {
         matches!(self, Self::Change(_) | Self::Leave { .. } | Self::SetPolicy(_) | Self::Scale(_))
     }
@@ -73,6 +92,10 @@ pub enum Reply {
     /// A snapshot file of the node that was asked, with every write acknowledged before the
     /// request. It is kept until a minute after the last [`chunk_request`].
     Backup(SnapshotFile),
+    /// What has been published.
+    Published(Published),
+    /// The request has been carried out.
+    Done,
     /// Not the answer yet.
     Progress(Progress),
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    ClusterId, Commands, Error, LogEntry,
+    ClusterId, Commands, Error, LogEntry, Position, Published, Token,
     limits::printable,
     proto::{self as pb, HeaderKind},
     roster::{Amendment, Roster},
@@ -17,6 +17,11 @@ pub enum Effect {
     Commands {
         commands: Commands,
         source: Option<pb::Commands>,
+    },
+    /// A write has ended here: a publication, or commands that their token has fenced off.
+    Settled {
+        source: pb::Commands,
+        result: Result<(), Error>,
     },
     Amended {
         amendment: Box<Amendment>,
@@ -36,13 +41,24 @@ pub struct Checkpoint {
     pub elapsed: Duration,
     pub roster: Roster,
     pub sessions: Sessions,
+    pub published: Published,
+    pub last_command: Option<Position>,
 }
 
 impl Checkpoint {
     /// What a newcomer has until its first snapshot arrives.
     pub fn empty(cluster: ClusterId) -> Self {
-        let (elapsed, roster, sessions) = Default::default();
-        Self { cluster, index: 0, term: 0, elapsed, roster, sessions }
+        let (elapsed, roster, sessions, published) = Default::default();
+        Self {
+            cluster,
+            index: 0,
+            term: 0,
+            elapsed,
+            roster,
+            sessions,
+            published,
+            last_command: None,
+        }
     }
 
     /// What every founder starts from. No log holds entry 1, so a newcomer cannot replay the log
@@ -80,10 +96,25 @@ impl Checkpoint {
             }
         };
         let commands = Commands::parse(entry.0.data.clone(), count);
-        Ok(Effect::Commands {
-            commands: commands.ok_or_else(|| damaged("its commands cannot be unpacked"))?,
-            source,
-        })
+        Ok(self.admit(commands.ok_or_else(|| damaged("its commands cannot be unpacked"))?, source))
+    }
+
+    /// Takes commands whose turn it is.
+    fn admit(&mut self, commands: Commands, source: Option<pb::Commands>) -> Effect {
+        let token = source.as_ref().and_then(|source| Token::new(source.fence));
+        let (source, result) = match (source, token.filter(|token| token.fence() != self.term)) {
+            (Some(source), Some(old)) => (source, Err(old.refusal(self.term))),
+            (Some(source), None) if source.publishes => {
+                (source, self.published.apply(&commands.first(), self.term))
+            }
+            (source, _) => {
+                if let Some(last) = commands.len().checked_sub(1) {
+                    self.last_command = Some(Position::new(self.cluster, self.index, last as u32));
+                }
+                return Effect::Commands { commands, source };
+            }
+        };
+        Effect::Settled { source, result }
     }
 
     fn amend(&mut self, amendment: Amendment, reason: String, request: u64) -> Effect {
@@ -108,6 +139,8 @@ impl From<&Checkpoint> for pb::Checkpoint {
             elapsed_us: checkpoint.elapsed.as_micros() as u64,
             roster: Some((&checkpoint.roster).into()).into(),
             sessions: checkpoint.sessions.to_proto().collect(),
+            published: checkpoint.published.to_proto().collect(),
+            last_command: checkpoint.last_command.map(Into::into).into(),
             ..Self::default()
         }
     }
@@ -130,6 +163,8 @@ impl TryFrom<&pb::Checkpoint> for Checkpoint {
             elapsed: Duration::from_micros(checkpoint.elapsed_us),
             roster: checkpoint.get_roster().try_into()?,
             sessions: Sessions::from_proto(&checkpoint.sessions),
+            published: Published::from_proto(&checkpoint.published),
+            last_command: Position::from_proto(checkpoint.get_last_command()),
         })
     }
 }

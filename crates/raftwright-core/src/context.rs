@@ -10,8 +10,8 @@ use rand_chacha::ChaCha12Rng;
 use slog::{Logger, warn};
 
 use crate::{
-    Error, LinkId, NodeId, Output, RequestId, Settings, Time, disk::Disk, link::Links, proto as pb,
-    roster::Profile,
+    Error, Event, LinkId, NodeId, Output, RequestId, Settings, Time, disk::Disk, link::Links,
+    proto as pb, roster::Profile, stall::Stalls,
 };
 
 /// A warning that keeps coming is logged once in this time.
@@ -28,6 +28,10 @@ pub struct Env {
     /// Set when links, peers or the roster have changed, so that the slow duties run in this turn
     /// and not only at the next tick.
     pub stirred: bool,
+    /// The core's own requests that have ended.
+    pub ended: Vec<(RequestId, Result<(), Error>)>,
+    jobs: u64,
+    refused_peers: u64,
     rng: ChaCha12Rng,
     warned: BTreeMap<String, Time>,
 }
@@ -35,16 +39,41 @@ pub struct Env {
 impl Env {
     pub fn new(settings: Settings, seed: [u8; 32], now: Time, logger: Logger) -> Self {
         let rng = ChaCha12Rng::from_seed(seed);
-        let (outputs, warned) = Default::default();
-        Self { now, settings, logger, outputs, stirred: true, rng, warned }
+        let (outputs, ended, jobs, refused_peers, warned) = Default::default();
+        Self {
+            now,
+            settings,
+            logger,
+            outputs,
+            stirred: true,
+            ended,
+            jobs,
+            refused_peers,
+            rng,
+            warned,
+        }
     }
 
     pub fn emit(&mut self, output: Output) {
+        self.jobs += u64::from(matches!(output, Output::Apply(_)));
         self.outputs.push_back(output);
     }
 
+    /// How many jobs the state machine has been given.
+    pub fn jobs(&self) -> u64 {
+        self.jobs
+    }
+
+    /// Ends a request that does not reach the state machine.
+    pub fn finish(&mut self, request: RequestId, result: Result<(), Error>) {
+        match request.is_internal() {
+            true => self.ended.push((request, result)),
+            false => self.emit(Output::Done { request, result }),
+        }
+    }
+
     pub fn fail(&mut self, request: RequestId, error: Error) {
-        self.emit(Output::Done { request, result: Err(error) });
+        self.finish(request, Err(error));
     }
 
     /// A random number other than zero.
@@ -59,12 +88,31 @@ impl Env {
 
     /// Logs a warning unless it was logged lately.
     pub fn warn(&mut self, message: String) {
+        if self.is_news(&message) {
+            warn!(self.logger, "{message}");
+        }
+    }
+
+    fn is_news(&mut self, message: &str) -> bool {
         let now = self.now;
         self.warned.retain(|_, at| now.since(*at) < WARNING_PAUSE);
-        if self.warned.len() < MAX_WARNINGS && !self.warned.contains_key(&message) {
+        let is_news = self.warned.len() < MAX_WARNINGS && !self.warned.contains_key(message);
+        self.warned.extend(is_news.then(|| (message.into(), now)));
+        is_news
+    }
+
+    /// Counts a refusal of `whom`, and tells the log and subscribers unless they heard of it lately.
+    pub fn report_refusal(&mut self, whom: &str, error: Error) {
+        self.refused_peers += 1;
+        let message = format!("refused {whom}: {error}");
+        if self.is_news(&message) {
             warn!(self.logger, "{message}");
-            self.warned.insert(message, now);
+            self.emit(Output::Event(Event::RefusedPeer { error }));
         }
+    }
+
+    pub fn refused_peers(&self) -> u64 {
+        self.refused_peers
     }
 }
 
@@ -82,6 +130,7 @@ pub struct Context {
     pub me: Me,
     pub disk: Disk,
     pub links: Links,
+    pub stalls: Stalls,
 }
 
 impl Context {
@@ -105,6 +154,6 @@ impl Context {
         let mut env = Env::new(Settings::new("n1:7400"), [1; 32], Time::default(), logger);
         let mut disk = Disk::new(pb::Record::default(), pb::HardState::default());
         let me = crate::identity::establish(&mut env, &mut disk).unwrap();
-        Self { env, me, disk, links: Links::default() }
+        Self { env, me, disk, links: Links::default(), stalls: Stalls::default() }
     }
 }

@@ -144,6 +144,15 @@ impl Disk {
         self.last_sync
     }
 
+    /// The number of the latest write that is done.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
     pub fn is_written(&self, number: u64) -> bool {
         number <= self.written
     }

@@ -76,6 +76,21 @@ impl Commands {
         rest.is_empty().then_some(Self { data, count: count as usize })
     }
 
+    /// All but the first `count`.
+    pub(crate) fn skip(self, count: usize) -> Self {
+        let mut rest = &self.data[..];
+        let skipped = (0..count).map_while(|_| take_command(&mut rest)).count();
+        match skipped {
+            0 => self,
+            _ => Self { data: self.data.slice_ref(rest), count: self.count - skipped },
+        }
+    }
+
+    /// The first command.
+    pub(crate) fn first(&self) -> Bytes {
+        self.data.slice_ref(self.iter().next().unwrap_or_default())
+    }
+
     /// How many commands there are.
     pub fn len(&self) -> usize {
         self.count
@@ -136,6 +151,8 @@ mod tests {
         commands.iter().for_each(|command| pack(&mut data, command));
         let parsed = Commands::parse(data.into(), 7).unwrap();
         assert!(parsed.iter().eq(commands.iter().map(Vec::as_slice)));
+        let rest = parsed.skip(5);
+        assert!(rest.len() == 2 && rest.iter().eq(commands[5..].iter().map(Vec::as_slice)));
     }
 
     #[test]

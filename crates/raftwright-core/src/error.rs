@@ -64,7 +64,7 @@ codes! {
     VersionConflict = "version_conflict",
     /// No leader was in reach before the deadline. The request did not apply.
     NoLeader = "no_leader",
-    /// The request needs the leader, and this node does not lead. It did not apply.
+    /// The write's token is not of the present term. It did not apply.
     NotLeader = "not_leader",
     /// The deadline passed. The request did not apply.
     Timeout = "timeout",

@@ -5,7 +5,13 @@ use std::{
     time::Duration,
 };
 
-use crate::{NodeId, Time, consensus::Consensus, context::Context, proto as pb, roster::Roster};
+use crate::{
+    NodeId, Stall, Time,
+    consensus::Consensus,
+    context::Context,
+    proto as pb,
+    roster::{Member, Roster},
+};
 
 /// A member that has been behind for this many election timeouts is unhealthy.
 const BEHIND_TIMEOUTS: u32 = 10;
@@ -18,6 +24,7 @@ pub struct Verdict {
     pub caught_up: Option<Duration>,
     /// For how long it has not answered, if it is past due.
     pub silent: Option<Duration>,
+    pub stall: Option<Stall>,
     pub lag: u64,
 }
 
@@ -33,6 +40,14 @@ pub fn has_answered(cx: &Context, consensus: &Consensus, id: NodeId, since: Time
 /// still counts for a while, and no decision should lean on it.
 pub fn is_confirmed(cx: &Context, consensus: &Consensus, health: &Verdicts, since: Time) -> bool {
     health.iter().all(|(id, verdict)| !verdict.healthy || has_answered(cx, consensus, *id, since))
+}
+
+/// What a member says has stalled in it.
+pub fn stall_of(cx: &Context, id: NodeId) -> Option<Stall> {
+    match cx.links.peer(id) {
+        _ if id == cx.me.id => cx.stalls.current(),
+        peer => Stall::from_wire(peer?.presence.stall),
+    }
 }
 
 struct Watch {
@@ -76,7 +91,7 @@ impl Health {
             self.commits.pop_front();
         }
         self.watches.retain(|id, _| roster.member(*id).is_some());
-        self.verdicts.clear();
+        let before = std::mem::take(&mut self.verdicts);
         for member in roster.members() {
             // A new leader gives the voters the benefit of the doubt.
             let watch = self.watches.entry(member.id).or_insert(Watch {
@@ -97,25 +112,31 @@ impl Health {
             watch.heard = watch.heard.max(consensus.heard(member.id).unwrap_or_default());
             let report = report.filter(|(_, at)| now.since(watch.heard.min(*at)) <= timeout);
             watch.applied = report.map_or(watch.applied, |(applied, _)| applied);
-            let is_caught_up = report.is_some_and(|(applied, at)| {
-                let due = self.commits.iter().rfind(|(when, _)| *when + timeout / 2 <= at);
-                applied >= watch.first_commit.max(1)
-                    && due.or(self.commits.front()).is_some_and(|(_, due)| applied >= *due)
-            });
+            let stall = stall_of(cx, member.id);
+            let is_caught_up = stall.is_none()
+                && report.is_some_and(|(applied, at)| {
+                    let due = self.commits.iter().rfind(|(when, _)| *when + timeout / 2 <= at);
+                    applied >= watch.first_commit.max(1)
+                        && due.or(self.commits.front()).is_some_and(|(_, due)| applied >= *due)
+                });
             watch.caught_up_since = is_caught_up.then(|| watch.caught_up_since.unwrap_or(now));
             watch.last_caught_up = is_caught_up.then_some(now).or(watch.last_caught_up);
             let keeps_up =
                 watch.last_caught_up.is_some_and(|at| now.since(at) < timeout * BEHIND_TIMEOUTS);
             let verdict = Verdict {
-                healthy: report.is_some() && keeps_up,
+                healthy: report.is_some() && keeps_up && stall.is_none(),
                 // Only up to its last report: the silence since may be its death.
                 caught_up: watch
                     .caught_up_since
                     .zip(report)
                     .map(|(since, (_, at))| at.since(since)),
                 silent: report.is_none().then(|| now.since(watch.heard)),
+                stall,
                 lag: commit.saturating_sub(watch.applied),
             };
+            if let Some(old) = before.get(&member.id).filter(|_| member.id != cx.me.id) {
+                log_turn(cx, member, old, &verdict);
+            }
             self.verdicts.insert(member.id, verdict);
         }
     }
@@ -126,8 +147,21 @@ impl Health {
             healthy: verdict.healthy,
             caught_up: verdict.caught_up.is_some(),
             lag: verdict.lag,
+            stall: Stall::to_wire(verdict.stall),
             silent_ms: verdict.silent.map_or(0, |silent| (silent.as_millis() as u64).max(1)),
             ..Default::default()
         })
     }
+}
+
+fn log_turn(cx: &Context, member: &Member, old: &Verdict, new: &Verdict) {
+    let (logger, name, address) = (&cx.env.logger, member.name(), &member.profile.address);
+    let why = match (new.stall, new.silent) {
+        _ if old.healthy == new.healthy => return,
+        _ if new.healthy => return slog::info!(logger, "{name} is healthy"),
+        (Some(stall), _) => stall.to_string(),
+        (_, Some(_)) => "silent".into(),
+        _ => "behind".into(),
+    };
+    slog::warn!(logger, "{name} is {why}"; "address" => address);
 }

@@ -73,6 +73,20 @@ random_id! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
-/// A request. The driver numbers them, and may use a number again once an output has named it.
+/// A request. The driver numbers them below 2^63, and may use a number again once an output has
+/// named it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub u64);
+
+impl RequestId {
+    const INTERNAL: u64 = 1 << 63;
+
+    /// A request that the core makes of itself.
+    pub(crate) fn internal(number: u64) -> Self {
+        Self(Self::INTERNAL | number)
+    }
+
+    pub(crate) fn is_internal(self) -> bool {
+        self.0 >= Self::INTERNAL
+    }
+}

@@ -17,6 +17,8 @@ pub const MAX_WAITING_BYTES: usize = 64 << 20;
 pub const REQUEST_OVERHEAD: usize = 256;
 /// The largest frame from a node whose hello was accepted: a command, with room for its wrapping.
 pub const MAX_FRAME_BYTES: usize = MAX_COMMAND_BYTES + (1 << 20);
+/// The largest frame from an admin client: a publication, however much of it JSON must escape.
+pub const MAX_ADMIN_BYTES: usize = 2 << 20;
 /// The largest frame from anyone else.
 pub const MAX_HELLO_BYTES: usize = 64 << 10;
 /// The most members, learners included.
@@ -29,6 +31,12 @@ pub const MAX_SEEDS: usize = 64;
 pub const MAX_NAME_BYTES: usize = 253;
 /// The most bytes in the keys and values of one node's tags.
 pub const MAX_TAG_BYTES: usize = 4096;
+/// The most bytes in all published keys and values.
+pub const MAX_PUBLISHED_BYTES: usize = 256 << 10;
+/// The most published keys.
+pub const MAX_PUBLISHED_KEYS: usize = 1024;
+/// The longest published key, in bytes.
+pub const MAX_PUBLISHED_KEY_BYTES: usize = 256;
 
 fn invalid(message: String) -> Error {
     Error::new(ErrorCode::InvalidConfig, message)

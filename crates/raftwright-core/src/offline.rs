@@ -1,7 +1,5 @@
 //! What the offline commands decide about a stopped node's directory. The driver does the file work.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use raft::eraftpb::Entry;
 use serde::{Deserialize, Serialize};
@@ -266,8 +264,9 @@ impl Offline {
             return Err(Error::new(ErrorCode::Misuse, message));
         };
         let reason = format!("recovered from {}'s copy of cluster {}", record.name, state.cluster);
-        let mut origin =
-            origin(snapshot.position(), snapshot.checkpoint.elapsed, snapshot.file, reason);
+        let mut origin = origin(&snapshot.checkpoint, snapshot.file, reason);
+        // The carried entries publish nothing, and all of them are committed.
+        origin.published = state.published.to_proto().collect();
         origin.set_policy((&self.roster.policy).into());
         origin.predecessors =
             state.roster.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
@@ -281,7 +280,7 @@ pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
     let state = Checkpoint::try_from(&pb::decode::<pb::Checkpoint>("the backup", checkpoint)?)?;
     let reason =
         format!("restored from a backup of cluster {} at entry {}", state.cluster, state.index);
-    let origin = origin((state.index, state.term), state.elapsed, Some(file), reason);
+    let origin = origin(&state, Some(file), reason);
     Ok(founding("", origin, state.term + TERM_GAP, state.index))
 }
 
@@ -289,7 +288,8 @@ pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
 /// That file carries an empty checkpoint.
 pub fn import(file: SnapshotFile) -> Write {
     let reason = "imported from the application's snapshot".into();
-    founding("", origin((1, 1), Duration::ZERO, Some(file), reason), 1, 1)
+    let file = Some(file.into()).into();
+    founding("", pb::Origin { index: 1, term: 1, file, reason, ..Default::default() }, 1, 1)
 }
 
 /// The only write to the new directory of a node that rejoins after its removal. It has met a
@@ -300,14 +300,19 @@ pub fn rejoin(settings: &Settings) -> Write {
     write(&record, &pb::HardState::default())
 }
 
-fn origin(
-    (index, term): (u64, u64),
-    elapsed: Duration,
-    file: Option<SnapshotFile>,
-    reason: String,
-) -> pb::Origin {
-    let (elapsed_us, file) = (elapsed.as_micros() as u64, file.map(Into::into).into());
-    pb::Origin { index, term, elapsed_us, file, reason, ..Default::default() }
+fn origin(state: &Checkpoint, file: Option<SnapshotFile>, reason: String) -> pb::Origin {
+    let pb::Checkpoint { index, term, elapsed_us, published, last_command, .. } = state.into();
+    let file = file.map(Into::into).into();
+    pb::Origin {
+        index,
+        term,
+        elapsed_us,
+        file,
+        reason,
+        published,
+        last_command,
+        ..Default::default()
+    }
 }
 
 /// The IDs are minted by the first start, so two copies of the result found two distinct clusters.

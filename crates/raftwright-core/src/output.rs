@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterId, Commands, Error, FileId, LinkId, LogEntry, NodeId, Progress, RequestId, admin::Reply,
+    ClusterId, Commands, Error, Event, FileId, LinkId, LogEntry, NodeId, Progress, RequestId, Time,
+    admin::Reply,
 };
 
 /// One thing for the driver to do. Where an input answers it, that input is named.
@@ -67,8 +68,11 @@ pub enum Output {
         /// How it ended; never with [`Reply::Progress`].
         result: Result<Reply, Error>,
     },
-    /// Something happened that an observer may want to know.
+    /// Something happened that subscribers should hear of.
     Event(Event),
+    /// The node has applied a change of membership, or has started from a snapshot. Unlike events,
+    /// these leave out no step, so the simulator checks them.
+    Roles(Roles),
     /// The node has ended: by a stop, by its own leave, or with this error. Every request has had its output, and
     /// this is the last. Finish the writes already asked for, unless the disk is what failed.
     Stopped(Option<Error>),
@@ -107,7 +111,14 @@ pub enum Job {
         urgent: bool,
     },
     /// Once the earlier jobs are done, the state is fresh enough for these linearizable reads.
-    Barrier(Vec<RequestId>),
+    /// While there is a leader, one comes every half election timeout, reads or not.
+    Barrier {
+        /// The reads.
+        reads: Vec<RequestId>,
+        /// The state then has every write that was acknowledged before this time, on any node.
+        /// A stale read's age counts from here.
+        as_of: Time,
+    },
     /// Save the state in a new file, durably, and answer with
     /// [`handle_snapshot_saved`](crate::Core::handle_snapshot_saved). Later jobs need not wait for
     /// the file, only for the state to be captured.
@@ -126,8 +137,10 @@ pub enum Job {
 pub struct Batch {
     /// The cluster whose log this is.
     pub cluster: ClusterId,
-    /// The entry's index. With a command's place in the batch, it is that command's position.
+    /// The entry's index.
     pub index: u64,
+    /// The first command's place in the entry. The state machine had any before it at start.
+    pub offset: u32,
     /// The entry's term.
     pub term: u64,
     /// The cluster's elapsed time, which never goes back.
@@ -188,27 +201,21 @@ pub enum Closed {
     Broken(String),
     /// The other side sent something that is not Raftwright's protocol, as described.
     Junk(String),
+    /// One side did not prove that it may connect; why, and the cure.
+    Unauthenticated(String),
 }
 
-/// Something that happened.
+/// The members' roles as of one entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Event {
-    /// The node's state, term or leader has changed, or its membership version.
-    Status,
-    /// A member has turned away a copy, or a newcomer with a name in use.
-    RefusedPeer(Error),
-    /// The node has applied a change of membership, or has started from a snapshot.
-    Membership {
-        /// The log index that it holds from.
-        index: u64,
-        /// The membership version.
-        version: u64,
-        /// The voters, in order.
-        voters: Vec<NodeId>,
-        /// The old voters while joint, in order.
-        outgoing: Vec<NodeId>,
-        /// The other members, in order.
-        learners: Vec<NodeId>,
-    },
+pub struct Roles {
+    /// The log index that they hold from.
+    pub index: u64,
+    /// The membership version.
+    pub version: u64,
+    /// The voters, in order.
+    pub voters: Vec<NodeId>,
+    /// The old voters while joint, in order.
+    pub outgoing: Vec<NodeId>,
+    /// The other members, in order.
+    pub learners: Vec<NodeId>,
 }

@@ -1,7 +1,8 @@
 //! Linearizable reads, batched into shared ReadIndex rounds.
 //!
 //! A reader may only use a round that began after it arrived, so one that comes while a round is
-//! open waits for the next, on both sides.
+//! open waits for the next, on both sides. A node with no readers still asks now and then, since the
+//! start of its last round is what tells how old its state can be.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -13,8 +14,9 @@ use raft::ReadState;
 use crate::{
     Error, ErrorCode, Job, LinkId, Output, RequestId, Time,
     consensus::Consensus,
-    context::Env,
+    context::{Context, Env},
     limits::{MAX_WAITING_BYTES, REQUEST_OVERHEAD},
+    proto as pb,
     replica::Route,
 };
 
@@ -76,9 +78,19 @@ impl Waiters {
 struct Round {
     number: u64,
     route: Route,
-    retry_at: Time,
+    began: Time,
+    is_background: bool,
     /// It serves the readers before this place.
     end: usize,
+}
+
+/// An answered round.
+#[derive(Clone, Copy)]
+struct Confirmed {
+    began: Time,
+    end: usize,
+    /// What its readers wait for.
+    index: u64,
 }
 
 /// The asking side, on any node.
@@ -86,13 +98,13 @@ struct Round {
 pub struct Reads {
     /// In order of arrival: the confirmed, those of the open round, and the rest.
     readers: Waiters,
-    /// The index that the readers before each place wait for.
-    confirmed: VecDeque<(usize, u64)>,
+    confirmed: VecDeque<Confirmed>,
     open: Option<Round>,
     /// The latest round that was answered, with its index, and the one wanted without a reader.
     answered: (u64, u64),
     demanded: u64,
     rounds: u64,
+    refresh_at: Time,
 }
 
 impl Reads {
@@ -115,25 +127,34 @@ impl Reads {
 
     /// Moves the boundaries forward by the number of readers that have left before each.
     fn shift(&mut self, left_before: impl Fn(usize) -> usize) {
-        let ends = self.confirmed.iter_mut().map(|(end, _)| end);
+        let ends = self.confirmed.iter_mut().map(|round| &mut round.end);
         for end in ends.chain(self.open.iter_mut().map(|round| &mut round.end)) {
             *end -= left_before(*end);
         }
-        self.confirmed.retain(|(end, _)| *end > 0);
     }
 
-    /// The number of a round to ask the leader for, if one is due.
-    pub fn next_round(&mut self, env: &Env, route: Route) -> Option<u64> {
-        self.open.take_if(|round| round.route != route || env.now >= round.retry_at);
+    /// The round to ask the leader for, if one is due.
+    pub fn next_round(&mut self, cx: &Context, route: Route) -> Option<pb::ReadRequest> {
+        let (now, timeout) = (cx.env.now, cx.env.settings.election_timeout);
         let end = self.readers.requests.len();
-        let has_readers = end > self.confirmed.back().map_or(0, |(end, _)| *end);
-        if self.open.is_some() || !(has_readers || self.demanded > self.answered.0) {
+        let has_readers = end > self.confirmed.back().map_or(0, |round| round.end);
+        let is_awaited = has_readers || self.demanded > self.answered.0;
+        self.open.take_if(|round| {
+            round.route != route
+                || now >= round.began + timeout
+                || (round.is_background && is_awaited)
+        });
+        // A stalled state machine's queue would only grow.
+        let is_old = now >= self.refresh_at && cx.stalls.current().is_none();
+        if self.open.is_some() || !(is_awaited || is_old) {
             return None;
         }
         self.rounds += 1;
-        let retry_at = env.now + env.settings.election_timeout;
-        self.open = Some(Round { number: self.rounds, route, retry_at, end });
-        Some(self.rounds)
+        self.refresh_at = now + timeout / 2;
+        let (round, background) = (self.rounds, !is_awaited);
+        self.open =
+            Some(Round { number: round, route, began: now, is_background: background, end });
+        Some(pb::ReadRequest { round, background, ..Default::default() })
     }
 
     /// Sees to it that a round begins after now, and returns the number that it will at least have.
@@ -148,22 +169,27 @@ impl Reads {
     }
 
     pub fn handle_answer(&mut self, number: u64, index: u64) {
-        if let Some(round) = self.open.take_if(|round| round.number == number) {
-            self.answered = (number, index);
-            self.confirmed.extend((round.end > 0).then_some((round.end, index)));
-        }
+        let Some(Round { began, end, .. }) = self.open.take_if(|round| round.number == number)
+        else {
+            return;
+        };
+        self.answered = (number, index);
+        // Of the rounds that have no readers left, a node that lags keeps only the oldest.
+        let mut served = None;
+        self.confirmed.retain(|round| served.replace(round.end) != Some(round.end));
+        self.confirmed.push_back(Confirmed { began, end, index });
     }
 
     /// Lets the readers go whose index has been handed to the state machine.
     pub fn release(&mut self, env: &mut Env, handed: u64) {
-        let mut count = 0;
-        while let Some((end, _)) = self.confirmed.pop_front_if(|(_, index)| *index <= handed) {
-            count = end;
+        let reached = || self.confirmed.pop_front_if(|round| round.index <= handed);
+        let Some(Confirmed { began, end, .. }) = std::iter::from_fn(reached).last() else { return };
+        let mut reads = self.readers.take(end);
+        self.shift(|_| end);
+        for own in reads.extract_if(.., |read| read.is_internal()) {
+            env.finish(own, Ok(()));
         }
-        if count > 0 {
-            env.emit(Output::Apply(Job::Barrier(self.readers.take(count))));
-            self.shift(|_| count);
-        }
+        env.emit(Output::Apply(Job::Barrier { reads, as_of: began }));
     }
 }
 
@@ -174,28 +200,34 @@ pub type Askers = BTreeMap<Option<LinkId>, u64>;
 #[derive(Default)]
 pub struct ReadIndex {
     waiting: Askers,
+    /// Whether any of those has readers. The others share one round a heartbeat.
+    is_awaited: bool,
+    background_at: Time,
     open: Option<(Vec<u8>, Askers)>,
     rounds: u64,
 }
 
 impl ReadIndex {
-    pub fn ask(&mut self, link: Option<LinkId>, round: u64) {
+    pub fn ask(&mut self, link: Option<LinkId>, request: &pb::ReadRequest) {
         let latest = self.waiting.entry(link).or_default();
-        *latest = round.max(*latest);
+        *latest = request.round.max(*latest);
+        self.is_awaited |= !request.background;
     }
 
     /// Whether it started a round.
-    pub fn start(&mut self, consensus: &mut Consensus, nonce: u64) -> bool {
+    pub fn start(&mut self, cx: &Context, consensus: &mut Consensus) -> bool {
         // Raft drops a request that comes before the term's first commit.
         if self.open.is_some()
             || self.waiting.is_empty()
+            || !(self.is_awaited || cx.env.now >= self.background_at)
             || !consensus.raft().commit_to_current_term()
         {
             return false;
         }
         self.rounds += 1;
+        (self.is_awaited, self.background_at) = (false, cx.env.now + cx.env.settings.heartbeat);
         // With a context that was used before, a late answer could vouch for a deposed leader.
-        let context = [nonce, consensus.term(), self.rounds].map(u64::to_be_bytes).concat();
+        let context = [cx.me.nonce, consensus.term(), self.rounds].map(u64::to_be_bytes).concat();
         self.open = Some((context.clone(), mem::take(&mut self.waiting)));
         consensus.read_index(context);
         true
@@ -212,39 +244,69 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{NodeId, context::Context};
+    use crate::NodeId;
 
     const ROUTE: Route = Route { leader: NodeId(9), term: 1, link: None };
 
-    fn released(reads: &mut Reads, env: &mut Env, handed: u64) -> Vec<u64> {
-        env.outputs.clear();
-        reads.release(env, handed);
-        match env.outputs.pop_front() {
-            Some(Output::Apply(Job::Barrier(requests))) => requests.iter().map(|r| r.0).collect(),
-            _ => Vec::new(),
-        }
+    fn at(millis: u64) -> Time {
+        Time::from_start(Duration::from_millis(millis))
+    }
+
+    fn ask(reads: &mut Reads, cx: &Context, route: Route) -> Option<u64> {
+        reads.next_round(cx, route).map(|request| request.round)
+    }
+
+    fn released(reads: &mut Reads, cx: &mut Context, handed: u64) -> Option<(Vec<u64>, Time)> {
+        cx.env.outputs.clear();
+        reads.release(&mut cx.env, handed);
+        let Output::Apply(Job::Barrier { reads, as_of }) = cx.env.outputs.pop_front()? else {
+            panic!("a release gives nothing but a barrier");
+        };
+        Some((reads.iter().map(|read| read.0).collect(), as_of))
     }
 
     #[test]
     fn a_reader_never_uses_a_round_that_began_before_it_even_when_others_expire() {
-        let (mut reads, env) = (Reads::default(), &mut Context::for_test().env);
-        let soon = Time::from_start(Duration::from_millis(1));
-        reads.push(RequestId(1), soon).unwrap();
+        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        reads.push(RequestId(1), at(1)).unwrap();
         reads.push(RequestId(2), Time::NEVER).unwrap();
-        assert_eq!(reads.next_round(env, ROUTE), Some(1));
+        assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
         reads.push(RequestId(3), Time::NEVER).unwrap();
-        assert_eq!(reads.next_round(env, ROUTE), None);
-        reads.fail(env, soon, &Error::new(ErrorCode::Timeout, ""));
+        assert_eq!(ask(&mut reads, cx, ROUTE), None);
+        reads.fail(&mut cx.env, at(1), &Error::new(ErrorCode::Timeout, ""));
         reads.handle_answer(1, 10);
-        assert_eq!(reads.next_round(env, ROUTE), Some(2));
-        assert!(released(&mut reads, env, 9).is_empty());
-        assert_eq!(released(&mut reads, env, 20), [2]);
+        assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
+        assert_eq!(released(&mut reads, cx, 9), None);
+        assert_eq!(released(&mut reads, cx, 20), Some((vec![2], at(0))));
 
-        assert_eq!(reads.next_round(env, Route { term: 2, ..ROUTE }), Some(3));
+        assert_eq!(ask(&mut reads, cx, Route { term: 2, ..ROUTE }), Some(3));
         reads.handle_answer(2, 10);
-        assert!(released(&mut reads, env, 20).is_empty());
+        assert_eq!(released(&mut reads, cx, 20), None);
         reads.handle_answer(3, 20);
-        assert_eq!(released(&mut reads, env, 20), [3]);
+        assert_eq!(released(&mut reads, cx, 20), Some((vec![3], at(0))));
         assert!(reads.is_idle());
+    }
+
+    #[test]
+    fn age_counts_from_the_start_of_the_last_round_that_the_state_has_reached() {
+        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        for round in 1..=100 {
+            cx.env.now = at(round * 500);
+            assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
+            cx.env.now = at(round * 500 + 499);
+            reads.handle_answer(round, round * 10);
+            assert_eq!(ask(&mut reads, cx, ROUTE), None);
+        }
+        assert_eq!(reads.confirmed.len(), 2);
+        assert_eq!(released(&mut reads, cx, 999), Some((vec![], at(500))));
+        assert_eq!(released(&mut reads, cx, 1000), Some((vec![], at(50_000))));
+    }
+
+    #[test]
+    fn a_reader_does_not_wait_for_a_round_that_nobody_needed() {
+        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        assert!(reads.next_round(cx, ROUTE).unwrap().background);
+        reads.push(RequestId(1), Time::NEVER).unwrap();
+        assert!(!reads.next_round(cx, ROUTE).unwrap().background);
     }
 }

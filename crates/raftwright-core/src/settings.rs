@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt, ops::RangeInclusive, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Position;
+
 /// A node's settings. The driver checks them first, with [`limits`](crate::limits).
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -29,6 +31,8 @@ pub struct Settings {
     pub heartbeat: Duration,
     /// How long a leader may be silent before an election. At least four heartbeats.
     pub election_timeout: Duration,
+    /// How long the disk or the state machine may make no progress before the node is unhealthy.
+    pub stall_after: Duration,
     /// Commands between snapshots. Left out, a snapshot is taken when the log has grown by as much
     /// as the last one weighs, so that snapshots cost no more than the writes do.
     pub snapshot_every: Option<u64>,
@@ -42,6 +46,8 @@ pub struct Settings {
     pub data_dir: String,
     /// Bytes that stay the same for this directory, and differ for a copy of it.
     pub fingerprint: Vec<u8>,
+    /// The last command in the state machine at start, if it keeps its own data.
+    pub durable: Option<Position>,
     /// What this build can speak. Only the simulator changes it.
     pub versions: Versions,
 }
@@ -61,12 +67,14 @@ impl Settings {
             policy: Policy::default(),
             heartbeat: Duration::from_millis(100),
             election_timeout: Duration::from_secs(1),
+            stall_after: Duration::from_secs(10),
             snapshot_every: None,
             keep_log: None,
             movable: false,
             on_removed: OnRemoved::Refuse,
             data_dir: String::new(),
             fingerprint: Vec::new(),
+            durable: None,
             versions: Versions::default(),
         }
     }

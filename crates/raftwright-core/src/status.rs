@@ -41,7 +41,7 @@ pub struct Status {
 pub enum State {
     /// It has found no cluster, and waits for its seeds.
     Forming,
-    /// It waits to be admitted, or is catching up.
+    /// It waits to be admitted, or is catching up, or has stalled.
     Joining,
     /// Its data directory may have been moved, copied or restored, so it does not vote.
     InDoubt,

@@ -10,7 +10,7 @@ use std::{collections::VecDeque, time::Duration};
 use bytes::Bytes;
 
 use crate::{
-    Error, ErrorCode, RequestId, Time,
+    Error, ErrorCode, RequestId, Time, Token,
     context::{Context, Env},
     entry::{pack, unpack},
     limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
@@ -30,7 +30,16 @@ const BYTES_IN_FLIGHT: usize = 4 << 20;
 /// The pause between resends may grow until a link this slow could have carried the pack.
 const SLOW_LINK_BYTES_PER_SECOND: usize = 64 << 10;
 
+/// What the commands of one pack have in common.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub token: Option<Token>,
+    /// The command is a publication. It has a pack to itself, since it may be refused by itself.
+    pub publishes: bool,
+}
+
 struct Pack<Data> {
+    terms: Terms,
     data: Data,
     /// One for each command; `None` once it has been answered.
     requests: Vec<Option<RequestId>>,
@@ -57,8 +66,9 @@ impl<Data: AsRef<[u8]>> Pack<Data> {
 }
 
 impl Pack<Vec<u8>> {
-    fn new() -> Self {
+    fn new(terms: Terms) -> Self {
         Self {
+            terms,
             data: Vec::new(),
             requests: Vec::new(),
             deadlines: Vec::new(),
@@ -74,7 +84,7 @@ impl Pack<Vec<u8>> {
     }
 
     fn drop_answered(&mut self) {
-        let old = std::mem::replace(self, Self::new());
+        let old = std::mem::replace(self, Self::new(self.terms));
         for ((command, request), deadline) in unpack(&old.data).zip(old.requests).zip(old.deadlines)
         {
             if let Some(request) = request {
@@ -145,6 +155,7 @@ impl Writes {
         &mut self,
         request: RequestId,
         command: &[u8],
+        terms: Terms,
         deadline: Time,
     ) -> Result<(), Error> {
         let len = command.len();
@@ -163,10 +174,13 @@ impl Writes {
             return Err(Error::new(ErrorCode::Overloaded, message));
         }
         let has_room = |pack: &Pack<Vec<u8>>| {
-            pack.data.len() + len < PACK_BYTES && pack.requests.len() < PACK_COMMANDS
+            pack.terms == terms
+                && !terms.publishes
+                && pack.data.len() + len < PACK_BYTES
+                && pack.requests.len() < PACK_COMMANDS
         };
         if !self.waiting.back().is_some_and(has_room) {
-            self.waiting.push_back(Pack::new());
+            self.waiting.push_back(Pack::new(terms));
         }
         let pack = self.waiting.back_mut().expect("a pack was just added");
         self.weight -= pack.weight();
@@ -267,7 +281,17 @@ impl Writes {
             {
                 let pack = &self.numbered[self.sent];
                 let (number, count) = (oldest + self.sent as u64, pack.requests.len() as u32);
-                let commands = pb::Commands { node, session, number, count, ..Default::default() };
+                let (fence, publishes) =
+                    (pack.terms.token.map_or(0, Token::fence), pack.terms.publishes);
+                let commands = pb::Commands {
+                    node,
+                    session,
+                    number,
+                    count,
+                    fence,
+                    publishes,
+                    ..Default::default()
+                };
                 if !deliver(cx, forward(HeaderKind::commands(commands), pack.data.clone())) {
                     break;
                 }
@@ -290,10 +314,10 @@ impl Writes {
         else {
             return false;
         };
-        let Pack { mut data, requests, deadlines, earliest } = pack;
+        let Pack { terms, mut data, requests, deadlines, earliest } = pack;
         // The log's tail keeps these bytes, and counts only their length.
         data.shrink_to_fit();
-        self.numbered.push_back(Pack { data: data.into(), requests, deadlines, earliest });
+        self.numbered.push_back(Pack { terms, data: data.into(), requests, deadlines, earliest });
         true
     }
 }
@@ -351,11 +375,11 @@ mod tests {
     #[test]
     fn an_expired_write_is_dropped_before_numbering_and_sent_on_after_it() {
         let (mut writes, mut cx) = open();
-        writes.push(RequestId(1), b"a", at(1)).unwrap();
+        writes.push(RequestId(1), b"a", Terms::default(), at(1)).unwrap();
         assert_eq!(send(&mut writes, &mut cx, 1), [(1, "a".into())]);
-        writes.push(RequestId(2), b"b", at(9)).unwrap();
-        writes.push(RequestId(3), b"c", at(1)).unwrap();
-        writes.push(RequestId(4), b"d", at(9)).unwrap();
+        writes.push(RequestId(2), b"b", Terms::default(), at(9)).unwrap();
+        writes.push(RequestId(3), b"c", Terms::default(), at(1)).unwrap();
+        writes.push(RequestId(4), b"d", Terms::default(), at(9)).unwrap();
         writes.fail(&mut cx.env, at(1), &Error::new(ErrorCode::NoLeader, ""));
         assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown), (3, ErrorCode::NoLeader)]);
         assert_eq!(send(&mut writes, &mut cx, 2), [(1, "a".into()), (2, "bd".into())]);
@@ -366,7 +390,7 @@ mod tests {
     fn a_result_that_a_snapshot_skipped_is_unknown() {
         let (mut writes, mut cx) = open();
         for request in 1..=2 {
-            writes.push(RequestId(request), b"x", at(9)).unwrap();
+            writes.push(RequestId(request), b"x", Terms::default(), at(9)).unwrap();
             send(&mut writes, &mut cx, 1);
         }
         writes.observe(&mut cx.env, Session { id: writes.session, next: 2 }, 50);
@@ -377,9 +401,25 @@ mod tests {
     }
 
     #[test]
+    fn only_commands_with_one_token_share_a_pack() {
+        let (mut writes, mut cx) = open();
+        let fenced = |fence| Terms { token: Token::new(fence), publishes: false };
+        let publishing = Terms { publishes: true, ..fenced(2) };
+        for terms in [fenced(0), fenced(1), fenced(1), fenced(2), publishing, publishing, fenced(2)]
+        {
+            writes.push(RequestId(0), b"x", terms, at(9)).unwrap();
+        }
+        let packs: Vec<_> = send(&mut writes, &mut cx, 1).into_iter().map(|pack| pack.1).collect();
+        assert_eq!(packs, ["x", "xx", "x", "x", "x"]);
+        assert_eq!(writes.waiting.len(), 1);
+    }
+
+    #[test]
     fn limits_refuse_at_once() {
         let (mut writes, _) = open();
-        let mut push = |len| writes.push(RequestId(0), &vec![0; len], at(1)).map_err(|e| e.code());
+        let mut push = |len| {
+            writes.push(RequestId(0), &vec![0; len], Terms::default(), at(1)).map_err(|e| e.code())
+        };
         assert_eq!(push(MAX_COMMAND_BYTES + 1), Err(ErrorCode::TooLarge));
         (0..7).for_each(|_| assert_eq!(push(MAX_COMMAND_BYTES), Ok(())));
         assert_eq!(push(MAX_COMMAND_BYTES), Err(ErrorCode::Overloaded));

@@ -60,10 +60,11 @@ impl<M: StateMachine> Applier<M> {
                         notifier.send(Notice::Applied(index));
                     }
                 }
-                Job::Barrier(_) => answer_barriers(requests),
+                Job::Barrier { .. } => answer_barriers(requests),
                 Job::Snapshot { file, checkpoint } => self.capture(file, checkpoint)?,
                 Job::Restore(file) => self.restore(file)?,
             }
+            self.machine.count_job();
             // A batch that the node's end cut short still has requests to be failed.
             if let Some(handed) = handed.filter(|_| self.machine.ended().is_none()) {
                 handed.mark_answered();

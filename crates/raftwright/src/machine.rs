@@ -36,6 +36,7 @@ pub(crate) struct Machine<M> {
     /// Set when the node ends, to what a read is told from then on.
     ended: OnceLock<Error>,
     applied: AtomicU64,
+    jobs_done: AtomicU64,
     instance: Instance,
     clock: Clock,
     notifier: Notifier,
@@ -79,6 +80,7 @@ impl<M> Machine<M> {
             all_came: Condvar::new(),
             ended: OnceLock::new(),
             applied: AtomicU64::new(0),
+            jobs_done: AtomicU64::new(0),
             instance: Instance::new(),
             clock,
             notifier,
@@ -96,6 +98,14 @@ impl<M> Machine<M> {
 
     pub fn set_applied(&self, index: u64) {
         self.applied.store(index, Ordering::Release);
+    }
+
+    pub fn jobs_done(&self) -> u64 {
+        self.jobs_done.load(Ordering::Relaxed)
+    }
+
+    pub fn count_job(&self) {
+        self.jobs_done.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Why the node has ended, if it has.

@@ -6,8 +6,13 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 use crate::roster::{Amendment, Profile};
 
-const STABLE: Verdict =
-    Verdict { healthy: true, caught_up: Some(Duration::from_secs(1)), silent: None, lag: 0 };
+const STABLE: Verdict = Verdict {
+    healthy: true,
+    caught_up: Some(Duration::from_secs(1)),
+    silent: None,
+    stall: None,
+    lag: 0,
+};
 const ON_PROBATION: Verdict = Verdict { caught_up: Some(Duration::from_millis(999)), ..STABLE };
 const BEHIND: Verdict = Verdict { healthy: false, caught_up: None, ..STABLE };
 const SILENT: Verdict = Verdict { silent: Some(Duration::from_secs(29)), ..BEHIND };

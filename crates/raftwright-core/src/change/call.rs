@@ -102,6 +102,9 @@ impl Calls {
         };
         let send = |call: &mut Call| {
             call.sent = Some((route, now));
+            if let Request::Transfer(transfer) = &mut call.request {
+                transfer.from.get_or_insert(route.leader);
+            }
             // The leader gives up a little sooner, so that its reason arrives in time.
             let left = call.deadline.since(now);
             (call.id, left - (left / 2).min(pause), call.request.clone())

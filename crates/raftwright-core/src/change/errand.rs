@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Change, Progress, guard::Seats, members, plan::plan, policy};
+use super::{Change, Progress, guard::Seats, members, plan::plan, policy, transfer::transfer};
 use crate::{
     Error, ErrorCode, LinkId, Membership, NodeId, Time,
     admin::{Reply, Request},
@@ -17,6 +17,7 @@ use crate::{
     context::Context,
     health::{Verdict, Verdicts, has_answered, is_confirmed},
     proto::{self as pb, Body},
+    replica::Successor,
     roster::{Amendment, Member, Roster},
 };
 
@@ -80,6 +81,8 @@ pub(super) struct Memory {
     pub checked: Option<Time>,
     /// It has made its change and only watches, so the next request may have its turn.
     pub is_watching: bool,
+    /// Whom leadership should be handed to now.
+    pub successor: Option<Successor>,
 }
 
 struct Errand {
@@ -135,6 +138,7 @@ impl Errands {
                     invited,
                     checked: None,
                     is_watching: false,
+                    successor: None,
                 },
                 request,
                 link,
@@ -162,6 +166,11 @@ impl Errands {
     /// Whether an operator is choosing the voters, so that autopilot should not.
     pub fn holds_autopilot(&self) -> bool {
         self.open.iter().any(|e| matches!(e.request, Request::Change(_) | Request::Leave { .. }))
+    }
+
+    /// Whom the oldest request for a transfer wants leadership handed to.
+    pub fn successor(&self) -> Option<Successor> {
+        self.open.iter().find_map(|errand| errand.memory.successor)
     }
 
     /// The request on whose behalf a newcomer is admitted.
@@ -248,6 +257,7 @@ impl Errand {
             }
             Request::SetPolicy(change) => policy::set(view, memory, change, has_turn, false),
             Request::Scale(change) => policy::set(view, memory, change, has_turn, true),
+            Request::Transfer(ask) => transfer(view, memory, ask),
             Request::SafeToStop => safe_to_stop(view, memory),
             _ => Err(Error::new(ErrorCode::Misuse, "the request is not one for the leader")),
         }

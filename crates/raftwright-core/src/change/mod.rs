@@ -7,6 +7,7 @@ mod members;
 mod plan;
 mod policy;
 mod subjects;
+mod transfer;
 
 use std::{fmt, time::Duration};
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     call::{Caller, Calls},
     errand::{Errands, View},
+    transfer::Transfer,
 };
 use crate::{Error, Voters, settings::duration_text};
 

@@ -137,7 +137,7 @@ pub(super) fn subjects<'a>(
     Ok(subjects.into_values().collect())
 }
 
-fn find_member<'a>(view: &View<'a>, name: &str) -> Result<&'a Member, Error> {
+pub(super) fn find_member<'a>(view: &View<'a>, name: &str) -> Result<&'a Member, Error> {
     let by_id =
         || view.roster.members().find(|member| member.id.to_string().eq_ignore_ascii_case(name));
     view.roster.named(name).or_else(by_id).ok_or_else(|| {

@@ -130,6 +130,11 @@ impl Consensus {
         self.raft().state == StateRole::Leader
     }
 
+    /// Whether it has won its pre-votes, and now asks for votes.
+    pub fn is_candidate(&self) -> bool {
+        self.raft().state == StateRole::Candidate
+    }
+
     pub fn progress(&self, id: NodeId) -> Option<&Progress> {
         self.raft().prs().get(id.0)
     }

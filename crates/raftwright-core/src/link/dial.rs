@@ -39,6 +39,9 @@ impl From<Closed> for Problem {
             Closed::Refused => Self::Refused,
             Closed::Broken(why) => Self::Broken(printable(&why)),
             Closed::Junk(what) => Self::Junk(printable(&what)),
+            Closed::Unauthenticated(why) => {
+                Self::Refusal(Error::new(ErrorCode::Unauthenticated, printable(&why)))
+            }
         }
     }
 }

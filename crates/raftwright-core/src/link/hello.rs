@@ -100,12 +100,7 @@ impl Links {
             env.emit(Output::Send { link, frame: pb::frame(answer) });
         }
         match (refused_us.map_or(verdict, Err), origin) {
-            (Err(error), origin) => {
-                if let Origin::Accepted(from) = origin {
-                    env.warn(format!("refused a connection from {}: {error}", from.ip()));
-                }
-                self.close(env, link, Problem::Refusal(error));
-            }
+            (Err(error), _) => self.close(env, link, Problem::Refusal(error)),
             (Ok(Greeter::Myself), origin) => {
                 self.close(env, link, Problem::Silent);
                 if let Origin::Dialled { address, socket } = origin {

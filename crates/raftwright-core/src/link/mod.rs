@@ -17,7 +17,7 @@ use crate::{
     Closed, Error, ErrorCode, LinkId, NodeId, Output, Time,
     context::Env,
     identity::Standing,
-    limits::{MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
+    limits::{MAX_ADMIN_BYTES, MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
     proto::{self as pb, Body},
     roster::Profile,
 };
@@ -117,6 +117,7 @@ impl Links {
     pub fn frame_limit(&self, link: LinkId) -> usize {
         match self.party(link) {
             Some(Party::Node(_)) => MAX_FRAME_BYTES,
+            Some(Party::Admin) => MAX_ADMIN_BYTES,
             _ => MAX_HELLO_BYTES,
         }
     }
@@ -233,15 +234,7 @@ impl Links {
         }
         match link.origin {
             Origin::Dialled { address, socket } => self.dial_ended(env, &address, socket, problem),
-            Origin::Accepted(from) => {
-                if let Problem::Junk(what) = problem {
-                    env.warn(format!(
-                        "closed a connection from {}: {what}. This is the Raft port, which only \
-                         Raftwright nodes and the raftwright command can use.",
-                        from.ip()
-                    ));
-                }
-            }
+            Origin::Accepted(from) => report_accepted(env, from, link.party, problem),
         }
     }
 
@@ -273,5 +266,22 @@ impl Links {
             return Err(Error::new(ErrorCode::Overloaded, message));
         }
         Ok(())
+    }
+}
+
+/// Says why a connection that someone else made has ended, if that was their fault.
+fn report_accepted(env: &mut Env, from: SocketAddr, party: Party, problem: Problem) {
+    let whom = format!("a connection from {}", from.ip());
+    match (problem, party) {
+        (Problem::Junk(what), _) => env.warn(format!(
+            "closed {whom}: {what}. This is the Raft port, which only Raftwright nodes and the \
+             raftwright command can use."
+        )),
+        // It looked for the member that had this address before, which is no fault.
+        (Problem::Refusal(error), Party::Stranger) if error.code() == ErrorCode::Unreachable => {
+            env.warn(format!("refused {whom}: {error}"));
+        }
+        (Problem::Refusal(error), Party::Stranger) => env.report_refusal(&whom, error),
+        _ => {}
     }
 }

@@ -1,19 +1,20 @@
 //! The inputs, each passed to the module that it concerns.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 
 use super::{Core, Phase};
 use crate::{
-    Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, Output, RequestId, SnapshotFile,
-    Time,
-    context::Context,
+    Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, RequestId, SnapshotFile, Time,
+    Token,
+    context::{Context, Env},
     identity::Doubt,
     link::{Party, Problem},
     proto::{self as pb, Body},
     replica::{Replica, Requests},
     roster::Joint,
+    write::Terms,
 };
 
 impl Core {
@@ -49,7 +50,7 @@ impl Core {
         self.is_dirty |= now >= self.next_deadline();
     }
 
-    /// Answers [`Output::Resolve`].
+    /// Answers [`Output::Resolve`](crate::Output::Resolve).
     pub fn handle_resolved(&mut self, address: &str, answers: Result<Vec<SocketAddr>, String>) {
         self.context_input(|cx| cx.links.handle_resolved(&mut cx.env, &cx.me, address, answers));
     }
@@ -79,7 +80,7 @@ impl Core {
         }
     }
 
-    /// Says that an [`Output::Send`] found the link's queue full.
+    /// Says that an [`Output::Send`](crate::Output::Send) found the link's queue full.
     pub fn handle_dropped(&mut self, link: LinkId) {
         self.context_input(|cx| cx.links.handle_dropped(link));
     }
@@ -147,7 +148,7 @@ impl Core {
         Ok(())
     }
 
-    /// Says that every [`Output::Write`] up to this number is done.
+    /// Says that every [`Output::Write`](crate::Output::Write) up to this number is done.
     pub fn handle_written(&mut self, number: u64) {
         self.context_input(|cx| {
             let was_durable = cx.disk.record_is_durable();
@@ -156,7 +157,7 @@ impl Core {
         });
     }
 
-    /// Answers the [`Output::Fetch`] that began at `first`.
+    /// Answers the [`Output::Fetch`](crate::Output::Fetch) that began at `first`.
     pub fn handle_fetched(&mut self, first: u64, entries: Vec<LogEntry>) {
         self.replica_input(|replica, _, _| replica.handle_fetched(first, entries));
     }
@@ -200,9 +201,43 @@ impl Core {
         }
     }
 
-    /// Takes a write. Those of one turn are packed together.
-    pub fn handle_propose(&mut self, request: RequestId, command: &[u8], deadline: Time) {
-        self.request(request, |core| core.requests.writes.push(request, command, deadline));
+    /// Says how many [`Job`](crate::Job)s are done since the start. `steps` is any count that moves
+    /// while a long job makes progress. Without a call in each turn, the node seems stalled.
+    pub fn handle_apply_progress(&mut self, jobs_done: u64, steps: u64) {
+        self.cx.stalls.handle_apply_progress(jobs_done, steps);
+    }
+
+    /// Takes a write. Those of one turn are packed together. With a token, it applies only in an
+    /// entry of that term, and otherwise ends with `not_leader`.
+    pub fn handle_propose(
+        &mut self,
+        request: RequestId,
+        command: &[u8],
+        token: Option<Token>,
+        deadline: Time,
+    ) {
+        self.write(request, command, Terms { token, publishes: false }, deadline);
+    }
+
+    pub(super) fn write(
+        &mut self,
+        request: RequestId,
+        command: &[u8],
+        terms: Terms,
+        deadline: Time,
+    ) {
+        self.request(request, |core| match terms.token {
+            Some(old) if old.fence() < core.term() => Err(old.refusal(core.term())),
+            _ => core.requests.writes.push(request, command, terms, deadline),
+        });
+    }
+
+    /// Takes a linearizable read for one that found the local state too old, and would rather fail
+    /// than wait: at once without a leader, and otherwise within an election timeout.
+    pub fn handle_refresh(&mut self, request: RequestId, deadline: Time) {
+        let Env { now, settings, .. } = &self.cx.env;
+        let patience = self.leader().map_or(Duration::ZERO, |_| settings.election_timeout);
+        self.handle_barrier(request, deadline.min(*now + patience));
     }
 
     /// Takes a linearizable read.
@@ -224,7 +259,7 @@ impl Core {
             )
         });
         if let Err(error) = self.life.refusal().or(leaving).map_or_else(|| accept(self), Err) {
-            self.cx.env.emit(Output::Done { request, result: Err(error) });
+            self.cx.env.fail(request, error);
         }
     }
 

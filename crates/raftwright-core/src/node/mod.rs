@@ -1,5 +1,6 @@
 //! The core as its driver sees it: one node, composed of the other modules.
 
+mod events;
 mod input;
 mod operator;
 mod phase;
@@ -9,7 +10,7 @@ mod stop;
 use slog::{Logger, info};
 
 pub use self::report::Probe;
-use self::{phase::Phase, stop::Life};
+use self::{events::Told, phase::Phase, stop::Life};
 use crate::{
     Error, ErrorCode, Output, Settings, State, Stored, Time,
     consensus::tick_interval,
@@ -19,6 +20,7 @@ use crate::{
     link::Links,
     read::Waiters,
     replica::{Replica, Requests},
+    stall::Stalls,
     write::Writes,
 };
 
@@ -39,7 +41,7 @@ pub struct Core {
     tick_at: Time,
     /// Whether an input has come since the last turn.
     is_dirty: bool,
-    reported: Option<report::Summary>,
+    told: Told,
     explain_at: Time,
 }
 
@@ -57,9 +59,9 @@ impl Core {
         let (mut env, mut disk) = (Env::new(settings, seed, now, logger), Disk::new(record, hard));
         let me = identity::establish(&mut env, &mut disk)?;
         info!(env.logger, "starting"; "name" => &me.profile.name, "id" => %me.id, "address" => &me.profile.address);
-        let (reads, calls, backups) = Default::default();
-        let requests = Requests { writes: Writes::new(&mut env), reads, calls, backups };
-        let mut cx = Context { env, me, disk, links: Links::default() };
+        let (reads, calls, backups, askers) = Default::default();
+        let requests = Requests { writes: Writes::new(&mut env), reads, calls, backups, askers };
+        let mut cx = Context { env, me, disk, links: Links::default(), stalls: Stalls::default() };
         let phase = Phase::start(&mut cx, snapshot, log)?;
         let mut core = Self {
             cx,
@@ -69,7 +71,7 @@ impl Core {
             awaiting_ready: Waiters::default(),
             tick_at: now,
             is_dirty: true,
-            reported: None,
+            told: Told::default(),
             explain_at: Time::NEVER,
         };
         core.heed_doubt();
@@ -110,6 +112,7 @@ impl Core {
             self.tick_at = cx.env.now + tick_interval(&cx.env.settings);
             cx.env.stirred = true;
             cx.links.expire(&mut cx.env);
+            cx.stalls.tick(&cx.env, &cx.disk);
             if let Phase::Member(replica, _) = &mut self.phase {
                 replica.tick(cx);
             }
@@ -121,11 +124,13 @@ impl Core {
             self.advance()?;
         }
         self.cx.disk.flush(&mut self.cx.env);
-        if self.report() == State::Ready {
+        self.answer_askers();
+        if self.tell_summary() == State::Ready {
             for request in self.awaiting_ready.take(usize::MAX) {
                 self.cx.env.emit(Output::Done { request, result: Ok(()) });
             }
         }
+        self.explain_if_due();
         self.stop_if_done();
         Ok(())
     }
@@ -145,7 +150,9 @@ impl Core {
         self.advance_phase()?;
         let version = self.replica().map_or(0, |replica| replica.roster().version);
         self.requests.calls.release(&mut self.cx, version);
+        self.requests.askers.keep_waiting(&mut self.cx);
         self.announce();
+        self.tell_details();
         let targets = self.targets();
         let Context { env, me, links, .. } = &mut self.cx;
         links.dial(env, me, targets);

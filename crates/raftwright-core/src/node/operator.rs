@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::Core;
 use crate::{
-    Error, ErrorCode, LinkId, RequestId, Time,
+    Error, ErrorCode, LinkId, Published, RequestId, Time,
     admin::{self, Reply, Request},
     change::Caller,
     link::Problem,
     proto::Body,
+    write::Terms,
 };
 
 impl Core {
@@ -55,6 +56,9 @@ impl Core {
         match request {
             Request::Status => return Ok(Some(Reply::Status(Box::new(self.status())))),
             Request::History => return Ok(Some(Reply::History(self.history()))),
+            Request::Published { stale: true } => {
+                return Ok(Some(Reply::Published(self.published())));
+            }
             Request::Policy => {
                 return self.policy().map(|policy| Some(Reply::Policy(policy))).ok_or_else(|| {
                     let reason = self.reason().unwrap_or_default();
@@ -69,8 +73,30 @@ impl Core {
         let requests = &mut self.requests;
         match request {
             Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
+            Request::Publish { publication, token } => {
+                publication.check()?;
+                let (id, terms) =
+                    (requests.askers.push(caller, false)?, Terms { token, publishes: true });
+                self.write(id, &publication.encode(), terms, deadline);
+            }
+            Request::Published { .. } => {
+                let id = requests.askers.push(caller, true)?;
+                self.handle_barrier(id, deadline);
+            }
             request => requests.calls.push(&mut self.cx, caller, request, deadline)?,
         }
         Ok(None)
+    }
+
+    /// What this node has of the published data.
+    pub(super) fn published(&self) -> Published {
+        self.replica().map(|replica| replica.published().clone()).unwrap_or_default()
+    }
+
+    pub(super) fn answer_askers(&mut self) {
+        if !self.cx.env.ended.is_empty() {
+            let published = self.published();
+            self.requests.askers.answer(&mut self.cx, &published);
+        }
     }
 }

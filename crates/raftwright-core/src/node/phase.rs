@@ -178,6 +178,7 @@ impl Core {
             Phase::Member(replica, None) => replica.presence(&self.cx, &self.requests),
             _ => pb::Presence::default(),
         };
+        presence.stopping = self.life.is_stopping();
         presence.standing = self.cx.disk.public_standing().to_wire().0;
         presence.cluster = self.cluster_sought().map_or(0, ClusterId::get);
         self.cx.links.announce(&mut self.cx.env, presence);

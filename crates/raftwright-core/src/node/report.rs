@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use slog::{info, warn};
+use slog::warn;
 
 use super::{Core, Phase, stop::Life};
-use crate::{ClusterId, Event, HistoryEntry, NodeId, Output, Policy, State, Status, Time};
+use crate::{
+    ClusterId, HistoryEntry, NodeId, Policy, Stall, State, Status, Token, roster::Profile,
+};
 
 /// A wait is explained in the log once it has lasted this many election timeouts, and then after
 /// each pause. Sooner, every healthy start would report missing peers.
@@ -36,19 +38,28 @@ pub struct Probe {
     pub first_index: u64,
     /// The last entry in its log.
     pub last_index: u64,
-    /// When it last heard from a leader, or as the leader from a majority.
-    pub heard_leader: Option<Time>,
+    /// Its token, while it leads and has applied its term's first entry.
+    pub token: Option<Token>,
+    /// What makes no progress in it.
+    pub stall: Option<Stall>,
+    /// How often it has turned a node or a client away since its start.
+    pub refused_peers: u64,
 }
 
-/// What [`Event::Status`] reports a change of: the state, term, leader and membership version.
-pub type Summary = (State, u64, Option<NodeId>, u64);
-
 impl Core {
-    fn leader(&self) -> Option<NodeId> {
-        Some(self.replica()?.route(&self.cx)?.leader)
+    pub(super) fn leader(&self) -> Option<NodeId> {
+        Some(self.replica()?.route(&self.cx)?.leader).filter(|_| !self.life.has_ended())
     }
 
-    fn state(&self) -> State {
+    pub(super) fn term(&self) -> u64 {
+        self.replica().map_or(0, |replica| replica.consensus().term())
+    }
+
+    pub(super) fn token(&self) -> Option<Token> {
+        self.replica()?.token().filter(|_| !self.life.has_ended())
+    }
+
+    pub(super) fn state(&self) -> State {
         match (&self.life, &self.phase) {
             (Life::Ended(None), _) => State::Stopped,
             (Life::Ended(Some(_)), _) => State::Failed,
@@ -57,6 +68,7 @@ impl Core {
             (_, Phase::Member(replica, _)) if replica.roster().is_known() => {
                 let is_caught_up =
                     self.requests.writes.opened_at().is_some_and(|at| at <= replica.applied())
+                        && self.cx.stalls.current().is_none()
                         && replica
                             .roster()
                             .member(self.cx.me.id)
@@ -80,6 +92,7 @@ impl Core {
             }
             (Life::Ended(None), ..) => "the node was stopped; it is still a member".into(),
             (Life::Ended(Some(cause)), ..) => cause.to_string(),
+            _ if let Some(stall) = cx.stalls.explain(&cx.env) => stall,
             (_, Phase::Forming(formation), _) => formation.explain(cx),
             (_, Phase::Joining(joining), _) => joining.explain(cx),
             (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(cx, replica),
@@ -96,14 +109,16 @@ impl Core {
             id: self.cx.me.claims.unwrap_or(self.cx.me.id),
             cluster: replica.map(|replica| replica.cluster()),
             state: self.state(),
-            term: number(|r| r.consensus().term()),
+            term: self.term(),
             leading: replica.is_some_and(|replica| replica.consensus().is_leading()),
-            leader: self.leader().filter(|_| !self.life.has_ended()),
+            leader: self.leader(),
             commit_index: number(|r| r.consensus().committed()),
             applied_index: number(|r| r.applied()),
             first_index: number(|r| r.consensus().log().base()) + 1,
             last_index: number(|r| r.consensus().log().last()),
-            heard_leader: replica.and_then(|replica| replica.heard_leader()),
+            token: self.token(),
+            stall: self.cx.stalls.current(),
+            refused_peers: self.cx.env.refused_peers(),
         }
     }
 
@@ -118,7 +133,7 @@ impl Core {
             term: probe.term,
             state: probe.state,
             reason: self.reason(),
-            leader: probe.leader.map(|id| self.name_of(id)),
+            leader: probe.leader.map(|id| self.profile_of(id).name.clone()),
             commit_index: probe.commit_index,
             applied_index: probe.applied_index,
             membership: self
@@ -138,40 +153,24 @@ impl Core {
         self.replica().map(|replica| replica.roster()).filter(|r| r.is_known()).map(|r| r.policy)
     }
 
-    /// The name of this node or of a peer.
-    fn name_of(&self, id: NodeId) -> String {
-        self.cx.links.peer(id).map_or(&self.cx.me.profile, |peer| &peer.profile).name.clone()
+    /// The profile of this node or of a peer.
+    pub(super) fn profile_of(&self, id: NodeId) -> &Profile {
+        self.cx.links.peer(id).map_or(&self.cx.me.profile, |peer| &peer.profile)
     }
 
-    /// Tells the log and the driver of a change in the summary, and returns the state.
-    pub(super) fn report(&mut self) -> State {
-        let (state, leader) = (self.state(), self.leader());
-        let (term, version) =
-            self.replica().map_or((0, 0), |r| (r.consensus().term(), r.roster().version));
-        let summary = (state, term, leader, version);
-        let before = self.reported.replace(summary);
-        if before != Some(summary) {
-            let logger = &self.cx.env.logger;
-            if let Some(leader) =
-                leader.filter(|_| before.is_none_or(|b| (b.1, b.2) != (term, leader)))
-            {
-                info!(logger, "{} leads", self.name_of(leader); "term" => term);
-            }
-            if before.is_none_or(|before| before.0 != state) {
-                info!(logger, "now {state}");
-                self.explain_at =
-                    self.cx.env.now + self.cx.env.settings.election_timeout * EXPLAIN_TIMEOUTS;
-            }
-            self.cx.env.stirred = true;
-            self.cx.env.emit(Output::Event(Event::Status));
-        }
+    /// Starts the wait after which the log says why the node is still not ready.
+    pub(super) fn explain_soon(&mut self) {
+        self.explain_at =
+            self.cx.env.now + self.cx.env.settings.election_timeout * EXPLAIN_TIMEOUTS;
+    }
+
+    pub(super) fn explain_if_due(&mut self) {
         if self.cx.env.now >= self.explain_at {
             self.explain_at = self.cx.env.now + EXPLAIN_PAUSE;
             if let Some(reason) = self.reason() {
-                warn!(self.cx.env.logger, "still {state}: {reason}");
+                warn!(self.cx.env.logger, "still {}: {reason}", self.state());
             }
         }
-        state
     }
 }
 
@@ -180,7 +179,7 @@ mod tests {
     use std::sync::{Arc, Mutex};
 
     use super::*;
-    use crate::{Settings, Stored};
+    use crate::{Settings, Stored, Time};
 
     struct Warnings(Arc<Mutex<Vec<String>>>);
 

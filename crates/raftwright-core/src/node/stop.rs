@@ -127,6 +127,8 @@ impl Core {
                 cause.as_ref().unwrap_or(&refusal),
             );
         }
+        self.answer_askers();
+        self.tell_summary();
         let env = &mut self.cx.env;
         match &cause {
             Some(cause) => error!(env.logger, "stopped by {cause}"),

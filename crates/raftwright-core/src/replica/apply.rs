@@ -9,6 +9,8 @@ use crate::{
     Batch, Error, Job, LogEntry, Output,
     checkpoint::{Checkpoint, Effect},
     context::{Context, Env},
+    durable::HeadStart,
+    proto as pb,
     snapshot::Snapshot,
     write::Writes,
 };
@@ -21,6 +23,9 @@ const ENTRIES_PER_TURN: usize = 1024;
 /// The state machine's progress through what it has been handed.
 #[derive(Default)]
 pub struct Applier {
+    head_start: HeadStart,
+    /// The entry that last changed the roster, or the snapshot that brought it.
+    pub roster_index: u64,
     applied: u64,
     /// The weight handed over up to each index.
     queued: VecDeque<(u64, usize)>,
@@ -29,6 +34,10 @@ pub struct Applier {
 }
 
 impl Applier {
+    pub fn new(head_start: HeadStart) -> Self {
+        Self { head_start, ..Self::default() }
+    }
+
     pub fn applied(&self) -> u64 {
         self.applied
     }
@@ -40,9 +49,14 @@ impl Applier {
 
     pub fn restore(&mut self, env: &mut Env, snapshot: &Snapshot) {
         let index = snapshot.checkpoint.index;
-        snapshot.file.into_iter().for_each(|file| env.emit(Output::Apply(Job::Restore(file))));
+        if self.head_start.needs(&snapshot.checkpoint)
+            && let Some(file) = snapshot.file
+        {
+            env.emit(Output::Apply(Job::Restore(file)));
+        }
         env.emit(Output::Apply(Job::Applied { index, urgent: true }));
-        env.emit(Output::Event(snapshot.checkpoint.roster.event(index)));
+        env.emit(Output::Roles(snapshot.checkpoint.roster.roles(index)));
+        self.roster_index = index;
     }
 
     pub fn handle_applied(&mut self, index: u64) {
@@ -75,14 +89,21 @@ impl Replica {
             self.applier.queued.push_back((index, bytes));
             self.applier.queued_bytes += bytes;
             let is_ready = writes.opened_at().is_some_and(|at| at <= self.applier.applied);
-            let urgent = !is_ready || self.applier.queued_bytes > MAX_QUEUED_BYTES / 2;
+            let awaits_token = self.consensus.is_leading() && self.token().is_none();
+            let urgent =
+                !is_ready || awaits_token || self.applier.queued_bytes > MAX_QUEUED_BYTES / 2;
             cx.env.emit(Output::Apply(Job::Applied { index, urgent }));
         }
         writes.observe(&mut cx.env, self.state.sessions.of(cx.me.id), index);
+        if writes.opened_at().is_some() {
+            self.applier.head_start.check_ended()?;
+        }
         // An installed snapshot is ahead of `limit` until it is synced.
         if index <= limit && self.state.roster.is_known() {
             self.consensus.applied_to(index);
-            self.snapshots.take_if_due(&mut cx.env, self.consensus.log(), &self.state);
+            if !self.applier.head_start.is_ahead() {
+                self.snapshots.take_if_due(&mut cx.env, self.consensus.log(), &self.state);
+            }
         }
         Ok(())
     }
@@ -94,26 +115,46 @@ impl Replica {
         writes: &mut Writes,
         entry: &LogEntry,
     ) -> Result<usize, Error> {
+        let stamp = self.state.elapsed;
         let effect = self.state.apply(entry)?;
         let Checkpoint { cluster, index, term, elapsed, ref roster, .. } = self.state;
+        if elapsed > stamp {
+            self.stamp_seen_at = cx.env.now;
+        }
+        let commands = match &effect {
+            Effect::Commands { commands, .. } => Some(commands),
+            _ => None,
+        };
+        let known = self.applier.head_start.pass(index, commands)?;
+        let mut waiting = |source: pb::Commands| match source.node == cx.me.id.0 {
+            true => writes.applied(&source),
+            false => Vec::new(),
+        };
         match effect {
             Effect::Nothing => {}
             Effect::Commands { commands, source } => {
-                let own = source.filter(|source| source.node == cx.me.id.0);
-                let (count, requests) =
-                    (commands.len(), own.map(|own| writes.applied(&own)).unwrap_or_default());
-                let batch = Batch { cluster, index, term, elapsed, commands, requests };
-                cx.env.emit(Output::Apply(Job::Commands(batch)));
+                let (count, requests) = (commands.len(), source.map(waiting).unwrap_or_default());
+                if known < count {
+                    let (offset, commands) = (known as u32, commands.skip(known));
+                    let batch = Batch { cluster, index, offset, term, elapsed, commands, requests };
+                    cx.env.emit(Output::Apply(Job::Commands(batch)));
+                }
                 return Ok(count);
             }
+            Effect::Settled { source, result } => {
+                cx.env.stirred |= source.publishes;
+                for request in waiting(source).into_iter().flatten() {
+                    cx.env.finish(request, result.clone());
+                }
+            }
             Effect::Amended { amendment, before, reason } => {
-                cx.env.stirred = true;
+                (cx.env.stirred, self.applier.roster_index) = (true, index);
                 roster.check_supported(&cx.me.profile)?;
                 self.consensus
                     .reconfigure(&amendment.conf_changes(&before), &roster.conf_state())?;
                 if roster.version != before.version {
                     info!(cx.env.logger, "membership changed: {reason}"; "version" => roster.version);
-                    cx.env.emit(Output::Event(roster.event(index)));
+                    cx.env.emit(Output::Roles(roster.roles(index)));
                 }
             }
             Effect::Skipped(why) => warn!(cx.env.logger, "skipped a change of membership ({why})"),

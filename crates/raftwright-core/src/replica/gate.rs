@@ -2,7 +2,7 @@
 
 use super::Replica;
 use crate::{
-    Error, ErrorCode, Event, NodeId, Output,
+    Error, ErrorCode, NodeId,
     context::Context,
     identity::{Standing, tombstone_refusal},
     limits::printable,
@@ -65,14 +65,9 @@ impl Replica {
 
     pub(super) fn turn_away(&self, cx: &mut Context, id: NodeId, error: &Error) {
         cx.links.dismiss(&mut cx.env, id, error, true);
-        report_refusal(cx, error.clone());
+        cx.env.report_refusal("a node", error.clone());
         if let Some(link) = self.route(cx).and_then(|route| route.link) {
             cx.send_on(link, Body::refused(error.into()));
         }
     }
-}
-
-pub(super) fn report_refusal(cx: &mut Context, error: Error) {
-    cx.env.warn(format!("refused a node: {error}"));
-    cx.env.emit(Output::Event(Event::RefusedPeer(error)));
 }

@@ -1,8 +1,15 @@
-//! Passing leadership on, before the leader stops or loses its vote.
+//! Passing leadership on, when asked to, and before a leader stops, stalls or loses its vote.
 
 use crate::{
     NodeId, Time, consensus::Consensus, context::Context, health::Verdicts, roster::Roster,
 };
+
+/// Whom to hand over to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Successor {
+    Best,
+    Named(NodeId),
+}
 
 /// Raft reports nothing about a transfer, takes no writes during one, and drops it silently after
 /// an election timeout. A transfer therefore starts only to a voter that can accept it at once.
@@ -21,7 +28,9 @@ impl Handover {
         health: &'a Verdicts,
     ) -> impl Iterator<Item = NodeId> + 'a {
         let is_healthy = |id: &NodeId| health.get(id).is_some_and(|verdict| verdict.healthy);
-        roster.voters().map(|voter| voter.id).filter(|id| *id != cx.me.id).filter(is_healthy)
+        let stays = |id: &NodeId| !cx.links.peer(*id).is_some_and(|peer| peer.presence.stopping);
+        let others = roster.voters().map(|voter| voter.id).filter(|id| *id != cx.me.id);
+        others.filter(is_healthy).filter(stays)
     }
 
     pub fn pursue(
@@ -30,6 +39,7 @@ impl Handover {
         consensus: &mut Consensus,
         roster: &Roster,
         health: &Verdicts,
+        (successor, why): (Successor, &str),
     ) {
         let now = cx.env.now;
         if let Some(to) = consensus.raft().lead_transferee {
@@ -49,11 +59,16 @@ impl Handover {
         };
         let merit = |id: &NodeId| {
             let is_fresh = self.tried.is_none_or(|(tried, _)| tried != *id);
-            (is_fresh, consensus.progress(*id).map(|progress| progress.matched))
+            (
+                is_fresh,
+                consensus.progress(*id).map(|progress| progress.matched),
+                consensus.heard(*id),
+            )
         };
-        if let Some(to) = Self::successors(cx, roster, health).filter(is_current).max_by_key(merit)
-        {
-            slog::info!(cx.env.logger, "handing leadership to {}", roster.name_of(to));
+        let is_wanted = |id: &NodeId| [Successor::Best, Successor::Named(*id)].contains(&successor);
+        let fit = Self::successors(cx, roster, health).filter(is_current).filter(is_wanted);
+        if let Some(to) = fit.max_by_key(merit) {
+            slog::info!(cx.env.logger, "handing leadership to {}, since {why}", roster.name_of(to));
             self.tried = Some((to, now + cx.env.settings.election_timeout * 3 / 2));
             self.nudge_at = now + cx.env.settings.heartbeat;
             consensus.transfer(to);

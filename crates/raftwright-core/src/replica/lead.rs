@@ -6,14 +6,13 @@ use raft::ProgressState;
 
 use super::{Replica, handover::Handover, membership::Amender};
 use crate::{
-    Commands, NodeId, Time,
+    Commands, NodeId, Time, Token,
     checkpoint::Checkpoint,
     consensus::Consensus,
     context::Context,
     health::Health,
     proto::{self as pb, HeaderKind},
     read::ReadIndex,
-    roster::Roster,
     snapshot::Transfers,
 };
 
@@ -33,6 +32,8 @@ enum Appended {
 pub struct Leadership {
     term: u64,
     elected_at: Time,
+    /// The term's first entry.
+    first_index: u64,
     /// The cluster's elapsed time at one moment of this node's clock.
     clock: (Time, Duration),
     appended: BTreeMap<NodeId, Appended>,
@@ -49,9 +50,10 @@ pub struct Leadership {
 }
 
 impl Leadership {
-    pub fn new(cx: &Context, term: u64, elapsed: Duration) -> Self {
+    pub fn new(cx: &Context, consensus: &Consensus, elapsed: Duration) -> Self {
         Self {
-            term,
+            term: consensus.term(),
+            first_index: consensus.raft().raft_log.last_index(),
             elected_at: cx.env.now,
             clock: (cx.env.now, elapsed),
             appended: BTreeMap::new(),
@@ -140,7 +142,7 @@ impl Leadership {
         } else if consensus.committed() > self.announced && self.announce_at == Time::NEVER {
             self.announce_at = cx.env.now + COMMIT_NEWS_DELAY;
         }
-        self.reads.start(consensus, cx.me.nonce) || is_due
+        self.reads.start(cx, consensus) || is_due
     }
 
     pub fn tick(&mut self, cx: &Context, consensus: &mut Consensus) {
@@ -165,13 +167,6 @@ impl Leadership {
             .collect()
     }
 
-    /// The latest time since which a quorum has answered.
-    pub fn confirmed(&self, cx: &Context, consensus: &Consensus, roster: &Roster) -> Option<Time> {
-        let heard = |id| if id == cx.me.id { Some(cx.env.now) } else { consensus.heard(id) };
-        let times = roster.members().filter_map(|member| heard(member.id));
-        times.filter(|at| roster.margin(|id| heard(id) >= Some(*at)).is_some()).max()
-    }
-
     /// Takes in what has been applied, and judges health.
     pub fn observe(
         &mut self,
@@ -190,6 +185,14 @@ impl Leadership {
 }
 
 impl Replica {
+    /// A leader has its token once its state machine has every write of earlier leaders.
+    pub fn token(&self) -> Option<Token> {
+        let is_current =
+            |l: &&Leadership| self.consensus.is_leading() && l.term == self.consensus.term();
+        let leadership = self.leadership.as_ref().filter(is_current)?;
+        Token::new(leadership.term).filter(|_| self.applied() >= leadership.first_index)
+    }
+
     /// Whether this node leads, and could hand over to a healthy voter.
     pub fn has_successor(&self, cx: &Context) -> bool {
         self.leadership.as_ref().is_some_and(|leadership| {

@@ -1,6 +1,6 @@
 //! The leader's next step in membership. It makes one amendment at a time.
 
-use super::{Replica, lead::Leadership};
+use super::{Replica, Successor, handover::Handover, lead::Leadership};
 use crate::{
     Error, ErrorCode, NodeId, Time,
     admission::Admission,
@@ -167,15 +167,25 @@ impl Replica {
         let (applied, can_amend) = (self.applied(), self.can_amend());
         let Some(leadership) = &mut self.leadership else { return };
         leadership.observe(cx, &self.consensus, &self.state, applied);
-        if self.state.term < leadership.term() {
-            // The roster may lack what earlier leaders committed.
+        let (roster, health) = (&self.state.roster, leadership.health.verdicts().clone());
+        let has_successor = Handover::successors(cx, roster, &health).next().is_some();
+        // The roster may lack what earlier leaders committed.
+        let is_behind = self.state.term < leadership.term();
+        let must_go = match roster.member(cx.me.id).is_some_and(|me| me.voter) {
+            _ if is_stopping => Some("this node is stopping"),
+            _ if cx.stalls.current().is_some() && has_successor => Some("this node has stalled"),
+            false if !is_behind => Some("this node is giving up its vote"),
+            _ => None,
+        };
+        let must_go = must_go.map(|why| (Successor::Best, why));
+        if is_behind {
+            if let Some(wish) = must_go {
+                leadership.handover.pursue(cx, &mut self.consensus, roster, &health, wish);
+            }
             return;
         }
-        let roster = &self.state.roster;
         let mut amender = std::mem::take(&mut leadership.amender);
-        let health = leadership.health.verdicts().clone();
-        let must_go = is_stopping || !roster.member(cx.me.id).is_some_and(|me| me.voter);
-        let can_amend = can_amend && !must_go;
+        let can_amend = can_amend && must_go.is_none();
         amender.admission.answer(cx, roster);
         let routine =
             can_amend.then(|| amender.routine(cx, &self.consensus, roster, &health)).flatten();
@@ -190,11 +200,12 @@ impl Replica {
         amender.errands.invite(cx, roster);
 
         let Some(leadership) = &mut self.leadership else { return };
+        let requested = amender.errands.successor().map(|to| (to, "an operator asked for it"));
         leadership.amender = amender;
-        if must_go {
-            leadership.handover.pursue(cx, &mut self.consensus, roster, &health);
-        } else if let Some(proposal) = routine.or(asked) {
+        if let Some(proposal) = routine.or(asked) {
             leadership.amend(cx, &mut self.consensus, proposal);
+        } else if let Some(wish) = must_go.or(requested) {
+            leadership.handover.pursue(cx, &mut self.consensus, roster, &health, wish);
         }
     }
 

@@ -15,9 +15,10 @@ use std::collections::BTreeMap;
 
 use raft::eraftpb::MessageType;
 
+pub use self::handover::Successor;
 use self::{apply::Applier, failover::Failover, lead::Leadership};
 use crate::{
-    ClusterId, Error, LinkId, LogEntry, NodeId, Output, SnapshotFile, Time,
+    ClusterId, Error, LinkId, LogEntry, NodeId, Output, Published, SnapshotFile, Time,
     backup::Backups,
     change::Calls,
     checkpoint::Checkpoint,
@@ -26,6 +27,7 @@ use crate::{
     identity::{Claims, Standing},
     link::Peer,
     proto::{self as pb, Body},
+    publish::Askers,
     read::Reads,
     roster::Roster,
     snapshot::{Download, Snapshots},
@@ -47,6 +49,7 @@ pub struct Requests {
     pub reads: Reads,
     pub calls: Calls,
     pub backups: Backups,
+    pub askers: Askers,
 }
 
 impl Requests {
@@ -79,8 +82,9 @@ pub struct Replica {
     leadership: Option<Leadership>,
     failover: Option<Failover>,
     claims: Claims,
-    /// When this process last had a leader.
-    heard_leader: Option<Time>,
+    has_had_leader: bool,
+    /// When this node applied the entry that gave `state.elapsed`.
+    stamp_seen_at: Time,
     campaign_at: Time,
     tidy_at: Time,
 }
@@ -103,8 +107,13 @@ impl Replica {
         self.applier.applied()
     }
 
-    pub fn heard_leader(&self) -> Option<Time> {
-        self.heard_leader
+    pub fn published(&self) -> &Published {
+        &self.state.published
+    }
+
+    /// Changes whenever the roster does, also without a new version.
+    pub fn roster_index(&self) -> u64 {
+        self.applier.roster_index
     }
 
     /// A peer that is a member of this cluster, though perhaps not in this node's roster yet.
@@ -162,7 +171,9 @@ impl Replica {
     fn follow_role(&mut self, cx: &mut Context) {
         let term = self.consensus.is_leading().then(|| self.consensus.term());
         if self.leadership.as_ref().map(Leadership::term) != term {
-            self.leadership = term.map(|term| Leadership::new(cx, term, self.state.elapsed));
+            // At least this much has passed, so a change of leader sets no time to live back.
+            let elapsed = self.state.elapsed + cx.env.now.since(self.stamp_seen_at);
+            self.leadership = term.map(|_| Leadership::new(cx, &self.consensus, elapsed));
             cx.env.stirred = true;
         }
     }
@@ -228,24 +239,21 @@ impl Replica {
         let route = self.route(cx).filter(|_| self.state.roster.member(cx.me.id).is_some());
         let Some(route) = route else { return };
         let (session, me) = (self.state.sessions.of(cx.me.id), cx.me.id);
-        let round = requests.reads.next_round(&cx.env, route);
+        let round = requests.reads.next_round(cx, route);
+        self.has_had_leader = true;
         if let Some(link) = route.link {
-            self.heard_leader = self.consensus.heard(route.leader);
             requests.writes.send(cx, route, session, |cx, forward| {
                 cx.send_on(link, Body::forward(forward));
                 true
             });
             if let Some(round) = round {
-                cx.send_on(
-                    link,
-                    Body::read_request(pb::ReadRequest { round, ..Default::default() }),
-                );
+                cx.send_on(link, Body::read_request(round));
             }
         } else if let Some(leadership) = &mut self.leadership {
             requests.writes.send(cx, route, session, |cx, forward| {
                 leadership.append(cx, &mut self.consensus, me, forward)
             });
-            round.into_iter().for_each(|round| leadership.reads.ask(None, round));
+            round.into_iter().for_each(|round| leadership.reads.ask(None, &round));
         }
     }
 
@@ -254,12 +262,9 @@ impl Replica {
         self.follow_role(cx);
         self.send_calls(cx, requests);
         self.govern(cx, is_stopping);
-        if let Some(leadership) = &self.leadership {
-            let confirmed = leadership.confirmed(cx, &self.consensus, &self.state.roster);
-            self.heard_leader = self.heard_leader.max(confirmed);
-        } else if !is_stopping {
+        if self.leadership.is_none() && !is_stopping {
             self.notice_lost_leader(cx);
-            if self.heard_leader.is_none() {
+            if !self.has_had_leader {
                 self.campaign_early(cx);
             }
         }
@@ -288,8 +293,8 @@ impl Replica {
         let is_first = peers().all(|peer| peer.presence.leader == 0 && peer.id > cx.me.id);
         let has_quorum =
             roster.margin(|id| id == cx.me.id || self.fellow(cx, id).is_some()).is_some();
-        let is_waiting = self.consensus.raft().state == raft::StateRole::Candidate
-            || self.consensus.raft().leader_id != raft::INVALID_ID;
+        let is_waiting =
+            self.consensus.is_candidate() || self.consensus.raft().leader_id != raft::INVALID_ID;
         // Peers ignore this node until it tells them that it is a member.
         if cx.disk.public_standing().cluster().is_some()
             && is_first

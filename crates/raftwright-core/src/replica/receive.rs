@@ -3,7 +3,7 @@
 use raft::eraftpb::{Message, MessageType};
 use slog::info;
 
-use super::{Replica, Requests, gate::report_refusal};
+use super::{Replica, Requests};
 use crate::{
     Error, FileId, LinkId, NodeId, admin,
     consensus::Unfit,
@@ -48,7 +48,7 @@ impl Replica {
                     self.turn_away(cx, claimant, &error);
                 }
             }
-            (Body::refused(refusal), _) => report_refusal(cx, (&refusal).into()),
+            (Body::refused(refusal), _) => cx.env.report_refusal("a node", (&refusal).into()),
             (Body::chunk(chunk), _) => {
                 if let Some(download) = self.download.as_mut().filter(|d| d.is_of(from, chunk.file))
                 {
@@ -62,8 +62,10 @@ impl Replica {
                 leadership.append(cx, &mut self.consensus, from, forward);
             }
             (Body::read_request(request), Some(leadership)) => {
-                leadership.serve_follower(cx, &mut self.consensus);
-                leadership.reads.ask(Some(link), request.round);
+                if !request.background {
+                    leadership.serve_follower(cx, &mut self.consensus);
+                }
+                leadership.reads.ask(Some(link), &request);
             }
             (Body::chunk_request(request), Some(leadership)) => {
                 leadership.transfers.handle_request(&mut cx.env, from, link, &request);
@@ -212,7 +214,7 @@ impl Replica {
         self.run_raft(cx, &mut requests.reads)?;
         self.snapshots.adopt(&cx.env, self.consensus.log_mut(), &snapshot);
         self.applier.restore(&mut cx.env, &snapshot);
-        self.state = snapshot.checkpoint;
+        (self.state, self.stamp_seen_at) = (snapshot.checkpoint, cx.env.now);
         requests.writes.observe(&mut cx.env, self.state.sessions.of(cx.me.id), self.state.index);
         cx.env.stirred = true;
         Ok(true)

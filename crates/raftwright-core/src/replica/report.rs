@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::{Replica, Requests};
 use crate::{
-    Member, Membership, NodeId, autopilot,
+    Member, Membership, NodeId, Stall, autopilot,
     context::Context,
+    health::stall_of,
     proto as pb,
     roster::{self, Amendment, Roster, majority},
 };
@@ -13,8 +14,7 @@ use crate::{
 impl Replica {
     /// What to tell peers, besides the standing.
     pub fn presence(&self, cx: &Context, requests: &Requests) -> pb::Presence {
-        let (snapshot_received, snapshot_size) =
-            self.download.as_ref().map_or((0, 0), |d| d.progress());
+        let (snapshot_received, snapshot_size) = self.download_progress().unwrap_or_default();
         let leader = self.route(cx).map(|route| route.leader);
         let profile =
             leader.and_then(|id| cx.links.peer(id)).map_or(&cx.me.profile, |peer| &peer.profile);
@@ -26,6 +26,7 @@ impl Replica {
             snapshot_received,
             snapshot_size,
             drained: self.is_leaving(cx) && requests.is_idle(),
+            stall: Stall::to_wire(cx.stalls.current()),
             roster_version: self.roster().version,
             health: self
                 .leadership
@@ -53,8 +54,26 @@ impl Replica {
             peer => peer.map(|peer| peer.presence.applied),
         };
         let lag = applied.map_or(0, |applied| self.consensus.committed().saturating_sub(applied));
-        let (healthy, silent_ms) = (applied.is_some(), u64::from(applied.is_none()));
-        pb::Health { healthy, caught_up: healthy && lag == 0, lag, silent_ms, ..Default::default() }
+        let (stall, silent_ms) = (Stall::to_wire(stall_of(cx, id)), u64::from(applied.is_none()));
+        let healthy = applied.is_some() && stall == 0;
+        pb::Health {
+            healthy,
+            caught_up: healthy && lag == 0,
+            lag,
+            silent_ms,
+            stall,
+            ..Default::default()
+        }
+    }
+
+    pub fn unhealthy(&self, cx: &Context) -> Vec<NodeId> {
+        let members = self.roster().members().map(|member| member.id);
+        members.filter(|id| !self.health(cx, *id).healthy).collect()
+    }
+
+    /// The bytes received of a snapshot on its way, and its size.
+    pub fn download_progress(&self) -> Option<(u64, u64)> {
+        self.download.as_ref().map(|download| download.progress())
     }
 
     pub fn membership(&self, cx: &Context) -> Membership {
@@ -92,6 +111,7 @@ impl Replica {
 
     fn note(&self, cx: &Context, member: &roster::Member, health: &pb::Health) -> Option<String> {
         Some(match Duration::from_secs(health.silent_ms / 1000) {
+            _ if let Some(stall) = Stall::from_wire(health.stall) => stall.to_string(),
             silent if !silent.is_zero() => {
                 format!("silent for {}", humantime::format_duration(silent))
             }
@@ -131,7 +151,7 @@ impl Replica {
 
     pub fn explain_no_leader(&self, cx: &Context) -> String {
         let roster = self.roster();
-        let answers = |id| self.health(cx, id).healthy;
+        let answers = |id| self.health(cx, id).silent_ms == 0;
         let voters = roster.members().filter(|member| member.votes());
         let missing: Vec<_> = (voters.clone().filter(|voter| !answers(voter.id)))
             .map(|voter| {

@@ -6,10 +6,11 @@ use slog::info;
 
 use super::{Replica, apply::Applier};
 use crate::{
-    ClusterId, Error, Policy,
+    ClusterId, Error, Policy, Position, Published,
     checkpoint::Checkpoint,
     consensus::{Consensus, Log},
     context::Context,
+    durable::HeadStart,
     identity::{Claims, Standing},
     proto as pb,
     roster::{Member, Roster},
@@ -24,7 +25,8 @@ impl Replica {
         snapshot: Option<Snapshot>,
         mut log: Log,
     ) -> Result<Self, Error> {
-        let (mut snapshots, mut applier) = (Snapshots::default(), Applier::default());
+        let head_start = HeadStart::new(cx.env.settings.durable, cluster, snapshot.as_ref())?;
+        let (mut snapshots, mut applier) = (Snapshots::default(), Applier::new(head_start));
         if let Some(snapshot) = &snapshot {
             snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
             snapshots.adopt(&cx.env, &mut log, snapshot);
@@ -45,7 +47,8 @@ impl Replica {
             leadership: None,
             failover: None,
             claims: Claims::default(),
-            heard_leader: None,
+            has_had_leader: false,
+            stamp_seen_at: cx.env.now,
             campaign_at: cx.env.now,
             tidy_at: cx.env.now,
         })
@@ -78,7 +81,17 @@ impl Replica {
             origin.predecessors.iter().copied().filter_map(ClusterId::new).collect();
         let (index, term, elapsed) =
             (origin.index, origin.term, Duration::from_micros(origin.elapsed_us));
-        let checkpoint = Checkpoint { index, term, elapsed, roster, ..Checkpoint::empty(cluster) };
+        let published = Published::from_proto(&origin.published);
+        let last_command = Position::from_proto(origin.get_last_command());
+        let checkpoint = Checkpoint {
+            index,
+            term,
+            elapsed,
+            roster,
+            published,
+            last_command,
+            ..Checkpoint::empty(cluster)
+        };
         let snapshot = Snapshot { checkpoint, file: snapshot::file_of(origin.file.as_ref()) };
         cx.disk.record_mut().set_snapshot((&snapshot).into());
         info!(cx.env.logger, "founded a cluster: {}", origin.reason; "cluster" => %cluster);

@@ -9,7 +9,7 @@ use raft::eraftpb::ConfState;
 
 pub use self::amend::{Amendment, Joint};
 use crate::{
-    ClusterId, Error, ErrorCode, Event, HistoryEntry, NodeId, Policy, Role,
+    ClusterId, Error, ErrorCode, HistoryEntry, NodeId, Policy, Role, Roles,
     limits::{MAX_MEMBERS, same_name},
     proto as pb,
 };
@@ -210,11 +210,11 @@ impl Roster {
         }
     }
 
-    pub fn event(&self, index: u64) -> Event {
+    pub fn roles(&self, index: u64) -> Roles {
         let ids = |pick: fn(&Member) -> bool| {
             self.members().filter(|member| pick(member)).map(|member| member.id).collect()
         };
-        Event::Membership {
+        Roles {
             index,
             version: self.version,
             voters: ids(|m| m.voter),

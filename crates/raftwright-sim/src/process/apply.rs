@@ -31,7 +31,7 @@ impl Process {
     ) -> Verdict {
         let (requests, reads) = match &job {
             Job::Commands(batch) => (batch.requests.clone(), false),
-            Job::Barrier(requests) => (requests.iter().copied().map(Some).collect(), true),
+            Job::Barrier { reads, .. } => (reads.iter().copied().map(Some).collect(), true),
             _ => (Vec::new(), false),
         };
         let mut tickets = Vec::new();
@@ -67,6 +67,8 @@ impl Process {
     ) -> Verdict<Option<Input>> {
         let Some(work) = self.work.pop_front() else { return Ok(None) };
         self.start_work(machine, around);
+        self.jobs_done += 1;
+        self.core.handle_apply_progress(self.jobs_done, 0);
         match &work.job {
             Job::Commands(batch) => self.apply(batch, &work.tickets, around)?,
             &Job::Applied { index, urgent } => {
@@ -80,7 +82,7 @@ impl Process {
                 }
                 self.inbox.push_back(Input::Applied(index));
             }
-            Job::Barrier(_) => {
+            Job::Barrier { .. } => {
                 for ticket in work.tickets() {
                     around.checks.history.read_served(ticket, self.ledger)?;
                     around.outcomes.end(ticket, Ok(()));

@@ -126,6 +126,7 @@ pub(crate) struct Process {
     writes: VecDeque<Write>,
     file_jobs: VecDeque<FileJob>,
     work: VecDeque<Work>,
+    jobs_done: u64,
     last_write: Option<u64>,
     stored_snapshot: Option<FileId>,
 }
@@ -177,6 +178,7 @@ impl Process {
             writes: VecDeque::new(),
             file_jobs: VecDeque::new(),
             work: VecDeque::new(),
+            jobs_done: 0,
             last_write: None,
             stored_snapshot,
         };

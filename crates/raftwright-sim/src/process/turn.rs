@@ -116,7 +116,7 @@ impl Process {
                 let request = self.requests.open(ticket, ask, deadline);
                 match ask {
                     Ask::Write { padding } => {
-                        core.handle_propose(request, &ticket.command(padding), deadline)
+                        core.handle_propose(request, &ticket.command(padding), None, deadline)
                     }
                     Ask::Read => core.handle_barrier(request, deadline),
                     Ask::Ready | Ask::Operator { .. } => core.handle_ready(request, deadline),
@@ -173,7 +173,13 @@ impl Process {
             Output::Apply(job) => self.queue_work(job, machine, around)?,
             Output::File(job) => self.queue_file_job(job, machine, around),
             Output::Done { request, result } => self.done(request, result, around)?,
-            Output::Event(Event::Membership { index, version, voters, outgoing, learners }) => {
+            Output::Roles(raftwright_core::Roles {
+                index,
+                version,
+                voters,
+                outgoing,
+                learners,
+            }) => {
                 let roles = Roles { voters, outgoing, learners };
                 self.holds_membership((index, version), roles, machine, around)?;
             }
@@ -182,7 +188,7 @@ impl Process {
                 around.outcomes.steps.entry(ticket).or_default().push(progress.step);
             }
             Output::Answer { request, result } => self.answer(request, result, machine, around)?,
-            Output::Event(Event::RefusedPeer(error)) => machine.refusals.push(error),
+            Output::Event(Event::RefusedPeer { error, .. }) => machine.refusals.push(error),
             // A driver asks for the status here, so that must work in every state.
             Output::Event(_) => around.tracer.mix(self.core.status().reason),
             Output::Stopped(error) => {

@@ -7,7 +7,7 @@ use std::{convert::Infallible, ops::ControlFlow, sync::Arc, time::Duration};
 
 use crossbeam_channel::{Receiver, Sender};
 pub(crate) use ending::Ending;
-use raftwright_core::{Core, Error, Event, HistoryEntry, Job, Output, Status, admin};
+use raftwright_core::{Core, Error, HistoryEntry, Job, Output, Status, admin};
 pub(crate) use workers::Workers;
 
 use crate::{
@@ -107,6 +107,7 @@ impl<M: StateMachine> Protocol<M> {
         let now = self.shared.clock.now();
         self.core.handle_time(now);
         self.core.handle_applied(self.shared.machine.applied());
+        self.core.handle_apply_progress(self.shared.machine.jobs_done(), 0);
         self.take_notices();
         self.network.receive(&mut self.core, now);
         self.take_requests();
@@ -165,7 +166,7 @@ impl<M: StateMachine> Protocol<M> {
             let (deadline, pending) = (request.deadline, &mut self.pending);
             match &request.kind {
                 Kind::Write(_) => {
-                    self.core.handle_propose(pending.insert(request), command, deadline)
+                    self.core.handle_propose(pending.insert(request), command, None, deadline)
                 }
                 Kind::Barrier(_) => self.core.handle_barrier(pending.insert(request), deadline),
                 Kind::Ready(_) => self.core.handle_ready(pending.insert(request), deadline),
@@ -225,7 +226,8 @@ impl<M: StateMachine> Protocol<M> {
                         self.workers.back_up(*order, file, &self.shared, wakers);
                     }
                 }
-                Output::Event(event) => self.report_due |= event == Event::Status,
+                Output::Event(_) => self.report_due = true,
+                Output::Roles(_) => {}
                 Output::Stopped(cause) => return ControlFlow::Break(cause),
             }
         }
@@ -237,7 +239,9 @@ impl<M: StateMachine> Protocol<M> {
             Job::Commands(batch) if !batch.requests.is_empty() => {
                 Some(self.pending.hand_over(batch.requests.iter().copied()))
             }
-            Job::Barrier(reads) => Some(self.pending.hand_over(reads.iter().copied().map(Some))),
+            Job::Barrier { reads, .. } if !reads.is_empty() => {
+                Some(self.pending.hand_over(reads.iter().copied().map(Some)))
+            }
             _ => None,
         };
         self.workers.apply(Task { job, handed });

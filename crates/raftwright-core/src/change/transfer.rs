@@ -1,0 +1,78 @@
+//! An operator's request to move leadership. The voter that takes over is the one that answers it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Progress,
+    errand::{Memory, Step, View, await_confirmation},
+    subjects::find_member,
+};
+use crate::{
+    Error, ErrorCode, NodeId, admin::Reply, health::has_answered, replica::Successor,
+    roster::Member,
+};
+
+/// Where leadership is to go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Transfer {
+    to: Option<String>,
+    /// The first leader to be asked. The asking node fills it in.
+    pub(super) from: Option<NodeId>,
+}
+
+impl Transfer {
+    /// To the voter of this name or ID. If it leads already, that is a success.
+    pub fn to(member: impl AsRef<str>) -> Self {
+        Self { to: Some(member.as_ref().trim().into()), from: None }
+    }
+
+    /// To the other healthy voter with the most of the log.
+    pub fn best() -> Self {
+        Self::default()
+    }
+}
+
+pub(super) fn transfer(view: &View, memory: &mut Memory, ask: &Transfer) -> Result<Step, Error> {
+    let (me, roster) = (view.cx.me.id, view.roster);
+    memory.successor = None;
+    // A leader that was deposed must neither claim success nor refuse from an old roster.
+    if !view.has_led(memory.started) {
+        return Ok(await_confirmation());
+    }
+    let named = ask.to.as_deref().map(|name| find_member(view, name)).transpose()?;
+    if named.map_or(ask.from != Some(me), |member| member.id == me) {
+        return Ok(Step::Done(Reply::Membership((view.membership)())));
+    }
+    let others = roster.voters().filter(|voter| voter.id != me);
+    let candidates: Vec<&Member> = named.map_or_else(|| others.collect(), |member| vec![member]);
+    let listed = crate::roster::names(candidates.iter().copied()).join(", ");
+    let refuse =
+        |code, why: String| Error::new(code, format!("{} still leads: {why}", roster.name_of(me)));
+    if candidates.is_empty() {
+        let why = "it is the only voter. Add others first, with `raftwright change --add`.";
+        return Err(refuse(ErrorCode::Misuse, why.into()));
+    } else if candidates.iter().all(|member| !member.voter) {
+        let why = format!(
+            "{listed} is not a voter. Name a voter, or run `raftwright change --promote {listed}`."
+        );
+        return Err(refuse(ErrorCode::Misuse, why));
+    } else if candidates.iter().all(|member| view.verdict(member.id).silent.is_some()) {
+        let why = format!("no answer from {listed}. See `raftwright members`.");
+        return Err(refuse(ErrorCode::Unreachable, why));
+    }
+    // Writes wait during a handover, so it starts only to a voter that is there right now.
+    let is_fit = |member: &&Member| {
+        view.verdict(member.id).caught_up.is_some()
+            && has_answered(view.cx, view.consensus, member.id, memory.started)
+    };
+    if !candidates.iter().any(is_fit) {
+        let why = format!("{listed} had not caught up by the deadline. See `raftwright members`.");
+        let step = Progress::step(format!("waiting for {listed} to catch up"));
+        return Ok(Step::Wait(step, refuse(ErrorCode::NotCaughtUp, why)));
+    }
+    memory.successor = Some(named.map_or(Successor::Best, |member| Successor::Named(member.id)));
+    let message = "nobody had taken over by the deadline, though a voter may yet. See `raftwright \
+                   members`, and try again.";
+    Ok(Step::Wait(Progress::step("handing over"), Error::new(ErrorCode::Timeout, message)))
+}

@@ -1,0 +1,156 @@
+//! Telling subscribers, and the log, what has changed since they last heard.
+
+use slog::{info, warn};
+
+use super::Core;
+use crate::{Event, NodeId, Output, Published, State, Token};
+
+/// What is cheap enough to compare in every turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Summary {
+    state: State,
+    term: u64,
+    leader: Option<NodeId>,
+    token: Option<Token>,
+    is_candidate: bool,
+}
+
+/// What was last told.
+#[derive(Default)]
+pub struct Told {
+    summary: Option<Summary>,
+    /// Whether the log has said that this node stands, since it last had a leader.
+    has_stood: bool,
+    roster_index: u64,
+    unhealthy: Vec<NodeId>,
+    published: Published,
+    /// The snapshot's size, and the hundredths of it received.
+    download: Option<(u64, u64)>,
+}
+
+impl Core {
+    /// The events that bring a new subscriber up to date. Call it between turns.
+    pub fn current_events(&self) -> Vec<Event> {
+        let membership = self.status().membership;
+        let published = membership.as_ref().map(|_| self.published());
+        [self.state_event(), self.leader_event()]
+            .into_iter()
+            .chain(membership.map(|membership| Event::Membership { membership }))
+            .chain(published.map(|published| Event::Published { published }))
+            .chain(self.token().map(|token| Event::Leading { token }))
+            .collect()
+    }
+
+    fn state_event(&self) -> Event {
+        Event::State { state: self.state(), reason: self.reason() }
+    }
+
+    fn leader_event(&self) -> Event {
+        let profile = self.leader().map(|id| self.profile_of(id));
+        let (leader, address) = profile.map(|p| (p.name.clone(), p.address.clone())).unzip();
+        Event::Leader { leader, address, term: self.term() }
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.cx.env.emit(Output::Event(event));
+    }
+
+    /// Tells of a new state, leader or token, and returns the state.
+    pub(super) fn tell_summary(&mut self) -> State {
+        let now = Summary {
+            state: self.state(),
+            term: self.term(),
+            leader: self.leader(),
+            token: self.token(),
+            is_candidate: self.replica().is_some_and(|r| r.consensus().is_candidate()),
+        };
+        let before = self.told.summary.replace(now);
+        if before == Some(now) {
+            return now.state;
+        }
+        self.cx.env.stirred = true;
+        let old_token = before.and_then(|before| before.token);
+        if let Some(token) = old_token.filter(|_| old_token != now.token) {
+            self.tell(Event::NotLeading { token });
+        }
+        self.log_summary(before, now);
+        let reign = |summary: Summary| summary.leader.map(|leader| (leader, summary.term));
+        if before.and_then(reign) != reign(now) {
+            self.tell(self.leader_event());
+        }
+        if before.is_none_or(|before| before.state != now.state) {
+            self.explain_soon();
+            self.tell(self.state_event());
+        }
+        if let Some(token) = now.token.filter(|_| old_token != now.token) {
+            // What a new leader acts on comes first.
+            self.tell_details();
+            self.tell(Event::Leading { token });
+        }
+        now.state
+    }
+
+    fn log_summary(&mut self, before: Option<Summary>, now: Summary) {
+        if self.life.has_ended() {
+            return;
+        }
+        let (logger, term) = (&self.cx.env.logger, now.term);
+        let (old_leader, old_term) = before.map_or((None, 0), |b| (b.leader, b.term));
+        match (old_leader, now.leader) {
+            (_, Some(new)) if (old_leader, old_term) != (now.leader, term) => {
+                self.told.has_stood = false;
+                info!(logger, "{} leads", self.profile_of(new).name; "term" => term);
+            }
+            (Some(_), None) if term > old_term && !now.is_candidate => {
+                info!(logger, "another voter has called an election"; "term" => term);
+            }
+            (Some(old), None) if old == self.cx.me.id && now.state == State::NoLeader => {
+                warn!(logger, "stepped down: no majority of the voters answers"; "term" => term);
+            }
+            (Some(old), None) if term == old_term && old != self.cx.me.id => {
+                let name = self.replica().map(|replica| replica.roster().name_of(old));
+                info!(logger, "lost touch with the leader, {}", name.unwrap_or_default(); "term" => term);
+            }
+            _ => {}
+        }
+        if now.is_candidate && !std::mem::replace(&mut self.told.has_stood, true) {
+            info!(logger, "standing for election"; "term" => term);
+        }
+        // The lines above have told of a leader that comes or goes.
+        let is_told = matches!(
+            (before.map(|before| before.state), now.state),
+            (Some(State::Ready), State::NoLeader) | (Some(State::NoLeader), State::Ready)
+        );
+        if !is_told && before.is_none_or(|before| before.state != now.state) {
+            info!(logger, "now {}", now.state);
+        }
+    }
+
+    /// Tells of the members, their health, the published data and a snapshot on its way.
+    pub(super) fn tell_details(&mut self) {
+        let super::Phase::Member(replica, _) = &self.phase else { return };
+        let (cx, told, mut events) = (&self.cx, &mut self.told, Vec::new());
+        let unhealthy = replica.unhealthy(cx);
+        let is_amended = told.roster_index != replica.roster_index();
+        if is_amended || told.unhealthy != unhealthy {
+            let membership = replica.membership(cx);
+            events.push(match is_amended {
+                true => Event::Membership { membership },
+                false => Event::Health { membership },
+            });
+            (told.roster_index, told.unhealthy) = (replica.roster_index(), unhealthy);
+        }
+        if told.published != *replica.published() {
+            events.push(Event::Published { published: replica.published().clone() });
+        }
+        // Equal data may be another copy, and only the same copy is quick to compare.
+        told.published = replica.published().clone();
+        let download = replica.download_progress();
+        let step =
+            download.map(|(received, size)| (size, received.saturating_mul(100) / size.max(1)));
+        if std::mem::replace(&mut told.download, step) != step {
+            events.extend(download.map(|(received, size)| Event::Snapshot { received, size }));
+        }
+        events.into_iter().for_each(|event| self.tell(event));
+    }
+}

@@ -1,0 +1,131 @@
+//! Noticing that the disk or the state machine has work waiting, and makes no progress.
+
+use std::fmt;
+
+use slog::{info, warn};
+
+use crate::{consensus::tick_interval, context::Env, disk::Disk};
+
+/// What has stopped making progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// A write to the log has not returned.
+    Disk = 1,
+    /// The state machine has not finished a job.
+    Apply = 2,
+}
+
+impl Stall {
+    pub(crate) fn to_wire(stall: Option<Self>) -> u32 {
+        stall.map_or(0, |stall| stall as u32)
+    }
+
+    pub(crate) fn from_wire(number: u32) -> Option<Self> {
+        (number != 0).then_some(if number == Self::Disk as u32 { Self::Disk } else { Self::Apply })
+    }
+
+    fn cure(self) -> &'static str {
+        match self {
+            Self::Disk => "Check the disk under its data directory",
+            Self::Apply => "Look for a blocked `apply`, `snapshot`, `restore` or read",
+        }
+    }
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Disk => "stalled: its disk makes no progress",
+            Self::Apply => "stalled: its state machine makes no progress",
+        })
+    }
+}
+
+/// Time is counted in ticks, so a pause of the whole process is not taken for a stall.
+#[derive(Default)]
+struct Watch {
+    progress: u64,
+    ticks: u32,
+}
+
+impl Watch {
+    /// Returns whether work has now waited too long.
+    fn tick(&mut self, env: &Env, has_work: bool, progress: u64) -> bool {
+        let is_stuck = std::mem::replace(&mut self.progress, progress) == progress && has_work;
+        self.ticks = if is_stuck { self.ticks.saturating_add(1) } else { 0 };
+        tick_interval(&env.settings).saturating_mul(self.ticks) >= env.settings.stall_after
+    }
+}
+
+#[derive(Default)]
+pub struct Stalls {
+    disk: Watch,
+    apply: Watch,
+    jobs_done: u64,
+    steps: u64,
+    current: Option<Stall>,
+}
+
+impl Stalls {
+    pub fn current(&self) -> Option<Stall> {
+        self.current
+    }
+
+    pub fn handle_apply_progress(&mut self, jobs_done: u64, steps: u64) {
+        (self.jobs_done, self.steps) = (jobs_done, steps);
+    }
+
+    pub fn tick(&mut self, env: &Env, disk: &Disk) {
+        let disk = self.disk.tick(env, disk.is_busy(), disk.written());
+        let progress = self.jobs_done.wrapping_add(self.steps);
+        let apply = self.apply.tick(env, env.jobs() > self.jobs_done, progress);
+        let stall = disk.then_some(Stall::Disk).or(apply.then_some(Stall::Apply));
+        if std::mem::replace(&mut self.current, stall) != stall {
+            match self.explain(env) {
+                Some(why) => warn!(env.logger, "{why}"),
+                None => info!(env.logger, "this node makes progress again"),
+            }
+        }
+    }
+
+    pub fn explain(&self, env: &Env) -> Option<String> {
+        let (stall, limit) = (self.current?, humantime::format_duration(env.settings.stall_after));
+        Some(format!(
+            "this node is {stall}, and work has waited for over {limit} (`stall_after`). {}.",
+            stall.cure()
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Job, Output, context::Context};
+
+    /// The default limit, in ticks.
+    const LIMIT: u64 = 200;
+
+    #[test]
+    fn only_waiting_work_without_any_progress_is_a_stall() {
+        let (mut stalls, mut cx) = (Stalls::default(), Context::for_test());
+        cx.disk.handle_written(u64::MAX);
+        let mut run = |cx: &Context, ticks: u64, jobs_done: u64, is_stepping: bool| {
+            for tick in 0..ticks {
+                stalls.handle_apply_progress(jobs_done, if is_stepping { tick } else { 0 });
+                stalls.tick(&cx.env, &cx.disk);
+            }
+            stalls.current()
+        };
+        assert_eq!(run(&cx, 2 * LIMIT, 0, false), None);
+        cx.env.emit(Output::Apply(Job::Applied { index: 1, urgent: false }));
+        assert_eq!(run(&cx, 2 * LIMIT, 0, true), None);
+        assert_eq!(run(&cx, LIMIT, 0, false), None);
+        assert_eq!(run(&cx, 1, 0, false), Some(Stall::Apply));
+        assert_eq!(run(&cx, 1, 1, false), None);
+
+        cx.disk.write(&mut cx.env, Vec::new());
+        assert_eq!(run(&cx, LIMIT, 1, false), Some(Stall::Disk));
+        cx.disk.handle_written(u64::MAX);
+        assert_eq!(run(&cx, 1, 1, false), None);
+    }
+}
