@@ -36,6 +36,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! [`Node::events`] and [`Node::token`] tell a node when it leads, and [`Node::metrics`] how it does.
 //! [`Node::change`] changes the members, and [`Admin`] does the same from outside the cluster.
 //! [`offline`] works on a stopped node's data directory, [`kv`] is a ready state machine, and
 //! [`testing`] starts a whole cluster for a test.
@@ -45,10 +46,13 @@ mod apply;
 mod backup;
 mod clock;
 pub mod config;
+mod events;
 mod fork;
 pub mod kv;
+mod leadership;
 mod logger;
 mod machine;
+mod metrics;
 mod net;
 mod node;
 mod notice;
@@ -64,13 +68,18 @@ pub mod testing;
 mod thread;
 
 pub use admin::Admin;
+pub use apply::Outputs;
 pub use backup::BackupInfo;
 pub use config::Config;
+pub use events::{Events, MAX_UNREAD_EVENTS};
+pub use leadership::PublishedHandle;
+pub use metrics::METRICS_CONTENT_TYPE;
 pub use node::{Node, WithTimeout};
 pub use raftwright_core::{
-    Change, ClusterId, Error, ErrorCode, HistoryEntry, Member, Membership, NodeId, OnRemoved, Plan,
-    Policy, PolicyChange, Progress, Role, State, Status, Voters, limits,
+    Change, ClusterId, Error, ErrorCode, Event, HistoryEntry, Member, Membership, NodeId,
+    OnRemoved, Plan, Policy, PolicyChange, Position, Progress, Publication, Published,
+    PublishedValue, Role, State, Status, Token, Transfer, Voters, limits,
 };
-pub use request::{ChangeHandle, Consistency, Handle, ReadHandle};
+pub use request::{Aged, AgedReadHandle, ChangeHandle, Consistency, Handle, ReadHandle};
 pub use slog;
-pub use state_machine::{Command, Fatal, Position, Snapshot, StateMachine};
+pub use state_machine::{Command, Fatal, Snapshot, StateMachine};

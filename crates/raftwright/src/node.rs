@@ -1,18 +1,20 @@
 //! A running node, as its host sees it.
 
-use std::{fmt, sync::Arc, thread::JoinHandle, time::Duration};
+use std::{fmt, mem, sync::Arc, thread::JoinHandle, time::Duration};
 
 use parking_lot::Mutex;
-use raftwright_core::{Error, HistoryEntry, Status, Time};
+use raftwright_core::{Error, HistoryEntry, State, Status, Time, Token};
 
 use crate::{
     Config, Consistency, Handle, ReadHandle, StateMachine,
     clock::Clock,
+    events::Feed,
+    fork,
     machine::Machine,
     net,
     notice::{Notice, Notifier},
     protocol::{Ending, Report},
-    request::{Inbox, Kind, Request, Slot, Wakers, Within},
+    request::{Freshness, Inbox, Kind, Request, Slot, Wakers, Within},
     start,
 };
 
@@ -25,18 +27,29 @@ pub(crate) struct Shared<M: StateMachine> {
     pub inbox: Inbox<M::Output>,
     pub notifier: Notifier,
     pub report: Mutex<Report>,
+    pub events: Arc<Feed>,
     pub ending: Ending,
     pub clock: Clock,
     pub logger: slog::Logger,
+}
+
+impl<M: StateMachine> Shared<M> {
+    pub fn token(&self) -> Option<Token> {
+        self.events.token()
+    }
 }
 
 /// One node of a cluster, with its state machine.
 ///
 /// Every method takes `&self`, so threads can share it by reference or in an [`Arc`]. Dropping it
 /// [stops](Self::stop) it.
+///
+/// In a child process that is forked without `exec`, every request fails with `forked`, and
+/// dropping the node leaks it. The parent's node is not affected.
 pub struct Node<M: StateMachine> {
     pub(crate) shared: Arc<Shared<M>>,
-    pub(crate) address: String,
+    /// What was known at the start. It needs no lock.
+    pub(crate) first_status: Status,
     pub(crate) request_timeout: Duration,
     pub(crate) protocol: Mutex<Option<JoinHandle<()>>>,
 }
@@ -49,7 +62,9 @@ impl<M: StateMachine> Node<M> {
     ///
     /// `invalid_config` for a bad setting or a port in use, before anything is written;
     /// `data_dir_locked` if another node has the directory; `storage`, `corrupt`,
-    /// `incompatible_version`, `name_mismatch`, `removed` or `superseded` for what it holds.
+    /// `incompatible_version`, `name_mismatch`, `removed` or `superseded` for what it holds;
+    /// `state_machine` or `wrong_cluster` for the machine's
+    /// [`durable_position`](StateMachine::durable_position); `forked` in a forked child.
     pub fn start(config: Config, machine: M) -> Result<Self, Error> {
         start::start(&config, machine, net::system_lookup())
     }
@@ -77,12 +92,26 @@ impl<M: StateMachine> Node<M> {
     ///
     /// # Errors
     ///
-    /// `no_leader` or `timeout` at the deadline, `overloaded`, `stopped`, or the node's failure.
+    /// `no_leader` or `timeout` at the deadline, `too_stale` for a maximum age that cannot be met,
+    /// `overloaded`, `stopped`, or the node's failure.
     pub fn read<T, F>(&self, consistency: Consistency, read: F) -> ReadHandle<M, F>
     where
         F: FnOnce(&M) -> T,
     {
         self.with_timeout(self.request_timeout).read(consistency, read)
+    }
+
+    /// Ends once this node's state machine has applied every write that was acknowledged before
+    /// this call. It is the linearizable read for a host that locks its own state, and fails as
+    /// [`read`](Self::read) does.
+    pub fn barrier(&self) -> Handle<()> {
+        self.with_timeout(self.request_timeout).barrier()
+    }
+
+    /// How old this node's state may be: it has every write that was acknowledged at least this
+    /// long ago. `None` until a leader has confirmed it since the node started. It never blocks.
+    pub fn age(&self) -> Option<Duration> {
+        self.shared.machine.pace.age_at(self.shared.clock.now()).filter(|_| !fork::is_child())
     }
 
     /// Ends once the node is a member, in touch with a leader and caught up, or with the error that
@@ -104,12 +133,21 @@ impl<M: StateMachine> Node<M> {
     /// What the node is doing and why, and its view of the cluster. It needs no leader, and still
     /// answers after the node has ended. It blocks for one turn of the protocol thread.
     pub fn status(&self) -> Status {
+        if let Err(forked) = fork::check() {
+            let mut status = self.first_status.clone();
+            (status.state, status.reason) = (State::Failed, Some(forked.to_string()));
+            (status.leader, status.membership) = (None, None);
+            return status;
+        }
         self.refresh_report();
         self.shared.report.lock().status.clone()
     }
 
     /// The recent changes of membership, oldest first.
     pub fn history(&self) -> Vec<HistoryEntry> {
+        if fork::is_child() {
+            return Vec::new();
+        }
         self.refresh_report();
         self.shared.report.lock().history.clone()
     }
@@ -125,11 +163,12 @@ impl<M: StateMachine> Node<M> {
 
     /// The address that the node advertises, with the real port if it was configured with 0.
     pub fn address(&self) -> &str {
-        &self.address
+        &self.first_status.address
     }
 
-    /// Stops the node, which stays a member. It finishes the requests that it has accepted, joins
-    /// its threads, and frees its port and data directory. A second call gives the same result.
+    /// Stops the node, which stays a member. It hands leadership over, finishes the requests that
+    /// it has accepted, joins its threads, and frees its port and data directory. A second call
+    /// gives the same result.
     ///
     /// # Errors
     ///
@@ -137,9 +176,7 @@ impl<M: StateMachine> Node<M> {
     /// that thread is left behind, and keeps the data directory locked until it ends. `misuse`
     /// from code that the node itself has called; the node then runs on.
     pub fn stop(&self) -> Result<(), Error> {
-        if let Some(within) = self.shared.machine.instance().within() {
-            return Err(within.misuse());
-        }
+        self.shared.machine.instance().may_wait()?;
         self.begin_stop();
         let outcome = self.shared.ending.wait()?;
         if let Some(protocol) = self.protocol.lock().take() {
@@ -150,20 +187,27 @@ impl<M: StateMachine> Node<M> {
     }
 
     pub(crate) fn begin_stop(&self) {
-        self.shared.inbox.close(None);
-        self.shared.notifier.send(Notice::Stop);
+        if !fork::is_child() {
+            self.shared.inbox.close(None);
+            self.shared.notifier.send(Notice::Stop);
+        }
     }
 
     /// Ends when the node has ended and freed its port and data directory: with `Ok` after a
     /// [`stop`](Self::stop) or its own [`leave`](Self::leave), and otherwise with the cause. It has
     /// no deadline.
     pub fn stopped(&self) -> Handle<()> {
-        Handle::new(self.shared.ending.subscribe(), self.shared.machine.instance())
+        let slot = if fork::is_child() { Slot::new() } else { self.shared.ending.subscribe() };
+        Handle::new(slot, self.shared.machine.instance())
     }
 }
 
 impl<M: StateMachine> Drop for Node<M> {
     fn drop(&mut self) {
+        if fork::is_child() {
+            // The thread is not there to be joined, and the state machine may be halfway changed.
+            return mem::forget((self.shared.clone(), self.protocol.get_mut().take()));
+        }
         // One of the node's own threads cannot wait for the stop, but can still begin it.
         self.begin_stop();
         let _ = self.stop();
@@ -172,21 +216,25 @@ impl<M: StateMachine> Drop for Node<M> {
 
 impl<M: StateMachine> fmt::Debug for Node<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Node").field("address", &self.address()).finish_non_exhaustive()
     }
 }
 
 /// A node's requests, with the timeout that was given to [`Node::with_timeout`].
 pub struct WithTimeout<'a, M: StateMachine> {
     pub(crate) shared: &'a Shared<M>,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl<M: StateMachine> WithTimeout<'_, M> {
     /// As [`Node::propose`].
     pub fn propose(&self, command: impl AsRef<[u8]>) -> Handle<M::Output> {
+        self.write(None, command.as_ref())
+    }
+
+    pub(crate) fn write(&self, token: Option<Token>, command: &[u8]) -> Handle<M::Output> {
         let slot = Slot::new();
-        self.submit_write(Kind::Write(slot.clone()), command.as_ref());
+        self.submit_write(Kind::Write(slot.clone(), token), command);
         Handle::for_write(slot, self.shared.machine.instance())
     }
 
@@ -198,7 +246,7 @@ impl<M: StateMachine> WithTimeout<'_, M> {
             // dropped unread, so the log says so too.
             let error = Within::StateMachine.misuse();
             slog::warn!(self.shared.logger, "refused a write"; "error" => %error);
-            request.fail(error, &mut Wakers::default());
+            request.fail(error, &self.shared.machine.metrics.writes, &mut Wakers::default());
         } else {
             self.shared.inbox.submit(request, command);
         }
@@ -209,11 +257,28 @@ impl<M: StateMachine> WithTimeout<'_, M> {
     where
         F: FnOnce(&M) -> T,
     {
-        let (machine, deadline) = (&self.shared.machine, self.deadline());
-        // The inbox of a node that has ended refuses with the reason.
-        let asks = consistency == Consistency::Linearizable || machine.ended().is_some();
-        let barrier = asks.then(|| self.submit(Kind::Barrier, deadline));
-        ReadHandle::new(machine.clone(), barrier, read, deadline)
+        let (freshness, _) = self.freshness(consistency);
+        ReadHandle::new(self.shared.machine.clone(), freshness, read, self.deadline())
+    }
+
+    /// Begins to make the state fresh enough, and tells whether that takes a request.
+    pub(crate) fn freshness(&self, consistency: Consistency) -> (Freshness, bool) {
+        let (machine, now) = (&self.shared.machine, self.shared.clock.now());
+        let is_within = |limit| machine.pace.age_at(now).is_some_and(|age| age <= limit);
+        let kind: Option<fn(_) -> _> = match consistency {
+            // The inbox of a node that has ended refuses with the reason.
+            _ if machine.ended().is_some() => Some(Kind::Barrier),
+            Consistency::Linearizable => Some(Kind::Barrier),
+            Consistency::MaxAge(limit) if !is_within(limit) => Some(Kind::Refresh),
+            Consistency::MaxAge(_) | Consistency::Stale => None,
+        };
+        let barrier = kind.map(|kind| self.submit(kind, now + self.timeout));
+        (Freshness::new(consistency, now, barrier), kind.is_some())
+    }
+
+    /// As [`Node::barrier`].
+    pub fn barrier(&self) -> Handle<()> {
+        self.submit(Kind::Barrier, self.deadline())
     }
 
     /// As [`Node::ready`]. At the deadline it fails with `timeout`, and says what the node waits

@@ -150,9 +150,9 @@ impl<M: StateMachine> WithTimeout<'_, M> {
         Handle::new(slot, self.shared.machine.instance())
     }
 
-    fn call<T: Answer>(&self, request: admin::Request) -> (Handle<T>, Latest) {
+    pub(crate) fn call<T: Answer>(&self, request: admin::Request) -> (Handle<T>, Latest) {
         let (slot, instance) = (Slot::new(), self.shared.machine.instance());
-        let is_write = request.changes_members();
+        let is_write = request.is_write();
         let call = Box::new(Call::new(request, slot.clone()));
         let (progress, kind) = (call.progress.clone(), Kind::Call(call));
         if is_write {

@@ -6,16 +6,17 @@ use parking_lot::Mutex;
 use raftwright_core::{Core, Error, ErrorCode, Stored, limits, offline};
 
 use crate::{
-    Config, Node, StateMachine,
+    Config, Node, StateMachine, apply,
     clock::Clock,
     config::Checked,
+    events::Feed,
     fork, logger,
     machine::Machine,
     net::{Listener, Lookup, Network, Resolver},
     node::Shared,
     notice::Notifier,
     protocol::{Ending, Protocol, Report, Workers},
-    request::Inbox,
+    request::{Inbox, Wakers},
     storage::{DataDir, DirLock, Log, replacement},
     thread,
 };
@@ -39,6 +40,7 @@ pub(crate) fn start<M: StateMachine>(
     }
     let (network, waker) = Network::new(listener, logger.clone()).map_err(no_resources)?;
     let seed = random()?;
+    settings.durable = apply::durable_position(&state)?;
 
     let lock = Arc::new(lock.map_or_else(|| DirLock::create(&data_dir), Ok)?);
     replacement::settle(&lock)?;
@@ -58,7 +60,6 @@ pub(crate) fn start<M: StateMachine>(
     directory.keep_only_snapshot(snapshot)?;
 
     settings.fingerprint = directory.fingerprint().to_vec();
-    let address = settings.advertise.clone();
     let clock = Clock::start();
     let core = Core::new(settings, stored, seed, clock.now(), logger.clone())?;
 
@@ -66,9 +67,12 @@ pub(crate) fn start<M: StateMachine>(
     let machine = Arc::new(Machine::new(state, snapshot.is_some(), clock, notifier.clone()));
     let workers = Workers::spawn(&machine, directory, log, &notifier)?;
     let resolver = Resolver::new(lookup, notifier.clone());
+    let (events, first_status) = (Arc::<Feed>::default(), core.status());
+    events.send(Vec::new(), core.current_events(), &mut Wakers::default());
     let shared = Arc::new(Shared {
+        inbox: Inbox::new(notifier.clone(), machine.metrics.writes.clone()),
         machine,
-        inbox: Inbox::new(notifier.clone()),
+        events,
         notifier,
         report: Mutex::new(Report::of(&core)),
         ending: Ending::default(),
@@ -77,7 +81,7 @@ pub(crate) fn start<M: StateMachine>(
     });
     let protocol = Protocol::new(core, shared.clone(), notices, network, resolver, workers);
     let protocol = Mutex::new(Some(thread::spawn("protocol", move || protocol.run())?));
-    Ok(Node { shared, address, request_timeout, protocol })
+    Ok(Node { shared, first_status, request_timeout, protocol })
 }
 
 fn open(lock: &Arc<DirLock>) -> Result<(Arc<DataDir>, Log, Stored), Error> {

@@ -6,14 +6,18 @@ use std::{
     time::Duration,
 };
 
-use raftwright_core::ClusterId;
+use raftwright_core::Position;
+
+use crate::Outputs;
 
 /// The state that a cluster replicates.
 ///
 /// Give [`Node::start`](crate::Node::start) the machine in its empty state, the same on every node
-/// and at every start. The node restores its latest snapshot and replays the commands after it.
+/// and at every start. The node restores its latest snapshot and replays the commands after it. A
+/// machine that keeps its own data on disk says so with
+/// [`durable_position`](Self::durable_position).
 ///
-/// All three methods run on one thread. A [`Fatal`] or a panic in any of them stops this node with
+/// The methods are called one at a time. A [`Fatal`] or a panic in any of them stops this node with
 /// the code `state_machine`, and leaves the host running.
 pub trait StateMachine: Send + Sync + 'static {
     /// What a command's proposer gets back. A refusal by the application's own rules, such as an
@@ -33,6 +37,48 @@ pub trait StateMachine: Send + Sync + 'static {
     /// Replaces the whole state with a snapshot's, which may come from another node. Its checksum
     /// has been verified.
     fn restore(&mut self, from: &mut dyn Read) -> Result<(), Fatal>;
+
+    /// Applies several commands, and pushes one output for each, in order. Override it to spend one
+    /// transaction, or one call into another language, on many commands. The node then never calls
+    /// [`apply`](Self::apply) itself.
+    ///
+    /// The result must be that of applying them one by one, because each node divides the log into
+    /// batches in its own way. A batch is whatever was waiting, and is never empty. No proposer or
+    /// reader sees any of it until this returns.
+    ///
+    /// A [`Fatal`] is reported at the position of the first command without an output, so push each
+    /// output as it is made. Too few or too many outputs are fatal as well.
+    fn apply_batch(
+        &mut self,
+        commands: &[Command<'_>],
+        outputs: &mut Outputs<'_, Self::Output>,
+    ) -> Result<(), Fatal> {
+        outputs.mark_one_by_one();
+        for &command in commands {
+            if outputs.is_halted() {
+                break;
+            }
+            outputs.push(self.apply(command)?);
+        }
+        Ok(())
+    }
+
+    /// The last command whose effect this machine has in its own storage, if it keeps any.
+    /// [`Node::start`](crate::Node::start) asks once, on the caller's thread, and the node then
+    /// applies only the commands after it. Another cluster's position is refused.
+    ///
+    /// A machine that answers must keep to these rules:
+    ///
+    /// - It stores each command's [`position`](Command::position) atomically with the command's
+    ///   effect. It need not sync them: what a crash loses is replayed from the log.
+    /// - [`snapshot`](Self::snapshot) includes the position, and makes the storage durable first.
+    ///   The log is trimmed behind a snapshot, so a position behind it costs a whole restore.
+    /// - [`restore`](Self::restore) replaces the data and the position, atomically. Bytes that were
+    ///   imported hold no position, and after them there is none until the next command.
+    /// - With no position, the storage is empty or is about to be restored.
+    fn durable_position(&self) -> Result<Option<Position>, Fatal> {
+        Ok(None)
+    }
 }
 
 /// A committed command. It is the same on every node and in every replay.
@@ -40,6 +86,7 @@ pub trait StateMachine: Send + Sync + 'static {
 pub struct Command<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) position: Position,
+    pub(crate) term: u64,
     pub(crate) elapsed: Duration,
 }
 
@@ -58,39 +105,6 @@ impl<'a> Command<'a> {
     /// back and no wall clock can move it.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
-    }
-}
-
-/// A command's place in its cluster's history. Within a cluster, a later command's is greater.
-///
-/// It is shown as `index.offset@cluster`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Position {
-    pub(crate) cluster_id: ClusterId,
-    pub(crate) index: u64,
-    pub(crate) offset: u32,
-}
-
-impl Position {
-    /// The cluster whose history this is.
-    pub fn cluster_id(&self) -> ClusterId {
-        self.cluster_id
-    }
-
-    /// The log entry that holds the command. One entry can hold many.
-    pub fn index(&self) -> u64 {
-        self.index
-    }
-
-    /// The command's place in that entry, from 0.
-    pub fn offset(&self) -> u32 {
-        self.offset
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}@{}", self.index, self.offset, self.cluster_id)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use raftwright_core::{Error, ErrorCode, State};
 
-use super::Protocol;
+use super::{Protocol, observer::tell_failure};
 use crate::{
     StateMachine,
     notice::Notice,
@@ -110,10 +110,13 @@ impl<M: StateMachine> Protocol<M> {
         let Self { core, shared, notices, network, workers, mut backlog, mut pending, .. } = self;
         let deadline = shared.ending.deadline();
         let set_status = |cause: &Option<Error>| {
-            let status = &mut shared.report.lock().status;
+            let mut report = shared.report.lock();
+            let status = &mut report.status;
             if let Some(cause) = cause.as_ref().filter(|_| status.state != State::Failed) {
                 (status.state, status.reason) = (State::Failed, Some(cause.to_string()));
                 status.leader = None;
+                drop(report);
+                tell_failure(cause, &shared.events);
                 return true;
             }
             false
@@ -128,7 +131,11 @@ impl<M: StateMachine> Protocol<M> {
         while !backlog.is_empty() || !shared.inbox.is_empty() {
             shared.inbox.refill(&mut backlog);
             while let Some((request, _)) = backlog.pop() {
-                request.fail(request.refusal(cause.as_ref()), &mut wakers);
+                request.fail(
+                    request.refusal(cause.as_ref()),
+                    &shared.machine.metrics.writes,
+                    &mut wakers,
+                );
             }
         }
         drop(wakers);
@@ -160,6 +167,8 @@ impl<M: StateMachine> Protocol<M> {
                 slog::error!(shared.logger, "the node did not end cleanly"; "error" => %error);
             }
         });
+        // First, so that whoever `stop` returns to finds that the events have ended.
+        shared.events.end();
         shared.ending.announce(Outcome { cause, left_behind });
     }
 }

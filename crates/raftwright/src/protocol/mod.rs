@@ -1,18 +1,21 @@
 //! The protocol thread: one loop that owns the core and the sockets, and waits for nothing else.
 
 mod ending;
+mod observer;
 mod workers;
 
 use std::{convert::Infallible, ops::ControlFlow, sync::Arc, time::Duration};
 
 use crossbeam_channel::{Receiver, Sender};
 pub(crate) use ending::Ending;
-use raftwright_core::{Core, Error, HistoryEntry, Job, Output, Status, admin};
+use observer::Observer;
+use raftwright_core::{Core, Error, HistoryEntry, Job, Output, Status, Time, admin};
 pub(crate) use workers::Workers;
 
 use crate::{
     StateMachine,
     apply::Task,
+    metrics::Commits,
     net::{Network, Resolver},
     node::Shared,
     notice::Notice,
@@ -32,11 +35,19 @@ const COMMAND_BYTES_PER_TURN: usize = 4 << 20;
 pub(crate) struct Report {
     pub status: Status,
     pub history: Vec<HistoryEntry>,
+    pub is_stalled: bool,
+    pub refused_peers: u64,
 }
 
 impl Report {
     pub fn of(core: &Core) -> Self {
-        Self { status: core.status(), history: core.history() }
+        let probe = core.probe();
+        Self {
+            status: core.status(),
+            history: core.history(),
+            is_stalled: probe.stall.is_some(),
+            refused_peers: probe.refused_peers,
+        }
     }
 }
 
@@ -50,6 +61,8 @@ pub(crate) struct Protocol<M: StateMachine> {
     /// Taken from the inbox, and not yet given to the core.
     backlog: Requests<M::Output>,
     pending: Pending<M::Output>,
+    observer: Observer,
+    commits: Commits,
     stop: Stop,
     report_due: bool,
     report_askers: Vec<Sender<Infallible>>,
@@ -72,6 +85,7 @@ impl<M: StateMachine> Protocol<M> {
         resolver: Resolver,
         workers: Workers<M::Output>,
     ) -> Self {
+        let pending = Pending::new(shared.machine.metrics.writes.clone());
         Self {
             core,
             shared,
@@ -80,7 +94,9 @@ impl<M: StateMachine> Protocol<M> {
             resolver,
             workers,
             backlog: Requests::new(),
-            pending: Pending::new(),
+            pending,
+            observer: Observer::default(),
+            commits: Commits::default(),
             stop: Stop::NotAsked,
             report_due: false,
             report_askers: Vec::new(),
@@ -106,14 +122,15 @@ impl<M: StateMachine> Protocol<M> {
     fn turn(&mut self) -> ControlFlow<Option<Error>> {
         let now = self.shared.clock.now();
         self.core.handle_time(now);
-        self.core.handle_applied(self.shared.machine.applied());
-        self.core.handle_apply_progress(self.shared.machine.jobs_done(), 0);
+        let pace = &self.shared.machine.pace;
+        self.core.handle_applied(pace.applied());
+        self.core.handle_apply_progress(pace.jobs(), pace.steps());
         self.take_notices();
         self.network.receive(&mut self.core, now);
         self.take_requests();
 
         let mut wakers = Wakers::default();
-        let flow = self.carry_out(&mut wakers);
+        let flow = self.carry_out(now, &mut wakers);
         // A result is waited for, and the followers' syncs take longer to hear of than this node's.
         self.workers.release_tasks();
         self.network.flush();
@@ -121,10 +138,12 @@ impl<M: StateMachine> Protocol<M> {
         if std::mem::take(&mut self.report_due) || flow.is_break() {
             let report = Report::of(&self.core);
             *self.shared.report.lock() = report;
+            self.observer.release(&self.core, &self.shared.events, &mut wakers);
             self.report_askers.clear();
         }
         drop(wakers);
 
+        self.commits.observe(&self.core, now, &self.shared.machine.metrics.commit);
         self.pending.expire(now);
         self.shared.machine.expire(now);
         flow
@@ -165,10 +184,11 @@ impl<M: StateMachine> Protocol<M> {
             let Some((request, command)) = self.backlog.pop() else { break };
             let (deadline, pending) = (request.deadline, &mut self.pending);
             match &request.kind {
-                Kind::Write(_) => {
-                    self.core.handle_propose(pending.insert(request), command, None, deadline)
+                &Kind::Write(_, token) => {
+                    self.core.handle_propose(pending.insert(request), command, token, deadline)
                 }
                 Kind::Barrier(_) => self.core.handle_barrier(pending.insert(request), deadline),
+                Kind::Refresh(_) => self.core.handle_refresh(pending.insert(request), deadline),
                 Kind::Ready(_) => self.core.handle_ready(pending.insert(request), deadline),
                 Kind::Call(call) => {
                     let asked = call.request.clone();
@@ -194,7 +214,7 @@ impl<M: StateMachine> Protocol<M> {
         !self.backlog.is_empty() || !self.shared.inbox.is_empty()
     }
 
-    fn carry_out(&mut self, wakers: &mut Wakers) -> ControlFlow<Option<Error>> {
+    fn carry_out(&mut self, now: Time, wakers: &mut Wakers) -> ControlFlow<Option<Error>> {
         while let Some(output) = self.core.poll_output() {
             match output {
                 Output::Resolve(address) => {
@@ -213,7 +233,10 @@ impl<M: StateMachine> Protocol<M> {
                     }
                 }
                 Output::Close(link) => self.network.close(link),
-                Output::Write(write) => self.workers.write(write),
+                Output::Write(write) => {
+                    self.commits.note(&write, now);
+                    self.workers.write(write);
+                }
                 Output::Fetch { indexes, max_bytes } => self.workers.fetch(indexes, max_bytes),
                 Output::Apply(job) => self.hand_to_apply(job),
                 Output::File(job) => self.workers.file(job),
@@ -226,7 +249,10 @@ impl<M: StateMachine> Protocol<M> {
                         self.workers.back_up(*order, file, &self.shared, wakers);
                     }
                 }
-                Output::Event(_) => self.report_due = true,
+                Output::Event(event) => {
+                    self.report_due = true;
+                    self.observer.note(event, &self.shared);
+                }
                 Output::Roles(_) => {}
                 Output::Stopped(cause) => return ControlFlow::Break(cause),
             }

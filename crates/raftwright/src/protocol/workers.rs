@@ -43,7 +43,7 @@ impl<O: Send + 'static> Workers<O> {
         log: Log,
         notifier: &Notifier,
     ) -> Result<Self, Error> {
-        let (to_disk, disk) = disk::spawn(log, notifier)?;
+        let (to_disk, disk) = disk::spawn(log, machine.metrics.sync.clone(), notifier)?;
 
         let (to_files, jobs) = unbounded();
         let files = Worker::spawn("files", notifier, {

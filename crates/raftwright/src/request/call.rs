@@ -9,7 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 use raftwright_core::{
-    Error, ErrorCode, HistoryEntry, Membership, Plan, Policy, Progress, SnapshotFile, Status,
+    Error, ErrorCode, HistoryEntry, Membership, Plan, Policy, Progress, Published, SnapshotFile,
+    Status,
     admin::{Reply, Request},
 };
 
@@ -36,6 +37,8 @@ answers! {
     Policy: Reply::Policy(policy) => policy,
     Plan: Reply::Plan(plan) => *plan,
     Membership: Reply::Membership(membership) => membership,
+    Published: Reply::Published(published) => published,
+    (): Reply::Done => (),
     SnapshotFile: Reply::Backup(file) => file,
 }
 
@@ -88,7 +91,7 @@ impl Call {
     }
 }
 
-/// A change of membership that is on its way. Call [`wait`](Self::wait), or `.await` it on any
+/// A change of membership or of leader that is on its way. Call [`wait`](Self::wait), or `.await` it on any
 /// executor, for the members once it is complete.
 ///
 /// Dropping the handle does not withdraw the change.
@@ -106,7 +109,7 @@ impl ChangeHandle {
 
     /// What the change is waiting for. `None` before the leader has said, and after the end.
     pub fn progress(&self) -> Option<Progress> {
-        self.progress.lock().clone()
+        crate::fork::check().ok().and_then(|()| self.progress.lock().clone())
     }
 
     /// Whether the change has ended, so that [`wait`](Self::wait) would not block.

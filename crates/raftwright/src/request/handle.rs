@@ -6,12 +6,14 @@ use std::{
     sync::Arc,
     task::{Context, Poll, Wake, Waker},
     thread::{self, Thread},
+    time::Instant,
 };
 
 use parking_lot::Mutex;
 use raftwright_core::{Error, ErrorCode};
 
 use super::{Instance, Within};
+use crate::fork;
 
 /// Where a result is left for its handle.
 pub(crate) struct Slot<T>(Mutex<Content<T>>);
@@ -29,11 +31,16 @@ impl<T> Slot<T> {
 
     /// The first result stands: a deadline and the apply thread may race to give one.
     pub fn fill(&self, result: Result<T, Error>, wakers: &mut Wakers) {
+        self.offer(result, wakers);
+    }
+
+    /// As `fill`, and tells whether this result is the one that stands.
+    pub fn offer(&self, result: Result<T, Error>, wakers: &mut Wakers) -> bool {
         let mut content = self.0.lock();
-        if let Content::Awaited(waker) = &mut *content {
-            wakers.0.extend(waker.take());
-            *content = Content::Filled(result);
-        }
+        let Content::Awaited(waker) = &mut *content else { return false };
+        wakers.0.extend(waker.take());
+        *content = Content::Filled(result);
+        true
     }
 
     fn has_ended(&self) -> bool {
@@ -54,7 +61,7 @@ impl<T> Slot<T> {
     }
 }
 
-pub(super) fn polled_again() -> Error {
+pub(crate) fn polled_again() -> Error {
     Error::new(ErrorCode::Misuse, "this handle has already given its result; keep the first one")
 }
 
@@ -95,32 +102,39 @@ impl<T> Handle<T> {
     }
 
     pub(crate) fn for_write(slot: Arc<Slot<T>>, instance: Instance) -> Self {
-        Self { slot, instance, is_write: true }
+        // In a forked child it was never sent.
+        Self { slot, instance, is_write: !fork::is_child() }
     }
 
     /// Whether the request has ended, so that [`wait`](Self::wait) would not block.
     pub fn is_finished(&self) -> bool {
-        self.slot.has_ended()
+        fork::is_child() || self.slot.has_ended()
     }
 
     /// Blocks until the request ends.
     pub fn wait(self) -> Result<T, Error> {
-        if let Some(result) = self.slot.take(None) {
+        if let Some(result) = self.take(None) {
             return result;
         }
         match self.instance.within() {
-            Some(within) => Err(self.cannot_wait(within)),
+            Some(within) => Err(self.cannot_wait(within.misuse())),
             None => block_on(self),
         }
     }
 
-    fn cannot_wait(&self, within: Within) -> Error {
-        let misuse = within.misuse();
+    fn take(&self, waker: Option<&Waker>) -> Option<Result<T, Error>> {
+        match fork::check() {
+            Ok(()) => self.slot.take(waker),
+            Err(forked) => Some(Err(self.cannot_wait(forked))),
+        }
+    }
+
+    fn cannot_wait(&self, why: Error) -> Error {
         if self.is_write {
             // Any other code would promise that the write will never apply.
-            return Error::new(ErrorCode::OutcomeUnknown, format!("the write may apply: {misuse}"));
+            return Error::new(ErrorCode::OutcomeUnknown, format!("the write may apply: {why}"));
         }
-        misuse
+        why
     }
 }
 
@@ -128,10 +142,10 @@ impl<T> Future for Handle<T> {
     type Output = Result<T, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.slot.take(Some(context.waker())) {
+        match self.take(Some(context.waker())) {
             Some(result) => Poll::Ready(result),
             None if self.instance.within() == Some(Within::StateMachine) => {
-                Poll::Ready(Err(self.cannot_wait(Within::StateMachine)))
+                Poll::Ready(Err(self.cannot_wait(Within::StateMachine.misuse())))
             }
             None => Poll::Pending,
         }
@@ -144,7 +158,15 @@ impl<T> fmt::Debug for Handle<T> {
     }
 }
 
-pub(super) fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
+pub(crate) fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
+    block_until(None, |context| Pin::new(&mut future).poll(context)).expect("it has no deadline")
+}
+
+/// Gives `None` at the deadline.
+pub(crate) fn block_until<T>(
+    deadline: Option<Instant>,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+) -> Option<T> {
     struct Unpark(Thread);
 
     impl Wake for Unpark {
@@ -155,9 +177,12 @@ pub(super) fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
 
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
-        match Pin::new(&mut future).poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
+        match (poll(&mut Context::from_waker(&waker)), deadline) {
+            (Poll::Ready(output), _) => return Some(output),
+            (Poll::Pending, None) => thread::park(),
+            (Poll::Pending, Some(deadline)) => {
+                thread::park_timeout(deadline.checked_duration_since(Instant::now())?);
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use raftwright_core::{
 };
 
 use super::{Request, Wakers};
-use crate::notice::Notifier;
+use crate::{fork, metrics::Outcomes, notice::Notifier};
 
 /// What a buffer may keep after a burst. Steady load fits, and so allocates nothing here.
 const KEPT_BYTES: usize = 1 << 20;
@@ -45,6 +45,7 @@ impl<O> Requests<O> {
 pub(crate) struct Inbox<O> {
     state: Mutex<State<O>>,
     notifier: Notifier,
+    writes: Outcomes,
 }
 
 struct State<O> {
@@ -54,14 +55,18 @@ struct State<O> {
 }
 
 impl<O> Inbox<O> {
-    pub fn new(notifier: Notifier) -> Self {
+    pub fn new(notifier: Notifier, writes: Outcomes) -> Self {
         let state = State { waiting: Requests::new(), closed: false, cause: None };
-        Self { state: Mutex::new(state), notifier }
+        Self { state: Mutex::new(state), notifier, writes }
     }
 
     /// Queues the request, or fails it at once. `command` is empty unless it is a write.
     pub fn submit(&self, request: Request<O>, command: &[u8]) {
-        let refuse = |error| request.fail(error, &mut Wakers::default());
+        // There its handle gives `forked` by itself.
+        if fork::is_child() {
+            return;
+        }
+        let refuse = |error| request.fail(error, &self.writes, &mut Wakers::default());
         if command.len() > MAX_COMMAND_BYTES {
             return refuse(too_large(command.len()));
         }

@@ -4,6 +4,7 @@
 //! [`Pending`] and gives it to the core. Whichever thread learns the result fills the [`Slot`].
 
 mod call;
+mod freshness;
 mod handle;
 mod inbox;
 mod pending;
@@ -14,15 +15,17 @@ use std::sync::Arc;
 
 pub use call::ChangeHandle;
 pub(crate) use call::{Answer, Call, Latest, change_unknown};
+pub(crate) use freshness::Freshness;
+pub use freshness::{Aged, Consistency};
 pub use handle::Handle;
-pub(crate) use handle::{Slot, Wakers};
+pub(crate) use handle::{Slot, Wakers, block_on, block_until, polled_again};
 pub(crate) use inbox::{Inbox, Requests};
 pub(crate) use pending::{Handed, Pending};
-use raftwright_core::{Error, ErrorCode, Time};
-pub use read::{Consistency, ReadHandle};
+use raftwright_core::{Error, ErrorCode, Time, Token};
+pub use read::{AgedReadHandle, ReadHandle};
 pub(crate) use within::{Instance, Within};
 
-use crate::backup::Order;
+use crate::{backup::Order, metrics::Outcomes};
 
 /// Someone who waits for a result. `O` is the state machine's output.
 pub(crate) struct Request<O> {
@@ -31,18 +34,27 @@ pub(crate) struct Request<O> {
 }
 
 pub(crate) enum Kind<O> {
-    Write(Arc<Slot<O>>),
+    Write(Arc<Slot<O>>, Option<Token>),
     Barrier(Arc<Slot<()>>),
+    /// A barrier that gives up early if no leader confirms it.
+    Refresh(Arc<Slot<()>>),
     Ready(Arc<Slot<()>>),
     Call(Box<Call>),
     Backup(Box<Order>),
 }
 
 impl<O> Request<O> {
-    pub fn fail(&self, error: Error, wakers: &mut Wakers) {
+    pub fn fail(&self, error: Error, writes: &Outcomes, wakers: &mut Wakers) {
         match &self.kind {
-            Kind::Write(slot) => slot.fill(Err(error), wakers),
-            Kind::Barrier(slot) | Kind::Ready(slot) => slot.fill(Err(error), wakers),
+            Kind::Write(slot, _) => {
+                let code = error.code();
+                if slot.offer(Err(error), wakers) {
+                    writes.failed(code);
+                }
+            }
+            Kind::Barrier(slot) | Kind::Refresh(slot) | Kind::Ready(slot) => {
+                slot.fill(Err(error), wakers)
+            }
             Kind::Call(call) => call.end(Err(error), wakers),
             Kind::Backup(order) => order.slot.fill(Err(error), wakers),
         }
@@ -52,7 +64,7 @@ impl<O> Request<O> {
     /// if any. A write keeps the code that says it did not apply.
     pub fn refusal(&self, cause: Option<&Error>) -> Error {
         match (&self.kind, cause) {
-            (Kind::Barrier(_) | Kind::Ready(_), Some(cause)) => cause.clone(),
+            (Kind::Barrier(_) | Kind::Refresh(_) | Kind::Ready(_), Some(cause)) => cause.clone(),
             _ => stopped(cause),
         }
     }

@@ -12,7 +12,7 @@ use raftwright_core::{Error, ErrorCode, Progress, RequestId, SnapshotFile, Time,
 use slab::Slab;
 
 use super::{Answer, Kind, Request, Wakers};
-use crate::backup::Order;
+use crate::{backup::Order, metrics::Outcomes};
 
 /// What the slab may keep after a burst.
 const KEPT_REQUESTS: usize = 16384;
@@ -36,11 +36,13 @@ pub(crate) struct Pending<O> {
     with_apply: VecDeque<(Time, Arc<Handed<O>>)>,
     /// No later than any deadline in `with_apply`.
     next_deadline: Time,
+    writes: Outcomes,
 }
 
 impl<O> Pending<O> {
-    pub fn new() -> Self {
-        Self { with_core: Slab::new(), with_apply: VecDeque::new(), next_deadline: Time::NEVER }
+    pub fn new(writes: Outcomes) -> Self {
+        let (with_core, with_apply) = (Slab::new(), VecDeque::new());
+        Self { with_core, with_apply, next_deadline: Time::NEVER, writes }
     }
 
     pub fn insert(&mut self, request: Request<O>) -> RequestId {
@@ -55,9 +57,13 @@ impl<O> Pending<O> {
     pub fn finish(&mut self, id: RequestId, result: Result<(), Error>, wakers: &mut Wakers) {
         let request = self.remove(id);
         match (&request.kind, result) {
-            (_, Err(error)) => request.fail(error, wakers),
-            (Kind::Barrier(slot) | Kind::Ready(slot), Ok(())) => slot.fill(Ok(()), wakers),
-            (Kind::Write(_), Ok(())) => request.fail(unknown("its result was lost"), wakers),
+            (_, Err(error)) => request.fail(error, &self.writes, wakers),
+            (Kind::Barrier(slot) | Kind::Refresh(slot) | Kind::Ready(slot), Ok(())) => {
+                slot.fill(Ok(()), wakers)
+            }
+            (Kind::Write(..), Ok(())) => {
+                request.fail(unknown("its result was lost"), &self.writes, wakers)
+            }
             (Kind::Call(_) | Kind::Backup(_), Ok(())) => unreachable!("a call ends with an answer"),
         }
     }
@@ -130,7 +136,7 @@ impl<O> Pending<O> {
                     if request.deadline > now {
                         *earliest = request.deadline.min(*earliest);
                     } else if request.deadline >= expired_before {
-                        request.fail(too_late(request), &mut wakers);
+                        request.fail(too_late(request), &self.writes, &mut wakers);
                     }
                 }
             }
@@ -149,13 +155,14 @@ impl<O> Pending<O> {
             self.with_apply.iter().flat_map(|(_, handed)| handed.requests.iter().flatten());
         for request in handed.chain(self.with_core.iter().map(|(_, request)| request)) {
             let error = match &request.kind {
-                Kind::Write(_) => unknown(&why),
+                Kind::Write(..) => unknown(&why),
                 Kind::Call(call) if call.request.changes_members() => super::change_unknown(&why),
+                Kind::Call(call) if call.request.is_write() => unknown(&why),
                 _ => request.refusal(cause),
             };
-            request.fail(error, &mut wakers);
+            request.fail(error, &self.writes, &mut wakers);
         }
-        *self = Self::new();
+        *self = Self::new(self.writes.clone());
     }
 }
 
@@ -168,7 +175,7 @@ fn unknown(why: &str) -> Error {
 
 fn too_late<O>(request: &Request<O>) -> Error {
     match request.kind {
-        Kind::Write(_) => unknown("this node's state machine had not applied it by the deadline"),
+        Kind::Write(..) => unknown("this node's state machine had not applied it by the deadline"),
         _ => Error::new(
             ErrorCode::Timeout,
             "this node's state machine had not caught up by the read's deadline; look for a slow \

@@ -9,22 +9,11 @@ use std::{
 
 use raftwright_core::{Error, Time};
 
-use super::{
-    Handle, Within,
-    handle::{block_on, polled_again},
+use super::{Aged, Freshness, Within, block_on, polled_again};
+use crate::{
+    fork,
+    machine::{Machine, Ticket},
 };
-use crate::machine::{Machine, Ticket};
-
-/// How fresh a read must be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Consistency {
-    /// The read sees every write that was acknowledged before it began, by any node. It needs a
-    /// leader with a majority.
-    Linearizable,
-    /// The read sees what this node has applied, which may be behind. It needs no leader.
-    Stale,
-}
 
 /// The result of a read. Call [`wait`](Self::wait), or `.await` it on any executor.
 ///
@@ -32,8 +21,7 @@ pub enum Consistency {
 #[must_use = "a read runs only when it is waited for"]
 pub struct ReadHandle<M, F> {
     machine: Arc<Machine<M>>,
-    /// Ends when the state is fresh enough, or with the reason why it will not be.
-    barrier: Option<Handle<()>>,
+    freshness: Freshness,
     read: Option<F>,
     deadline: Time,
     ticket: Option<Ticket>,
@@ -42,21 +30,42 @@ pub struct ReadHandle<M, F> {
 impl<M, F> ReadHandle<M, F> {
     pub(crate) fn new(
         machine: Arc<Machine<M>>,
-        barrier: Option<Handle<()>>,
+        freshness: Freshness,
         read: F,
         deadline: Time,
     ) -> Self {
-        Self { machine, barrier, read: Some(read), deadline, ticket: None }
+        Self { machine, freshness, read: Some(read), deadline, ticket: None }
+    }
+
+    /// Gives the age of what was read along with it.
+    pub fn with_age(self) -> AgedReadHandle<M, F> {
+        AgedReadHandle(self)
     }
 }
 
 impl<M, T, F: FnOnce(&M) -> T> ReadHandle<M, F> {
     /// Blocks until the read can run, and runs it.
     pub fn wait(self) -> Result<T, Error> {
-        match self.machine.instance().within() {
-            Some(within) => Err(within.misuse()),
-            None => block_on(self),
+        self.with_age().wait().map(|aged| aged.value)
+    }
+
+    fn poll_aged(&mut self, context: &mut Context<'_>) -> Poll<Result<Aged<T>, Error>> {
+        fork::check()?;
+        let (machine, instance) = (&self.machine, self.machine.instance());
+        if instance.within() == Some(Within::StateMachine) {
+            return Poll::Ready(Err(Within::StateMachine.misuse()));
         }
+        let state = match ready!(self.freshness.poll(&machine.pace, context)) {
+            Ok(()) => ready!(machine.poll_read(&mut self.ticket, self.deadline, context)),
+            Err(error) => Err(error),
+        };
+        let read = self.read.take().ok_or_else(polled_again)?;
+        let state = state.inspect_err(|error| machine.metrics.reads.failed(error.code()))?;
+        machine.metrics.reads.succeeded(1);
+        // With the lock held, the state is at least as fresh as this says.
+        let age = self.freshness.age(&machine.pace);
+        let _entered = instance.enter(Within::Callback);
+        Poll::Ready(Ok(Aged { value: read(&state), age }))
     }
 }
 
@@ -67,34 +76,46 @@ impl<M, T, F: FnOnce(&M) -> T> Future for ReadHandle<M, F> {
     type Output = Result<T, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        let instance = this.machine.instance();
-        if instance.within() == Some(Within::StateMachine) {
-            return Poll::Ready(Err(Within::StateMachine.misuse()));
-        }
-        let fresh = match &mut this.barrier {
-            Some(barrier) => ready!(Pin::new(barrier).poll(context)),
-            None => Ok(()),
-        };
-        this.barrier = None;
-        let state = match fresh {
-            Ok(()) => ready!(this.machine.poll_read(&mut this.ticket, this.deadline, context)),
-            Err(error) => Err(error),
-        };
-        let read = this.read.take().ok_or_else(polled_again)?;
-        let _entered = instance.enter(Within::Callback);
-        Poll::Ready(state.map(|state| read(&state)))
+        self.get_mut().poll_aged(context).map_ok(|aged| aged.value)
     }
 }
 
 impl<M, F> Drop for ReadHandle<M, F> {
     fn drop(&mut self) {
-        self.machine.withdraw(&mut self.ticket);
+        if !fork::is_child() {
+            self.machine.withdraw(&mut self.ticket);
+        }
     }
 }
 
 impl<M, F> fmt::Debug for ReadHandle<M, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ReadHandle").field("ended", &self.read.is_none()).finish()
+    }
+}
+
+/// A [`ReadHandle`] that also gives the age of what was read.
+#[must_use = "a read runs only when it is waited for"]
+pub struct AgedReadHandle<M, F>(ReadHandle<M, F>);
+
+impl<M, T, F: FnOnce(&M) -> T> AgedReadHandle<M, F> {
+    /// Blocks until the read can run, and runs it.
+    pub fn wait(self) -> Result<Aged<T>, Error> {
+        self.0.machine.instance().may_wait()?;
+        block_on(self)
+    }
+}
+
+impl<M, T, F: FnOnce(&M) -> T> Future for AgedReadHandle<M, F> {
+    type Output = Result<Aged<T>, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.get_mut().0.poll_aged(context)
+    }
+}
+
+impl<M, F> fmt::Debug for AgedReadHandle<M, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AgedReadHandle").field(&self.0).finish()
     }
 }

@@ -37,6 +37,12 @@ impl Instance {
         Entered(CURRENT.replace(Some((self, within))))
     }
 
+    /// Refuses a thread that could block for ever if it waited on this node.
+    pub fn may_wait(self) -> Result<(), Error> {
+        crate::fork::check()?;
+        self.within().map_or(Ok(()), |within| Err(within.misuse()))
+    }
+
     /// What this thread is doing for this node, if anything.
     pub fn within(self) -> Option<Within> {
         CURRENT.get().filter(|(instance, _)| *instance == self).map(|(_, within)| within)

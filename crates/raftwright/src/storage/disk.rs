@@ -1,8 +1,13 @@
 //! The disk thread. Writes that arrive during one sync share the next.
 
-use std::{collections::VecDeque, ops::Range, time::Duration};
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use crossbeam_channel::{Receiver, Sender};
+use prometheus::Histogram;
 use raftwright_core::{Error, Write};
 
 use super::{Log, exit};
@@ -39,17 +44,26 @@ impl Drop for Queue {
     }
 }
 
-pub(crate) fn spawn(log: Log, notifier: &Notifier) -> Result<(Queue, Worker), Error> {
+pub(crate) fn spawn(
+    log: Log,
+    syncs: Histogram,
+    notifier: &Notifier,
+) -> Result<(Queue, Worker), Error> {
     let (sender, tasks) = crossbeam_channel::unbounded();
     let registration = exit::register(sender.clone());
     let worker = Worker::spawn("disk", notifier, move |notifier| {
         let _registration = registration;
-        run(log, &tasks, notifier)
+        run(log, &tasks, &syncs, notifier)
     })?;
     Ok((Queue(sender), worker))
 }
 
-fn run(log: Log, tasks: &Receiver<Task>, notifier: &Notifier) -> Result<(), Error> {
+fn run(
+    log: Log,
+    tasks: &Receiver<Task>,
+    syncs: &Histogram,
+    notifier: &Notifier,
+) -> Result<(), Error> {
     let (mut writes, mut fetches) = (Vec::new(), VecDeque::new());
     let mut has_deleted = false;
     loop {
@@ -73,7 +87,11 @@ fn run(log: Log, tasks: &Receiver<Task>, notifier: &Notifier) -> Result<(), Erro
             }
         }
         if let Some(last) = writes.last() {
+            let began = Instant::now();
             log.write(&writes)?;
+            if writes.iter().any(|write| write.sync) {
+                syncs.observe(began.elapsed().as_secs_f64());
+            }
             notifier.send(Notice::Written(last.number));
             has_deleted |= writes.iter().any(|write| !write.delete.is_empty());
             writes.clear();

@@ -1,14 +1,23 @@
 //! The apply thread: the only one that changes the state machine.
 
-use std::sync::Arc;
+mod group;
+mod outputs;
+
+use std::{
+    collections::VecDeque,
+    io::{self, Read},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
-use raftwright_core::{Batch, Error, ErrorCode, FileId, Job, SnapshotFile};
+use group::Group;
+pub use outputs::Outputs;
+use raftwright_core::{Error, ErrorCode, FileId, Job, SnapshotFile};
 
 use crate::{
-    Command, Fatal, Position, Snapshot, StateMachine,
-    machine::Machine,
+    Fatal, Position, Snapshot, StateMachine,
+    machine::{Machine, Pace},
     notice::{Notice, Notifier},
     request::{Handed, Kind, Request, Wakers, Within},
     storage::{DataDir, snapshot},
@@ -19,6 +28,12 @@ use crate::{
 pub(crate) struct Task<O> {
     pub job: Job,
     pub handed: Option<Arc<Handed<O>>>,
+}
+
+impl<O> Task<O> {
+    fn requests(&self) -> &[Option<Request<O>>] {
+        self.handed.as_ref().map_or(&[], |handed| &handed.requests)
+    }
 }
 
 /// A captured state on its way to a file.
@@ -41,62 +56,62 @@ impl<M: StateMachine> Applier<M> {
         notifier: &Notifier,
     ) -> Result<(), Error> {
         let _entered = self.machine.instance().enter(Within::Callback);
-        let mut outputs = Vec::new();
-        for Task { job, handed } in tasks.into_iter().flatten() {
-            if self.machine.ended().is_some() {
-                break;
+        let mut queued: VecDeque<Task<_>> = tasks.recv().unwrap_or_default().into();
+        // The core begins with the restore, unless the machine's own storage makes that needless.
+        if queued.front().is_some_and(|task| !matches!(task.job, Job::Restore(_))) {
+            self.machine.change(|_| Ok(()))?;
+        }
+        // Learned from the first call. A machine that applies one by one would only answer later.
+        let mut gains_from_groups = false;
+        while self.machine.ended().is_none() {
+            let Some(task) = queued.pop_front() else {
+                let Ok(more) = tasks.recv() else { break };
+                queued = more.into();
+                continue;
+            };
+            if !matches!(task.job, Job::Commands(_)) {
+                self.finish(task, notifier)?;
+                continue;
             }
-            let requests = handed.as_ref().map_or(&[][..], |handed| &handed.requests);
-            match job {
-                Job::Commands(batch) => {
-                    let result = self.apply(&batch, requests.len(), &mut outputs);
-                    // The commands before a fatal one did apply, and get their results.
-                    answer_writes(requests, &mut outputs);
-                    result?;
-                }
-                Job::Applied { index, urgent } => {
-                    self.machine.set_applied(index);
-                    if urgent {
-                        notifier.send(Notice::Applied(index));
-                    }
-                }
-                Job::Barrier { .. } => answer_barriers(requests),
-                Job::Snapshot { file, checkpoint } => self.capture(file, checkpoint)?,
-                Job::Restore(file) => self.restore(file)?,
+            let mut group = Group::new(task);
+            if gains_from_groups {
+                group.fill(&mut queued, &tasks);
             }
-            self.machine.count_job();
-            // A batch that the node's end cut short still has requests to be failed.
-            if let Some(handed) = handed.filter(|_| self.machine.ended().is_none()) {
-                handed.mark_answered();
+            gains_from_groups = group.apply(&self.machine)?;
+            for task in group.tasks {
+                self.finish(task, notifier)?;
             }
         }
         Ok(())
     }
 
-    /// Applies the batch, and keeps its first `wanted` outputs.
-    fn apply(&self, batch: &Batch, wanted: usize, kept: &mut Vec<M::Output>) -> Result<(), Error> {
-        self.machine.change(|state| {
-            let mut position =
-                Position { cluster_id: batch.cluster, index: batch.index, offset: 0 };
-            let result = guard(|| {
-                let commands = batch.commands.iter();
-                for bytes in commands.take_while(|_| self.machine.ended().is_none()) {
-                    let output =
-                        state.apply(Command { bytes, position, elapsed: batch.elapsed })?;
-                    if kept.len() < wanted {
-                        kept.push(output);
-                    }
-                    position.offset += 1;
+    /// Does what a task needs besides its commands, which have been applied.
+    fn finish(&self, task: Task<M::Output>, notifier: &Notifier) -> Result<(), Error> {
+        // A batch that the node's end cut short still has requests to be failed.
+        if self.machine.ended().is_some() {
+            return Ok(());
+        }
+        let pace = &self.machine.pace;
+        match task.job {
+            Job::Commands(_) => {}
+            Job::Applied { index, urgent } => {
+                pace.set_applied(index);
+                if urgent {
+                    notifier.send(Notice::Applied(index));
                 }
-                Ok(())
-            });
-            result.map_err(|how| {
-                failed(format!(
-                    "`apply` {how}, on the command at position {position}. The command stays in \
-                     the log; start the node with a state machine that can apply it"
-                ))
-            })
-        })
+            }
+            Job::Barrier { as_of, .. } => {
+                pace.set_as_of(as_of);
+                answer_barriers(task.requests());
+            }
+            Job::Snapshot { file, checkpoint } => self.capture(file, checkpoint)?,
+            Job::Restore(file) => self.restore(file)?,
+        }
+        pace.finish_job();
+        if let Some(handed) = task.handed {
+            handed.mark_answered();
+        }
+        Ok(())
     }
 
     fn capture(&self, file: FileId, checkpoint: Bytes) -> Result<(), Error> {
@@ -109,11 +124,16 @@ impl<M: StateMachine> Applier<M> {
 
     fn restore(&self, file: SnapshotFile) -> Result<(), Error> {
         let path = self.directory.snapshot_path(file.id);
-        let ended = || self.machine.ended().is_some();
+        let pace = &*self.machine.pace;
+        // The reader asks before each read from the disk, also while it verifies the file.
+        let ended = || {
+            pace.step();
+            pace.is_halted()
+        };
         let result = snapshot::Reader::open(&path, file, &ended).and_then(|mut reader| {
             let is_imported = reader.is_imported();
             self.machine.change(|state| {
-                let restored = guard(|| state.restore(&mut reader));
+                let restored = guard(|| state.restore(&mut Stepping(&mut reader, pace)));
                 // The disk's fault comes first, even if the state machine ignored it.
                 reader.finish()?;
                 restored.map_err(|how| {
@@ -136,19 +156,30 @@ impl<M: StateMachine> Applier<M> {
     }
 }
 
-fn answer_writes<O>(requests: &[Option<Request<O>>], outputs: &mut Vec<O>) {
-    let mut wakers = Wakers::default();
-    for (request, output) in requests.iter().zip(outputs.drain(..)) {
-        if let Some(Request { kind: Kind::Write(slot), .. }) = request {
-            slot.fill(Ok(output), &mut wakers);
-        }
+/// Counts each read as progress, since a slow `restore` can spend long on one buffer.
+struct Stepping<'a, R>(R, &'a Pace);
+
+impl<R: Read> Read for Stepping<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&len| {
+            if len > 0 {
+                self.1.step();
+            }
+        })
     }
+}
+
+/// Asks a state machine that has not been started how far its own storage has come.
+pub(crate) fn durable_position(state: &impl StateMachine) -> Result<Option<Position>, Error> {
+    guard(|| state.durable_position()).map_err(|how| {
+        failed(format!("`durable_position` {how}. The log is intact; mend the machine's storage"))
+    })
 }
 
 fn answer_barriers<O>(requests: &[Option<Request<O>>]) {
     let mut wakers = Wakers::default();
     for request in requests.iter().flatten() {
-        if let Kind::Barrier(slot) = &request.kind {
+        if let Kind::Barrier(slot) | Kind::Refresh(slot) = &request.kind {
             slot.fill(Ok(()), &mut wakers);
         }
     }

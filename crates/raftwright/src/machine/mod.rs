@@ -3,22 +3,23 @@
 //! A reader may be a task on an executor, so it never blocks on the lock. It queues, and the apply
 //! thread invites it in between two jobs.
 
+mod pace;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::{
-        OnceLock,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, OnceLock},
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
 
+pub(crate) use pace::Pace;
 use parking_lot::{Condvar, MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use raftwright_core::{Error, ErrorCode, Time};
 
 use crate::{
     clock::Clock,
+    metrics::Metrics,
     notice::Notifier,
     protocol::MAX_SLEEP,
     request::{self, Instance, Wakers, Within},
@@ -35,8 +36,8 @@ pub(crate) struct Machine<M> {
     all_came: Condvar,
     /// Set when the node ends, to what a read is told from then on.
     ended: OnceLock<Error>,
-    applied: AtomicU64,
-    jobs_done: AtomicU64,
+    pub pace: Arc<Pace>,
+    pub metrics: Metrics,
     instance: Instance,
     clock: Clock,
     notifier: Notifier,
@@ -79,8 +80,8 @@ impl<M> Machine<M> {
             queue: Mutex::default(),
             all_came: Condvar::new(),
             ended: OnceLock::new(),
-            applied: AtomicU64::new(0),
-            jobs_done: AtomicU64::new(0),
+            pace: Arc::default(),
+            metrics: Metrics::new(),
             instance: Instance::new(),
             clock,
             notifier,
@@ -91,23 +92,6 @@ impl<M> Machine<M> {
         self.instance
     }
 
-    /// The last log entry that the apply thread has finished.
-    pub fn applied(&self) -> u64 {
-        self.applied.load(Ordering::Acquire)
-    }
-
-    pub fn set_applied(&self, index: u64) {
-        self.applied.store(index, Ordering::Release);
-    }
-
-    pub fn jobs_done(&self) -> u64 {
-        self.jobs_done.load(Ordering::Relaxed)
-    }
-
-    pub fn count_job(&self) {
-        self.jobs_done.fetch_add(1, Ordering::Relaxed);
-    }
-
     /// Why the node has ended, if it has.
     pub fn ended(&self) -> Option<&Error> {
         self.ended.get()
@@ -116,6 +100,7 @@ impl<M> Machine<M> {
     /// Halts the apply thread at its next command, and turns away the readers that wait.
     pub fn end(&self, cause: Option<&Error>) {
         self.ended.get_or_init(|| cause.cloned().unwrap_or_else(|| request::stopped(None)));
+        self.pace.halt();
         self.expire(Time::NEVER);
     }
 

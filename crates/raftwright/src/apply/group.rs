@@ -1,0 +1,144 @@
+//! Consecutive entries, which one call of the state machine applies.
+
+use std::{collections::VecDeque, time::Instant};
+
+use crossbeam_channel::Receiver;
+use raftwright_core::{Batch, Error, Job};
+
+use super::{Outputs, Task, failed, guard};
+use crate::{
+    Command, Position, StateMachine,
+    machine::Machine,
+    request::{Kind, Request, Slot, Wakers},
+};
+
+// Past either, no further entry joins a group. That is enough to make a transaction's own cost
+// small, and reads and results wait for the whole group.
+const MAX_COMMANDS: usize = 1024;
+const MAX_BYTES: usize = 1 << 20;
+
+/// A task of commands, then any that can wait until all the commands are applied.
+pub(super) struct Group<O> {
+    pub tasks: Vec<Task<O>>,
+    commands: usize,
+    bytes: usize,
+}
+
+impl<O> Group<O> {
+    pub fn new(first: Task<O>) -> Self {
+        let mut group = Self { tasks: Vec::new(), commands: 0, bytes: 0 };
+        group.push(first);
+        group
+    }
+
+    /// Takes what is waiting already, and waits for nothing.
+    pub fn fill(&mut self, queued: &mut VecDeque<Task<O>>, arriving: &Receiver<Vec<Task<O>>>) {
+        loop {
+            if queued.is_empty() {
+                queued.extend(arriving.try_recv().unwrap_or_default());
+            }
+            match queued.pop_front_if(|task| self.has_room_for(task)) {
+                Some(task) => self.push(task),
+                None => return,
+            }
+        }
+    }
+
+    fn has_room_for(&self, task: &Task<O>) -> bool {
+        match &task.job {
+            Job::Commands(batch) => {
+                self.commands + batch.commands.len() <= MAX_COMMANDS
+                    && self.bytes + batch.commands.bytes() <= MAX_BYTES
+            }
+            // These are as true of a later state.
+            Job::Applied { .. } | Job::Barrier { .. } => self.tasks.len() < 4 * MAX_COMMANDS,
+            Job::Snapshot { .. } | Job::Restore(_) => false,
+        }
+    }
+
+    fn push(&mut self, task: Task<O>) {
+        if let Job::Commands(batch) = &task.job {
+            self.commands += batch.commands.len();
+            self.bytes += batch.commands.bytes();
+        }
+        self.tasks.push(task);
+    }
+
+    /// Applies the commands and answers their proposers. Tells whether the state machine would gain
+    /// from a group of several entries.
+    pub fn apply<M: StateMachine<Output = O>>(&self, machine: &Machine<M>) -> Result<bool, Error> {
+        let mut commands = Vec::with_capacity(self.commands);
+        let mut proposers = Vec::with_capacity(self.commands);
+        for task in &self.tasks {
+            if let Job::Commands(batch) = &task.job {
+                commands.extend(commands_of(batch));
+                proposers.extend(task.requests().iter().map(proposer));
+                proposers.resize(commands.len(), None);
+            }
+        }
+        if commands.is_empty() {
+            return Ok(false);
+        }
+        let mut outputs = Outputs::new(&proposers, &machine.pace);
+        let result = machine.change(|state| {
+            let began = Instant::now();
+            let result = guard(|| state.apply_batch(&commands, &mut outputs));
+            machine.metrics.apply.observe(began.elapsed().as_secs_f64());
+            judge(result, &commands, &mut outputs)
+        });
+        machine.metrics.applied_commands.inc_by(outputs.count().min(commands.len()) as u64);
+        let gains = !outputs.is_one_by_one();
+        // The commands before a fatal one are committed, and a replay gives the same outputs.
+        let mut wakers = Wakers::default();
+        machine.metrics.writes.succeeded(outputs.deliver(&mut wakers));
+        result.map(|()| gains)
+    }
+}
+
+fn commands_of(batch: &Batch) -> impl Iterator<Item = Command<'_>> {
+    (batch.offset..).zip(batch.commands.iter()).map(|(offset, bytes)| Command {
+        bytes,
+        position: Position::new(batch.cluster, batch.index, offset),
+        term: batch.term,
+        elapsed: batch.elapsed,
+    })
+}
+
+fn proposer<O>(request: &Option<Request<O>>) -> Option<&Slot<O>> {
+    match &request.as_ref()?.kind {
+        Kind::Write(slot, _) => Some(slot),
+        _ => None,
+    }
+}
+
+/// Checks a call of `apply_batch`, and words its failure.
+fn judge<O>(
+    result: Result<(), String>,
+    commands: &[Command<'_>],
+    outputs: &mut Outputs<'_, O>,
+) -> Result<(), Error> {
+    let (given, wanted) = (outputs.count(), commands.len());
+    let (first, last) = (commands[0].position, commands[wanted - 1].position);
+    let method = if outputs.is_one_by_one() { "apply" } else { "apply_batch" };
+    let finding = match result {
+        Ok(()) if given == wanted || outputs.is_one_by_one() && outputs.is_halted() => {
+            return Ok(());
+        }
+        Err(how) if given < wanted => {
+            return Err(failed(format!(
+                "`{method}` {how}, on the command at position {}. The command stays in the log; \
+                 start the node with a state machine that can apply it",
+                commands[given].position
+            )));
+        }
+        Err(how) if given == wanted => format!("{how}, after the last output"),
+        _ => {
+            outputs.discard();
+            format!("gave {given} outputs, and must give {wanted}")
+        }
+    };
+    Err(failed(format!(
+        "`{method}` {finding}, for the commands from position {first} to {last}. They stay in the \
+         log; start the node with a state machine that can apply them"
+    )))
+}

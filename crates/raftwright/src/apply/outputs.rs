@@ -1,0 +1,68 @@
+//! Where a state machine leaves the outputs of a batch.
+
+use std::fmt;
+
+use crate::{
+    machine::Pace,
+    request::{Slot, Wakers},
+};
+
+/// Takes one output for each command of [`apply_batch`](crate::StateMachine::apply_batch), in order.
+pub struct Outputs<'a, O> {
+    /// For each command, its proposer if that waits on this node.
+    proposers: &'a [Option<&'a Slot<O>>],
+    kept: Vec<(&'a Slot<O>, O)>,
+    count: usize,
+    pace: &'a Pace,
+    is_one_by_one: bool,
+}
+
+impl<'a, O> Outputs<'a, O> {
+    pub(super) fn new(proposers: &'a [Option<&'a Slot<O>>], pace: &'a Pace) -> Self {
+        let kept = Vec::with_capacity(proposers.iter().flatten().count());
+        Self { proposers, kept, count: 0, pace, is_one_by_one: false }
+    }
+
+    /// Gives the next command's output. It also shows the node that a long batch is not a stall.
+    pub fn push(&mut self, output: O) {
+        if let Some(Some(proposer)) = self.proposers.get(self.count) {
+            self.kept.push((proposer, output));
+        }
+        self.count += 1;
+        self.pace.step();
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Says that the state machine gains nothing from larger batches.
+    pub(crate) fn mark_one_by_one(&mut self) {
+        self.is_one_by_one = true;
+    }
+
+    pub(super) fn is_one_by_one(&self) -> bool {
+        self.is_one_by_one
+    }
+
+    /// Whether the node has ended, and waits only for the apply thread.
+    pub(crate) fn is_halted(&self) -> bool {
+        self.pace.is_halted()
+    }
+
+    /// Forgets outputs that may belong to other commands than they seem to.
+    pub(super) fn discard(&mut self) {
+        self.kept.clear();
+    }
+
+    /// Gives the proposers their outputs, and counts those who were still waiting.
+    pub(super) fn deliver(self, wakers: &mut Wakers) -> u64 {
+        self.kept.into_iter().map(|(slot, output)| u64::from(slot.offer(Ok(output), wakers))).sum()
+    }
+}
+
+impl<O> fmt::Debug for Outputs<'_, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outputs").field("count", &self.count).finish_non_exhaustive()
+    }
+}

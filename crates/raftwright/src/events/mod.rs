@@ -1,0 +1,120 @@
+//! A subscription to what happens on a node.
+
+mod feed;
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    future::poll_fn,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::{Duration, Instant},
+};
+
+pub(crate) use feed::Feed;
+pub use feed::MAX_UNREAD_EVENTS;
+use raftwright_core::{Error, ErrorCode, Event};
+
+use crate::{
+    Node, StateMachine, fork,
+    request::{Instance, block_until},
+};
+
+impl<M: StateMachine> Node<M> {
+    /// Subscribes to this node's events. The first ones describe its present state, so there is no
+    /// gap between looking and listening. It never blocks.
+    pub fn events(&self) -> Events {
+        let (feed, mut due) = (self.shared.events.clone(), VecDeque::new());
+        let key = (!fork::is_child()).then(|| feed.subscribe(&mut due));
+        Events { feed, key, due, instance: self.shared.machine.instance() }
+    }
+}
+
+/// A node's events in order, from [`Node::events`]. They end when the node has ended, after its
+/// last state.
+///
+/// The node never waits for a subscriber. One that falls more than [`MAX_UNREAD_EVENTS`] behind
+/// gets [`Event::Lagged`], and then the present state as a new subscriber would.
+///
+/// As an [`Iterator`] it blocks. Where it could not, in a forked child or in code that the node
+/// itself has called, it ends; [`next_timeout`](Self::next_timeout) gives the reason.
+pub struct Events {
+    feed: Arc<Feed>,
+    /// `None` if it was made in a forked child.
+    key: Option<usize>,
+    /// Taken from the feed, and not yet given out.
+    due: VecDeque<Arc<Event>>,
+    instance: Instance,
+}
+
+impl Events {
+    /// The next event, or `None` if there is none yet.
+    ///
+    /// # Errors
+    ///
+    /// `stopped` after the last event.
+    pub fn try_next(&mut self) -> Result<Option<Event>, Error> {
+        match self.take(None) {
+            Poll::Ready(event) => event.map(Some),
+            Poll::Pending => Ok(None),
+        }
+    }
+
+    /// Blocks for the next event, or gives `None` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// `stopped` after the last event, and `misuse` from code that the node itself has called.
+    pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<Event>, Error> {
+        self.instance.may_wait()?;
+        let deadline = Instant::now().checked_add(timeout);
+        block_until(deadline, |context| self.take(Some(context.waker()))).transpose()
+    }
+
+    /// The next event on any executor, or `None` after the last. Dropping the future loses none.
+    pub async fn next_async(&mut self) -> Option<Event> {
+        poll_fn(|context| self.poll_next(context)).await
+    }
+
+    /// As [`next_async`](Self::next_async), in the form that a `Stream` needs.
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Event>> {
+        self.take(Some(context.waker())).map(Result::ok)
+    }
+
+    fn take(&mut self, waker: Option<&Waker>) -> Poll<Result<Event, Error>> {
+        let Some(key) = self.key.filter(|_| !fork::is_child()) else {
+            return Poll::Ready(Err(fork::error()));
+        };
+        let has_ended = self.due.is_empty() && self.feed.read(key, &mut self.due, waker);
+        match self.due.pop_front() {
+            Some(event) => Poll::Ready(Ok(Arc::unwrap_or_clone(event))),
+            None if has_ended => Poll::Ready(Err(Error::new(
+                ErrorCode::Stopped,
+                "the node has ended, and its last event has been read",
+            ))),
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl Iterator for Events {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.next_timeout(Duration::MAX).ok().flatten()
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        if let Some(key) = self.key.filter(|_| !fork::is_child()) {
+            self.feed.unsubscribe(key);
+        }
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

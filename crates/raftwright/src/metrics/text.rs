@@ -1,0 +1,123 @@
+//! A node's metrics as Prometheus text. Gauges are worked out from its status at each scrape.
+
+use std::time::Duration;
+
+use prometheus::{GaugeVec, Registry, TextEncoder, core::Collector};
+use raftwright_core::{Member, Membership, State, Status};
+
+use super::{Metrics, VALID, counter, options};
+use crate::{Node, StateMachine, fork, protocol::Report};
+
+/// The `Content-Type` to serve [`Node::metrics`] with.
+pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const STATES: [State; 7] = [
+    State::Forming,
+    State::Joining,
+    State::InDoubt,
+    State::Ready,
+    State::NoLeader,
+    State::Stopped,
+    State::Failed,
+];
+
+impl<M: StateMachine> Node<M> {
+    /// The node's metrics in Prometheus's text format. As [`status`](Self::status), it needs no
+    /// leader, answers after the node has ended, and blocks for one turn of the protocol thread.
+    pub fn metrics(&self) -> String {
+        let (page, status) = (Page(Registry::new()), self.status());
+        page.add_node(&status, self.age());
+        if let Some(membership) = &status.membership {
+            page.add_members(membership);
+        }
+        if !fork::is_child() {
+            let Report { is_stalled, refused_peers, .. } = *self.shared.report.lock();
+            let stalled =
+                "Whether the disk or the state machine has made no progress for too long.";
+            page.gauge("stalled", stalled, is_stalled);
+            let refused = counter("refused_peers_total", "Peers that this node has turned away.");
+            refused.inc_by(refused_peers);
+            page.add(refused);
+            page.add_counts(&self.shared.machine.metrics);
+        }
+        TextEncoder::new().encode_to_string(&page.0.gather()).expect(VALID)
+    }
+}
+
+struct Page(Registry);
+
+impl Page {
+    fn add_node(&self, status: &Status, age: Option<Duration>) {
+        let cluster = status.cluster_id.map(|id| id.to_string()).unwrap_or_default();
+        let labels = ["name", "id", "cluster_id", "version"];
+        self.gauges("node_info", "Who this node is. Always 1.", &labels)
+            .with_label_values(&[&*status.name, &status.id.to_string(), &cluster, VERSION])
+            .set(1.0);
+        let states = self.gauges("state", "1 for the state that this node is in.", &["state"]);
+        for state in STATES.into_iter().chain([status.state]) {
+            states.with_label_values(&[state.to_string()]).set((state == status.state).into());
+        }
+        let has_leader = status.leader.is_some();
+        self.gauge("has_leader", "Whether this node is in touch with a leader.", has_leader);
+        // A replacement shares a name with the member that it replaces, and never an ID.
+        let mut members = status.membership.iter().flat_map(|membership| &membership.members);
+        let leads = has_leader && members.any(|member| member.leader && member.id == status.id);
+        self.gauge("is_leader", "Whether this node leads.", leads);
+        self.gauge("term", "This node's Raft term.", status.term as f64);
+        let (commit, applied) = (status.commit_index as f64, status.applied_index as f64);
+        self.gauge("commit_index", "The last log entry known here to be committed.", commit);
+        self.gauge("applied_index", "The last log entry applied on this node.", applied);
+        let age = age.map_or(f64::INFINITY, |age| age.as_secs_f64());
+        self.gauge("state_age_seconds", "How old a stale read on this node may be.", age);
+    }
+
+    fn add_members(&self, membership: &Membership) {
+        let Membership { version, joint, failure_tolerance, members, .. } = membership;
+        self.gauge("members", "Members, voters or not.", members.len() as f64);
+        let voters = members.iter().filter(|member| member.voter).count();
+        self.gauge("voters", "Members that vote.", voters as f64);
+        let tolerance = "How many more healthy voters could fail with a quorum left.";
+        self.gauge("failure_tolerance", tolerance, *failure_tolerance);
+        self.gauge("membership_version", "Grows with each change of members.", *version as f64);
+        self.gauge("membership_joint", "Whether a joint change is under way.", *joint);
+
+        let for_each = |name, help, value: fn(&Member) -> f64| {
+            let gauges = self.gauges(name, help, &["member", "id"]);
+            for member in members {
+                gauges
+                    .with_label_values(&[&member.name, &member.id.to_string()])
+                    .set(value(member));
+            }
+        };
+        let healthy = "Whether the member answers the leader and keeps up.";
+        for_each("member_healthy", healthy, |member| member.healthy.into());
+        for_each("member_voter", "Whether the member votes.", |member| member.voter.into());
+        let lag = "Committed log entries that the member has not applied.";
+        for_each("member_lag_entries", lag, |member| member.lag as f64);
+    }
+
+    fn add_counts(&self, metrics: &Metrics) {
+        for histogram in [&metrics.sync, &metrics.commit, &metrics.apply] {
+            self.add(histogram.clone());
+        }
+        self.add(metrics.applied_commands.clone());
+        self.add(metrics.leader_changes.clone());
+        self.add(metrics.requests.clone());
+    }
+
+    fn gauge(&self, name: &str, help: &str, value: impl Into<f64>) {
+        self.gauges(name, help, &[]).with_label_values::<&str>(&[]).set(value.into());
+    }
+
+    fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> GaugeVec {
+        let gauges = GaugeVec::new(options(name, help), labels).expect(VALID);
+        self.add(gauges.clone());
+        gauges
+    }
+
+    fn add(&self, collector: impl Collector + 'static) {
+        self.0.register(Box::new(collector)).expect(VALID);
+    }
+}
