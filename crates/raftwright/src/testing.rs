@@ -35,7 +35,7 @@ use std::{
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use crate::{Config, Error, ErrorCode, Node, State, StateMachine};
+use crate::{Admin, Config, Error, ErrorCode, Node, State, StateMachine};
 
 /// Long enough for a machine that runs many tests at once.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -68,7 +68,8 @@ impl<M: StateMachine> Cluster<M> {
         Self::start_with(size, machine, |config| config)
     }
 
-    /// As [`start`](Self::start), and `configure` may change each node's config before it starts.
+    /// As [`start`](Self::start), and `configure` may change each node's config before it starts,
+    /// as to give all a [`secret`](Config::secret).
     pub fn start_with(
         size: usize,
         machine: impl Fn() -> M + Send + Sync + 'static,
@@ -175,12 +176,22 @@ impl<M: StateMachine> Cluster<M> {
     /// for the node to be [`ready`](Self::ready), since that may need others to be restarted.
     pub fn restart(&mut self, number: usize) -> Result<(), Error> {
         self.places[number].node = None;
+        self.places[number].node = Some(Node::start(self.config(number), (self.machine)())?);
+        Ok(())
+    }
+
+    /// An admin client of a node, with that node's secret or certificates if it has any.
+    pub fn admin(&self, number: usize) -> Result<Admin, Error> {
+        let credentials = self.config(number).credentials();
+        Admin::connect_with(self.address(number), &credentials, Some(PATIENCE))
+    }
+
+    fn config(&self, number: usize) -> Config {
         let config = Config::new(self.data_dir(number), self.address(number))
             .name(name(number))
             .seeds((0..self.founders).map(|founder| self.address(founder)))
             .expect(self.founders as u32);
-        self.places[number].node = Some(Node::start((self.configure)(config), (self.machine)())?);
-        Ok(())
+        (self.configure)(config)
     }
 }
 

@@ -1,26 +1,19 @@
 //! One blocking connection to a node.
 
 use std::{
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind},
     net::{SocketAddr, TcpStream},
     time::Duration,
 };
 
-use bytes::Bytes;
 use raftwright_core::{
-    Error, Progress, SnapshotFile, Time,
+    Error, ErrorCode, Progress, SnapshotFile, Time,
     admin::{self, CHUNK_BYTES, Reply, Request},
     limits::{MAX_FRAME_BYTES, MAX_HELLO_BYTES},
 };
 
-use crate::{
-    clock::Clock,
-    net::{
-        frame::{Decoder, Encoder},
-        system_lookup,
-    },
-    thread,
-};
+use super::stream::{Stream, Unauthenticated};
+use crate::{clock::Clock, net::system_lookup, security::Tls, thread};
 
 /// Stands in for a timeout too long for the system to count.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -34,6 +27,9 @@ pub(super) enum Fault {
     /// No connection was made.
     #[error(transparent)]
     Dial(io::Error),
+    /// It failed after the other side had shown itself to be a node.
+    #[error(transparent)]
+    Member(io::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -59,23 +55,26 @@ impl Deadline {
 }
 
 pub(super) struct Connection {
-    stream: TcpStream,
-    encoder: Encoder,
-    decoder: Decoder,
-    /// Read from the stream, and not yet decoded.
-    unread: Vec<u8>,
+    stream: Stream,
     calls: u64,
 }
 
 impl Connection {
-    pub fn open(address: &str, deadline: Deadline) -> Result<Self, Fault> {
-        let stream = dial(&resolve(address, deadline)?, deadline).map_err(Fault::Dial)?;
-        stream.set_nodelay(true)?;
-        let (encoder, decoder) = (Encoder::default(), Decoder::new());
-        let mut connection = Self { stream, encoder, decoder, unread: vec![], calls: 0 };
-        connection.send(admin::hello(), deadline)?;
-        admin::check_hello(connection.receive(MAX_HELLO_BYTES, deadline)?)?;
-        Ok(connection)
+    pub fn open(address: &str, tls: Option<&Tls>, deadline: Deadline) -> Result<Self, Fault> {
+        let fault = |error: io::Error, other: fn(io::Error) -> Fault| {
+            error.downcast::<Unauthenticated>().map_or_else(other, |why| {
+                let message = format!("cannot talk to {address}: {why}");
+                Error::new(ErrorCode::Unauthenticated, message).into()
+            })
+        };
+        let socket = dial(&resolve(address, deadline)?, deadline).map_err(Fault::Dial)?;
+        let mut stream = Stream::open(socket, tls, deadline).map_err(|e| fault(e, Fault::Io))?;
+        let hello = stream
+            .send(admin::hello(), deadline)
+            .and_then(|()| stream.receive(MAX_HELLO_BYTES, deadline))
+            .map_err(|e| fault(e, if tls.is_some() { Fault::Member } else { Fault::Io }))?;
+        admin::check_hello(hello)?;
+        Ok(Self { stream, calls: 0 })
     }
 
     /// Sends a request once, and waits for its last reply.
@@ -87,12 +86,12 @@ impl Connection {
     ) -> io::Result<Result<Reply, Error>> {
         self.calls += 1;
         let timeout = deadline.left()?;
-        self.send(admin::request(self.calls, request, timeout), deadline)?;
+        self.stream.send(admin::request(self.calls, request, timeout), deadline)?;
         if !is_local(request) {
             deadline = Deadline::after(timeout + GRACE);
         }
         loop {
-            match admin::reply(self.calls, self.receive(MAX_FRAME_BYTES, deadline)?) {
+            match admin::reply(self.calls, self.stream.receive(MAX_FRAME_BYTES, deadline)?) {
                 Some(Ok(Reply::Progress(progress))) => on_progress(&progress),
                 Some(reply) => return Ok(reply),
                 None => {}
@@ -111,11 +110,13 @@ impl Connection {
         while received < file.size {
             let deadline = Deadline::after(timeout);
             while asked < file.size.min(received + WINDOW * CHUNK_BYTES) {
-                self.send(admin::chunk_request(file, asked), deadline)?;
+                self.stream.send(admin::chunk_request(file, asked), deadline)?;
                 asked += CHUNK_BYTES;
             }
             let (offset, data) = loop {
-                if let Some(chunk) = admin::chunk(file, self.receive(MAX_FRAME_BYTES, deadline)?) {
+                if let Some(chunk) =
+                    admin::chunk(file, self.stream.receive(MAX_FRAME_BYTES, deadline)?)
+                {
                     break chunk?;
                 }
             };
@@ -126,36 +127,6 @@ impl Connection {
             received += data.len() as u64;
         }
         Ok(())
-    }
-
-    fn send(&mut self, frame: Bytes, deadline: Deadline) -> io::Result<()> {
-        self.encoder.push(frame);
-        // A plain write suppresses SIGPIPE, and a vectored one may not.
-        let bytes: Vec<u8> = self.encoder.slices().flat_map(|slice| slice.to_vec()).collect();
-        self.encoder.advance(bytes.len());
-        self.stream.set_write_timeout(Some(deadline.left()?))?;
-        self.stream.write_all(&bytes)
-    }
-
-    fn receive(&mut self, limit: usize, deadline: Deadline) -> io::Result<Bytes> {
-        loop {
-            let mut input = &self.unread[..];
-            let decoded = self.decoder.decode(&mut input, || limit);
-            self.unread.drain(..self.unread.len() - input.len());
-            if let Some(frame) =
-                decoded.map_err(|junk| io::Error::other(format!("it sent {junk}")))?
-            {
-                return Ok(frame);
-            }
-            let mut buffer = [0; 32 << 10];
-            self.stream.set_read_timeout(Some(deadline.left()?))?;
-            match self.stream.read(&mut buffer) {
-                Ok(0) => return Err(io::Error::other("it closed the connection")),
-                Ok(count) => self.unread.extend_from_slice(&buffer[..count]),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
     }
 }
 

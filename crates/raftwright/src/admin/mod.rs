@@ -1,6 +1,7 @@
 //! A client that asks a running node about its cluster, and changes it.
 
 mod connection;
+mod stream;
 
 use std::{fmt, path::Path, time::Duration};
 
@@ -15,6 +16,7 @@ use crate::{
     backup::Target,
     operator::OPERATOR_TIMEOUT,
     request::{Answer, change_unknown},
+    security::{Credentials, Holder, Tls},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,6 +38,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// ```
 pub struct Admin {
     address: String,
+    tls: Option<Tls>,
+    /// A forked child shares the connection, and would mix its calls with the parent's.
+    process: u32,
     /// Left out, each request has its default.
     timeout: Option<Duration>,
     connection: Option<Connection>,
@@ -49,19 +54,39 @@ impl Admin {
     /// # Errors
     ///
     /// `invalid_config` for a malformed address, `unreachable` if no node answers there in time,
-    /// or the node's own refusal.
+    /// `unauthenticated` if the node wants [credentials](Self::connect_with), or the node's own
+    /// refusal.
     pub fn connect(address: &str) -> Result<Self, Error> {
-        Ok(Self { timeout: None, ..Self::connect_timeout(address, DEFAULT_TIMEOUT)? })
+        Self::connect_with(address, &Credentials::none(), None)
     }
 
     /// As [`connect`](Self::connect), with one time limit for this and each later call.
     pub fn connect_timeout(address: &str, timeout: Duration) -> Result<Self, Error> {
+        Self::connect_with(address, &Credentials::none(), Some(timeout))
+    }
+
+    /// As [`connect`](Self::connect), to a cluster that has a secret or certificates. Their files
+    /// are read now, once. A `timeout` is for this and each later call.
+    ///
+    /// # Errors
+    ///
+    /// Also `invalid_config` for credentials that cannot be used, and `unauthenticated` if either
+    /// side does not accept the other's.
+    pub fn connect_with(
+        address: &str,
+        credentials: &Credentials,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Error> {
         limits::check_address(address)?;
-        let opened = Connection::open(address, Deadline::after(timeout));
+        let tls = credentials.load(Holder::Client)?;
+        let to_connect = timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let opened = Connection::open(address, tls.as_ref(), Deadline::after(to_connect));
         Ok(Self {
             address: address.to_owned(),
-            timeout: Some(timeout),
-            connection: Some(opened.map_err(|fault| explain(address, fault, timeout))?),
+            tls,
+            process: std::process::id(),
+            timeout,
+            connection: Some(opened.map_err(|fault| explain(address, fault, to_connect))?),
             on_progress: Box::new(|_| {}),
         })
     }
@@ -156,6 +181,9 @@ impl Admin {
     }
 
     fn call<T: Answer>(&mut self, request: &Request) -> Result<T, Error> {
+        if self.process != std::process::id() {
+            return Err(crate::fork::error());
+        }
         let timeout = self.timeout_for(request);
         let deadline = Deadline::after(timeout);
         if request.changes_members() {
@@ -166,7 +194,8 @@ impl Admin {
         loop {
             let kept = self.connection.take();
             let is_reused = kept.is_some();
-            let opened = kept.map_or_else(|| Connection::open(&self.address, deadline), Ok);
+            let open = || Connection::open(&self.address, self.tls.as_ref(), deadline);
+            let opened = kept.map_or_else(open, Ok);
             let mut connection = opened.map_err(|fault| explain(&self.address, fault, timeout))?;
             match connection.call(request, deadline, &mut self.on_progress) {
                 Ok(reply) => {
@@ -202,7 +231,7 @@ fn finding(error: &std::io::Error, timeout: Duration) -> String {
 fn explain(address: &str, fault: Fault, timeout: Duration) -> Error {
     let finding = match fault {
         Fault::Refusal(error) => return error,
-        Fault::Dial(error) | Fault::Io(error) => finding(&error, timeout),
+        Fault::Dial(error) | Fault::Member(error) | Fault::Io(error) => finding(&error, timeout),
     };
     let message = format!(
         "no Raftwright node answered at {address}: {finding}. Check that the node runs, and that \
@@ -221,16 +250,17 @@ pub(crate) enum Found {
     Refusal(Error),
 }
 
-pub(crate) fn look_at(address: &str, timeout: Duration) -> Found {
+pub(crate) fn look_at(address: &str, tls: Option<&Tls>, timeout: Duration) -> Found {
     let deadline = Deadline::after(timeout);
-    let status = Connection::open(address, deadline).and_then(|mut connection| {
-        let reply = connection.call(&Request::Status, deadline, &mut |_| {})?;
+    let status = Connection::open(address, tls, deadline).and_then(|mut connection| {
+        let reply =
+            connection.call(&Request::Status, deadline, &mut |_| {}).map_err(Fault::Member)?;
         Ok(reply.and_then(Status::from_reply)?)
     });
     match status {
         Ok(status) => Found::Node(Box::new(status)),
-        Err(Fault::Io(error)) if timed_out(&error) => Found::Silence,
+        Err(Fault::Io(error) | Fault::Member(error)) if timed_out(&error) => Found::Silence,
         Err(Fault::Dial(_) | Fault::Io(_)) => Found::NoNode,
-        Err(Fault::Refusal(error)) => Found::Refusal(error),
+        Err(fault) => Found::Refusal(explain(address, fault, timeout)),
     }
 }

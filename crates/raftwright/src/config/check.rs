@@ -12,8 +12,9 @@ use raftwright_core::{Error, Role, Settings, limits};
 
 use super::{
     Config, address,
-    value::{quoted, trim},
+    text::{quoted, trim},
 };
+use crate::{net::Listen, security::Holder};
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Autopilot grows no further either: more voters slow every write and add little.
@@ -28,8 +29,7 @@ const MAX_TIMER: Duration = Duration::from_secs(3600);
 #[derive(Debug)]
 pub(crate) struct Checked {
     pub data_dir: PathBuf,
-    /// Never empty. The node binds the first that works.
-    pub listen: Vec<SocketAddr>,
+    pub listen: Listen,
     /// Complete but for `fingerprint` and `host_name`. If the listen port is 0, `advertise` may end
     /// in `:0`, which stands for the port that is bound.
     pub settings: Settings,
@@ -44,7 +44,9 @@ impl Config {
         }
         let (listen_text, port) = self.listen_address()?;
         let mut settings = Settings::new(self.advertised(&listen_text, port)?);
-        let listen = self.resolve_listen(&listen_text)?;
+        let tls = self.credentials().load(Holder::Node)?;
+        let addresses = self.resolve_listen(&listen_text, tls.is_some())?;
+        let listen = Listen { addresses, tls, warnings: self.credentials.warnings() };
 
         settings.data_dir = self.data_dir.display().to_string();
         settings.name = self.checked_name("name", &self.name)?;
@@ -53,7 +55,7 @@ impl Config {
         }
         limits::check_tags(&self.tags).map_err(|error| self.refuse("tags", error.message()))?;
         settings.tags = self.tags.clone();
-        self.check_formation(&mut settings, &listen)?;
+        self.check_formation(&mut settings, &listen.addresses)?;
         self.check_timers(&mut settings)?;
         settings.policy = self.check_policy()?;
         (settings.movable, settings.on_removed) = (self.movable, self.on_removed);
@@ -137,7 +139,7 @@ impl Config {
         }
     }
 
-    fn resolve_listen(&self, listen: &str) -> Result<Vec<SocketAddr>, Error> {
+    fn resolve_listen(&self, listen: &str, has_tls: bool) -> Result<Vec<SocketAddr>, Error> {
         let unresolved = |why: &dyn Display| {
             let listen = quoted(listen);
             let cure = "give an IP address or a name of this machine";
@@ -148,12 +150,13 @@ impl Config {
             return Err(unresolved(&"no answer"));
         }
         match answers.iter().find(|answer| !answer.ip().to_canonical().is_loopback()) {
-            Some(open) if !self.insecure => Err(self.refuse(
+            Some(open) if !has_tls && !self.insecure => Err(self.refuse(
                 "listen",
                 format_args!(
-                    "listening on {open} reaches beyond this machine, and connections are neither \
-                     authenticated nor encrypted. Listen on 127.0.0.1, or on a network that you \
-                     trust set insecure = true (--insecure)"
+                    "listening on {open} reaches beyond this machine, and connections would be \
+                     neither authenticated nor encrypted. Give every node the same secret_file \
+                     (--secret-file) from `raftwright keygen`, or certificates; or, on a network \
+                     that you trust, set insecure = true (--insecure)"
                 ),
             )),
             _ => Ok(answers),
@@ -228,6 +231,7 @@ impl Config {
         for (key, given, setting) in [
             ("heartbeat", self.heartbeat, &mut settings.heartbeat),
             ("election_timeout", self.election_timeout, &mut settings.election_timeout),
+            ("stall_after", self.stall_after, &mut settings.stall_after),
         ] {
             *setting = self.checked_timer(key, given, MIN_TIMER)?.unwrap_or(*setting);
         }

@@ -1,6 +1,6 @@
 //! Keys from TOML or JSON, each with its line.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use jsonc_parser::ast;
 use raftwright_core::Error;
@@ -8,43 +8,20 @@ use toml::de::{DeTable, DeValue};
 
 use super::{
     invalid,
+    text::{self, Unreadable, line_at},
     value::{Entry, Value},
 };
 
-/// Far more than any config needs, and little enough that a wrong path cannot fill the memory.
-const MAX_FILE_BYTES: usize = 1 << 20;
-
 pub(super) fn read(path: &Path) -> Result<Vec<Entry>, Error> {
     let name = path.display().to_string();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|why| invalid(Some(&name), format_args!("cannot read the config file: {why}")))?;
-    if bytes.len() > MAX_FILE_BYTES {
-        let problem = format!("a config file has at most {MAX_FILE_BYTES} bytes; check the path");
-        return Err(invalid(Some(&name), problem));
-    }
-    parse(&name, &decode(&name, &bytes)?)
-}
-
-fn decode(name: &str, bytes: &[u8]) -> Result<String, Error> {
-    const CURE: &str = "this is not UTF-8 text; save the file as UTF-8";
-    // Windows PowerShell's `>` writes UTF-16.
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-        text.ok_or_else(|| invalid(Some(name), CURE))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) if !text.contains('\0') => Ok(text.into()),
-            Ok(_) => Err(invalid(Some(name), CURE)),
-            Err(error) => Err(invalid(Some(&place(name, bytes, error.valid_up_to())), CURE)),
-        },
-    }
+    let text = text::read(path).map_err(|why| {
+        let place = match why {
+            Unreadable::NotText { line: Some(line) } => format!("{name}, line {line}"),
+            _ => name.clone(),
+        };
+        invalid(Some(&place), format_args!("cannot read the config file: {why}"))
+    })?;
+    parse(&name, &text)
 }
 
 /// The content tells the format, since mounted files and pipes often have no extension.
@@ -61,8 +38,7 @@ pub(super) fn parse(name: &str, text: &str) -> Result<Vec<Entry>, Error> {
 }
 
 fn place(name: &str, text: &[u8], offset: usize) -> String {
-    let line = 1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count();
-    format!("{name}, line {line}")
+    format!("{name}, line {}", line_at(text, offset))
 }
 
 fn parse_toml(name: &str, text: &str) -> Result<Vec<Entry>, Error> {

@@ -4,7 +4,12 @@ use raftwright_core::{Error, OnRemoved, Role};
 
 use super::{
     Config,
-    value::{Entry, Parsed, Value, folded, nearest, quoted},
+    text::quoted,
+    value::{Entry, Parsed, Value, folded, nearest},
+};
+use crate::security::{
+    Source::{File, Text},
+    looks_generated,
 };
 
 pub(super) struct Key {
@@ -42,12 +47,22 @@ keys! {
     "role" => |c, v| c.role = v.choice(&[("voter", Role::Voter), ("learner", Role::Learner)])?,
     // Each tag counts as a setting of its own, so a flag overrides one and keeps the file's others.
     "tags" or "tag" => |c, v| c.tags.extend(v.pairs()?),
+    "secret" => |c, v| c.credentials.secret = Some(Text(v.lines()?)),
+    "secret_file" => |c, v| c.credentials.secret = Some(File(v.path()?)),
+    "tls_ca" => |c, v| c.credentials.ca = Some(Text(v.lines()?)),
+    "tls_ca_file" => |c, v| c.credentials.ca = Some(File(v.path()?)),
+    "tls_cert" => |c, v| c.credentials.cert = Some(Text(v.lines()?)),
+    "tls_cert_file" => |c, v| c.credentials.cert = Some(File(v.path()?)),
+    "tls_key" => |c, v| c.credentials.key = Some(Text(v.lines()?)),
+    "tls_key_file" => |c, v| c.credentials.key = Some(File(v.path()?)),
+    "tls_name" => |c, v| c.credentials.name = Some(v.text()?.into()),
     "insecure" => |c, v| c.insecure = v.switch()?,
     "snapshot_every" => |c, v| c.snapshot_every = Some(v.number()?),
     "keep_log" => |c, v| c.keep_log = Some(v.number()?),
     "heartbeat" => |c, v| c.heartbeat = Some(v.duration()?),
     "election_timeout" => |c, v| c.election_timeout = Some(v.duration()?),
     "request_timeout" => |c, v| c.request_timeout = Some(v.duration()?),
+    "stall_after" => |c, v| c.stall_after = Some(v.duration()?),
     "stable_for" => |c, v| c.stable_for = Some(v.duration()?),
     "voters" => |c, v| c.voters = Some(v.voters()?),
     "min_voters" => |c, v| c.min_voters = Some(v.number()?),
@@ -58,6 +73,11 @@ keys! {
 }
 
 impl Key {
+    /// What the key sets. A text and its file are two ways to give one setting.
+    pub fn setting(&self) -> &'static str {
+        self.name.strip_suffix("_file").unwrap_or(self.name)
+    }
+
     pub fn store(&self, config: &mut Config, entry: &Entry) -> Result<(), Error> {
         (self.read)(config, &entry.value)
             .map_err(|problem| entry.refuse(format_args!("{} {problem}", self.name)))?;
@@ -88,5 +108,7 @@ pub(super) fn unknown_among(typed: &str, known: &[&str], spell: fn(&str) -> Stri
         Some(key) => format!("did you mean {}?", spell(key)),
         None => format!("the keys are {}", known.join(", ")),
     };
-    format!("unknown key {}; {cure}", quoted(typed))
+    let shown =
+        if looks_generated(typed) { "that looks like a secret".into() } else { quoted(typed) };
+    format!("unknown key {shown}; {cure}")
 }

@@ -1,6 +1,11 @@
 //! Several sources, combined into one config.
 
-use std::{collections::BTreeMap, ffi::OsString, fmt::Display, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fmt::{self, Display},
+    path::PathBuf,
+};
 
 use raftwright_core::Error;
 
@@ -26,7 +31,7 @@ use super::{
 /// loaded.config.validate()?;
 /// # Ok::<(), raftwright::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Loader {
     claimed: Vec<String>,
@@ -35,7 +40,7 @@ pub struct Loader {
     flags: Vec<Entry>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Document {
     File(PathBuf),
     Text(String),
@@ -94,7 +99,6 @@ impl Loader {
         mut self,
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
-        // Only ours are kept: the others may hold secrets, and a loader can be printed.
         let all = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
         self.variables.extend(all.filter(|(name, _)| variables::is_ours(name)));
         self
@@ -120,14 +124,21 @@ impl Loader {
     pub fn load(&self) -> Result<Loaded, Error> {
         let (named, variables): (Vec<_>, Vec<_>) =
             variables::entries(&self.variables)?.into_iter().partition(|e| e.key == "config");
-        let document = match (&self.document, named.first()) {
-            (Some(Document::File(path)), _) => file::read(path)?,
-            (Some(Document::Text(text)), _) => file::parse("the config", text)?,
-            (None, Some(entry)) => file::read(&entry.value.path().map_err(|p| entry.refuse(p))?)?,
-            (None, None) => Vec::new(),
+        let path = match (&self.document, named.first()) {
+            (Some(Document::File(path)), _) => Some(path.clone()),
+            (None, Some(entry)) => Some(entry.value.path().map_err(|p| entry.refuse(p))?),
+            _ => None,
+        };
+        let document = match (&path, &self.document) {
+            (Some(path), _) => file::read(path)?,
+            (None, Some(Document::Text(text))) => file::parse("the config", text)?,
+            _ => Vec::new(),
         };
         let mut loaded = Loaded { config: Config::default(), claimed: BTreeMap::new() };
         self.store(&mut loaded, &document, str::to_owned)?;
+        let is_private =
+            ["secret", "tls_key"].iter().any(|key| loaded.config.places.contains_key(key));
+        loaded.config.credentials.written_in = path.filter(|_| is_private);
         self.store(&mut loaded, &variables, variables::name)?;
         self.store(&mut loaded, &self.flags, flag_name)?;
         Ok(loaded)
@@ -145,7 +156,7 @@ impl Loader {
             let claim = self.claimed.iter().find(|key| folded(key) == folded(&entry.key));
             let name = if let Some(key) = keys::find(&entry.key) {
                 key.store(&mut loaded.config, entry)?;
-                key.name
+                key.setting()
             } else if let Some(name) = claim {
                 let value = entry.value.text().map_err(|p| entry.refuse(format!("{name} {p}")))?;
                 let claimed = Claimed { value: value.into(), place: entry.place.clone() };
@@ -163,6 +174,13 @@ impl Loader {
             }
         }
         Ok(())
+    }
+}
+
+impl fmt::Debug for Loader {
+    /// Any source may hold a secret.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("claimed", &self.claimed).finish_non_exhaustive()
     }
 }
 

@@ -13,12 +13,22 @@
 //! | `expect` | none | How many empty nodes found a cluster, from 1 to 7. |
 //! | `role` | `voter` | `learner` for a node that is never to vote. |
 //! | `tags` | none | Labels that every member can read. |
-//! | `insecure` | `false` | Allows listening beyond loopback without authentication. |
+//! | `secret` | none | The cluster's [secret](crate::security), or two during a rotation. |
+//! | `secret_file` | none | A file with the same. |
+//! | `tls_ca` | none | In place of a secret: the CAs to trust, as PEM. |
+//! | `tls_ca_file` | none | A file with the same. |
+//! | `tls_cert` | none | This node's certificate and then any intermediate ones, as PEM. |
+//! | `tls_cert_file` | none | A file with the same. |
+//! | `tls_key` | none | The certificate's private key, as PEM. |
+//! | `tls_key_file` | none | A file with the same. |
+//! | `tls_name` | none | A DNS name that every certificate must have. |
+//! | `insecure` | `false` | Allows listening beyond loopback with no secret or certificate. |
 //! | `snapshot_every` | by size | Commands between snapshots. |
 //! | `keep_log` | a few MiB | Commands to keep in the log behind a snapshot. |
 //! | `heartbeat` | `100ms` | The time between a leader's heartbeats. |
 //! | `election_timeout` | `1s` | How long a leader may be silent. At least four heartbeats. |
 //! | `request_timeout` | `5s` | The deadline of a request that gives none. |
+//! | `stall_after` | `10s` | How long the disk or `apply` may make no progress before the node is unhealthy. |
 //! | `stable_for` | `1s` | A learner's probation, in a cluster that this node founds. |
 //! | `voters` | `auto` | How many voters such a cluster has: `auto`, `manual`, or 1 to 9. |
 //! | `min_voters` | `expect` | The floor for its voters. |
@@ -34,8 +44,10 @@ mod file;
 mod keys;
 mod loader;
 mod policy;
+mod security;
 #[cfg(test)]
 mod tests;
+pub(crate) mod text;
 mod value;
 mod variables;
 
@@ -53,6 +65,7 @@ pub use self::{
     loader::{Claimed, Loaded, Loader},
     policy::parse_policy,
 };
+use crate::security::Credentials;
 
 /// How to run a node. The [module](self) lists the keys and their defaults.
 ///
@@ -78,12 +91,14 @@ pub struct Config {
     expect: Option<u32>,
     role: Role,
     tags: BTreeMap<String, String>,
+    credentials: Credentials,
     insecure: bool,
     snapshot_every: Option<u64>,
     keep_log: Option<u64>,
     heartbeat: Option<Duration>,
     election_timeout: Option<Duration>,
     request_timeout: Option<Duration>,
+    stall_after: Option<Duration>,
     stable_for: Option<Duration>,
     voters: Option<Voters>,
     min_voters: Option<u32>,
@@ -128,7 +143,7 @@ impl Config {
         }
     }
 
-    /// Runs the checks that a node runs at start, and touches nothing.
+    /// Runs the checks that a node runs at start, and writes nothing.
     pub fn validate(&self) -> Result<(), Error> {
         self.check().map(drop)
     }
@@ -187,8 +202,8 @@ impl Config {
         self.set_in_code("tags")
     }
 
-    /// Allows listening beyond loopback, where anyone who can reach the port can read and change
-    /// the cluster's data.
+    /// Allows listening beyond loopback with no secret or certificate, so that anyone who can reach
+    /// the port can read and change the cluster's data. With either, TLS is used all the same.
     pub fn insecure(mut self, insecure: bool) -> Self {
         self.insecure = insecure;
         self.set_in_code("insecure")
@@ -224,6 +239,13 @@ impl Config {
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.request_timeout = Some(timeout);
         self.set_in_code("request_timeout")
+    }
+
+    /// How long the disk or `apply` may have work waiting and make no progress. The node then
+    /// reports itself unhealthy, and gives way if it leads.
+    pub fn stall_after(mut self, stall: Duration) -> Self {
+        self.stall_after = Some(stall);
+        self.set_in_code("stall_after")
     }
 
     /// How long a learner must stay caught up before it can be promoted. It becomes the policy of a
@@ -281,7 +303,7 @@ impl Config {
     }
 }
 
-fn invalid(place: Option<&str>, problem: impl std::fmt::Display) -> Error {
+pub(crate) fn invalid(place: Option<&str>, problem: impl std::fmt::Display) -> Error {
     let message = match place {
         Some(place) => format!("{place}: {problem}"),
         None => problem.to_string(),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use raftwright_core::{Error, Policy, PolicyChange, Voters, limits};
 
-use super::{Config, invalid, keys, value::trim};
+use super::{Config, invalid, keys, text::trim};
 
 const POLICY_KEYS: &[&str] = &["voters", "min_voters", "stable_for", "replace_after"];
 

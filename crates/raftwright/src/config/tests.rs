@@ -1,11 +1,17 @@
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use raftwright_core::{Error, ErrorCode, Role};
 
 use super::{Config, Loader, keys::KEYS, parse_policy};
-use crate::{OnRemoved, PolicyChange, Voters};
+use crate::{
+    OnRemoved, PolicyChange, Voters,
+    security::{Credentials, Source},
+};
 
 const BASE: &str = "data_dir = 'data'\nlisten = '127.0.0.1:7401'\n";
+
+const SECRET: &str = "0123456789abcdef0123456789abcdef";
+const NEXT: &str = "q83vEjRWeJq8/3+9Z2FtbWFkZWx0YQ1=";
 
 fn base() -> Config {
     Config::new("data", "127.0.0.1:7401")
@@ -45,6 +51,7 @@ fn every_key_means_the_same_in_every_source() {
         .heartbeat(Duration::from_millis(50))
         .election_timeout(Duration::from_millis(400))
         .request_timeout(Duration::from_secs(2))
+        .stall_after(Duration::from_secs(20))
         .stable_for(Duration::from_secs(3))
         .voters(Voters::Exactly(5))
         .min_voters(2)
@@ -67,6 +74,7 @@ fn every_key_means_the_same_in_every_source() {
         ("heartbeat", "50ms"),
         ("election_timeout", "400ms"),
         ("request_timeout", "2s"),
+        ("stall_after", "20s"),
         ("stable_for", "3s"),
         ("voters", "5"),
         ("min_voters", "2"),
@@ -74,28 +82,110 @@ fn every_key_means_the_same_in_every_source() {
         ("movable", "true"),
         ("on_removed", "rejoin"),
     ];
-    assert!(KEYS.iter().map(|key| key.name).eq(rows.iter().map(|row| row.0)));
+    let names =
+        rows.iter().map(|row| row.0).chain(CREDENTIALS.concat().into_iter().map(|row| row.0));
+    assert_eq!(BTreeSet::from_iter(names), KEYS.iter().map(|key| key.name).collect());
+    for config in from_every_source(&rows) {
+        assert_eq!(outcome(&config), outcome(&built));
+    }
+}
 
-    let toml = rows.map(|(key, value)| format!("{key} = {value:?}\n")).concat();
-    let json = format!("{{{}}}", rows.map(|(key, value)| format!("{key:?}: {value:?}")).join(","));
-    let variables = rows.map(|(key, value)| (format!("RAFTWRIGHT_{}", key.to_uppercase()), value));
+fn from_every_source(rows: &[(&str, &str)]) -> [Config; 5] {
+    let joined = |row: fn(&(&str, &str)) -> String| rows.iter().map(row).collect::<String>();
+    let toml = joined(|(key, value)| format!("{key} = {value:?}\n"));
+    let json = format!("{{{}}}", joined(|(key, value)| format!("{key:?}: {value:?},")));
+    let variables =
+        rows.iter().map(|(key, value)| (format!("RAFTWRIGHT_{}", key.to_uppercase()), value));
     let flags = rows.iter().fold(Loader::new(), |loader, (key, value)| loader.flag(key, *value));
     let mut set = Config::default();
     rows.iter().for_each(|(key, value)| set.set(key, value).unwrap());
-    for config in [
+    [
         Config::from_text(&toml).unwrap(),
         Config::from_text(&json).unwrap(),
         Loader::new().variables(variables).load().unwrap().config,
         flags.load().unwrap().config,
         set,
-    ] {
-        assert_eq!(outcome(&config), outcome(&built));
-    }
+    ]
+}
+
+/// The sets of keys that exclude each other.
+const CREDENTIALS: [&[(&str, &str)]; 4] = [
+    &[("secret", SECRET)],
+    &[("secret_file", "s")],
+    &[("tls_ca", "a\nb"), ("tls_cert", "c"), ("tls_key", "k"), ("tls_name", "n")],
+    &[("tls_ca_file", "a"), ("tls_cert_file", "c"), ("tls_key_file", "k")],
+];
+
+fn credentials(config: &Config) -> ([Option<Source>; 4], Option<String>) {
+    let Credentials { secret, ca, cert, key, name, .. } = config.credentials();
+    ([secret, ca, cert, key], name)
 }
 
 #[test]
-fn the_module_docs_list_every_key() {
+fn credentials_mean_the_same_in_every_source() {
+    let built = [
+        base().secret(SECRET),
+        base().secret_file("s"),
+        base().tls("a\nb", "c", "k").tls_name("n"),
+        base().tls_files("a", "c", "k"),
+    ];
+    for (rows, built) in CREDENTIALS.into_iter().zip(built) {
+        for config in from_every_source(rows) {
+            assert_eq!(credentials(&config), credentials(&built), "{rows:?}");
+        }
+    }
+    let list = format!("[{SECRET:?}, {NEXT:?}]");
+    let both = credentials(&base().secret(format!("{SECRET}\n{NEXT}")));
+    assert_eq!(credentials(&Config::from_text(&format!("secret = {list}")).unwrap()), both);
+    assert_eq!(credentials(&from_every_source(&[("secret", &list)])[2]), both);
+}
+
+#[test]
+fn a_secret_and_its_file_are_one_setting() {
+    let loader = Loader::new().text(format!("secret = '{SECRET}'")).flag("secret_file", "s");
+    assert_eq!(credentials(&loader.load().unwrap().config), credentials(&base().secret_file("s")));
+    assert_refused(from_line("secret_file = 's'\nsecret = 't'"), &["line 4", "also set", "line 3"]);
+}
+
+#[test]
+fn a_flawed_secret_is_refused_and_never_shown() {
+    for (line, cure) in [
+        (format!("secret = '{}'", &SECRET[..31]), "shorter than 32"),
+        (format!("secret = '{SECRET},hunter2'"), "second secret that is shorter"),
+        (format!("secret = '{}'", &SECRET[..7].repeat(9)), "raftwright keygen"),
+        (format!("secret = '{SECRET}\u{e4}'"), "ASCII"),
+        (format!("secret = ['{SECRET}', '{NEXT}', '{SECRET}']"), "3 words"),
+        (format!("secret = '#{SECRET}'"), "all comments"),
+        (format!("secret = {{ {SECRET} = 1 }}"), "a table"),
+        (format!("secret = {SECRET}"), "not TOML"),
+        (format!("secret = '{SECRET}"), "not TOML"),
+        (SECRET.into(), "not TOML"),
+        (format!("{SECRET} = 1"), "unknown key"),
+        (format!("secrte = '{SECRET}'"), "did you mean secret?"),
+        (format!("secret_file = '{SECRET}'"), "the text itself as secret"),
+        (format!("secret = '{}/Cargo.toml'", env!("CARGO_MANIFEST_DIR")), "as secret_file"),
+        ("secret_file = 'no/such/file'".into(), "\"no/such/file\" cannot be read"),
+        (format!("tls_name = 'n'\nsecret = '{SECRET}'"), "keep one"),
+        (format!("tls_key = '{SECRET}'"), "neither tls_ca_file nor tls_ca"),
+    ] {
+        assert_refused(from_line(&line), &["the config, line 3: ", cure]);
+        let loader = Loader::new().text(format!("{BASE}{line}"));
+        let shown = format!("{loader:?} {:?} {:?}", loader.load(), from_line(&line));
+        assert!(!shown.contains(&SECRET[..7]) && !shown.contains("hunter2"), "{shown}");
+    }
+    for json in [format!("{{\"secret\": {NEXT}}}"), format!("{{\"secret\": \"{NEXT}}}")] {
+        let error = Config::from_text(&json).unwrap_err();
+        assert!(!error.message().contains(&NEXT[..7]), "{error}");
+    }
+    let loader = Loader::new().variables([("RAFTWRIGHT_SECRET", SECRET)]).flag("tls_key", SECRET);
+    assert!(!format!("{loader:?} {:?}", loader.load().unwrap()).contains(&SECRET[..7]));
+}
+
+#[test]
+fn the_docs_list_every_key() {
+    let page = include_str!("../../../../docs/configuration.md");
     for key in KEYS {
+        assert!(page.contains(&format!("`{}`", key.name)), "{}", key.name);
         assert!(
             include_str!("mod.rs").contains(&format!("//! | `{}` |", key.name)),
             "{}",
@@ -267,9 +357,12 @@ fn a_wildcard_is_never_advertised() {
 }
 
 #[test]
-fn listening_beyond_loopback_needs_insecure() {
+fn listening_beyond_loopback_needs_credentials_or_insecure() {
     let open = Config::new("d", "0.0.0.0:7401").advertise("127.0.0.1");
-    assert_refused(open.validate(), &["beyond this machine", "insecure = true"]);
+    assert_refused(open.validate(), &["beyond this machine", "keygen", "insecure = true"]);
+    assert_refused(open.clone().secret("").validate(), &["is empty"]);
+    open.clone().secret(SECRET).validate().unwrap();
+    assert!(open.secret(SECRET).insecure(true).check().unwrap().listen.tls.is_some());
     for listen in ["127.9.9.9:1", "[::1]:1", "localhost:1", "[::ffff:127.0.0.1]:1"] {
         Config::new("d", listen).validate().unwrap();
     }

@@ -4,8 +4,10 @@ use std::{fmt::Display, path::PathBuf, time::Duration};
 
 use raftwright_core::{Error, Voters};
 
-/// One key and its value, from any source.
-#[derive(Clone, Debug)]
+use super::text::{is_blank, quoted, trim, words};
+
+/// One key and its value, from any source. It has no `Debug`, since the value may be a secret.
+#[derive(Clone)]
 pub(super) struct Entry {
     /// As it was typed.
     pub key: String,
@@ -21,7 +23,7 @@ impl Entry {
 }
 
 /// Numbers and booleans are kept as text, so that `"3"` and `3` cannot differ.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Value {
     Text(String),
     List(Vec<Value>),
@@ -109,15 +111,25 @@ impl Value {
         match self {
             Self::Text(text) => match serde_json::from_str::<Vec<String>>(text) {
                 Ok(list) => Self::List(list.into_iter().map(Self::Text).collect()).words(),
-                Err(_) => {
-                    let words = text.split(|c| c == ',' || c == ';' || is_blank(c));
-                    Ok(words.filter(|word| !word.is_empty()).map(Into::into).collect())
-                }
+                Err(_) => Ok(words(text).map(Into::into).collect()),
             },
             Self::List(items) => {
                 Ok(items.iter().map(Self::words).collect::<Parsed<Vec<_>>>()?.concat())
             }
             Self::Table(_) => Err("takes a list, and this is a table".into()),
+        }
+    }
+
+    /// Text, or a list of its lines.
+    pub fn lines(&self) -> Parsed<String> {
+        match self {
+            Self::List(items) => {
+                Ok(items.iter().map(Self::text).collect::<Parsed<Vec<_>>>()?.join("\n"))
+            }
+            Self::Text(text) if let Ok(list) = serde_json::from_str::<Vec<String>>(text) => {
+                Ok(list.join("\n"))
+            }
+            _ => self.text().map(Into::into),
         }
     }
 
@@ -151,24 +163,6 @@ impl Value {
                 })
                 .collect(),
         }
-    }
-}
-
-/// Text pasted from a web page brings along spaces of no width.
-fn is_blank(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')
-}
-
-pub(super) fn trim(text: &str) -> &str {
-    text.trim_matches(is_blank)
-}
-
-/// A user's text for a message: escaped, and cut short if it is long.
-pub(super) fn quoted(text: &str) -> String {
-    const MAX_CHARS: usize = 80;
-    match text.char_indices().nth(MAX_CHARS) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
     }
 }
 

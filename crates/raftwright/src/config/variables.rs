@@ -4,7 +4,10 @@ use std::ffi::{OsStr, OsString};
 
 use raftwright_core::Error;
 
-use super::value::{Entry, Value, trim};
+use super::{
+    text::{trim, unquoted},
+    value::{Entry, Value},
+};
 
 const PREFIX: &str = "RAFTWRIGHT_";
 
@@ -40,12 +43,6 @@ pub(super) fn entries(variables: &[(OsString, OsString)]) -> Result<Vec<Entry>, 
     }
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     Ok(entries)
-}
-
-/// Docker's `--env-file` keeps the quotes that a shell would remove.
-fn unquoted(value: &str) -> &str {
-    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or_else(|| inside('\'')).unwrap_or(value)
 }
 
 fn is_for_something_else(key: &str, value: &str) -> bool {

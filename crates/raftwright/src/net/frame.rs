@@ -8,7 +8,7 @@ use std::{collections::VecDeque, io::IoSlice, mem};
 use bytes::Bytes;
 
 /// It never changes: versions are agreed in the hello, which is the first frame.
-const PREAMBLE: &[u8; 8] = b"RAFTWRT\n";
+pub(crate) const PREAMBLE: &[u8; 8] = b"RAFTWRT\n";
 const HEADER_BYTES: usize = 8;
 /// About what a queued frame costs besides its payload.
 const FRAME_OVERHEAD: usize = 64;
@@ -34,10 +34,29 @@ impl Junk {
     fn recognise(start: Vec<u8>) -> Self {
         let methods = ["GET ", "PUT ", "POST", "HEAD", "DELE", "OPTI", "PATC", "CONN", "PRI "];
         match &start[..] {
-            [0x15 | 0x16, 0x03, ..] => Self::Tls,
+            [0x15 | 0x16] | [0x15 | 0x16, 0x03, ..] => Self::Tls,
             [b'H', b'T', b'T', b'P', ..] => Self::HttpResponse,
             _ if methods.iter().any(|word| start.starts_with(word.as_bytes())) => Self::HttpRequest,
             _ => Self::Unknown(start),
+        }
+    }
+}
+
+/// What a stream's first bytes, however few, say that it is.
+pub(crate) enum Opening {
+    Plain,
+    Tls,
+    Junk(Junk),
+}
+
+impl Opening {
+    pub fn of(mut start: &[u8]) -> Self {
+        if start.iter().zip(PREAMBLE).all(|(found, expected)| found == expected) {
+            return Self::Plain;
+        }
+        match Junk::recognise(take(&mut start, 24).into()) {
+            Junk::Tls => Self::Tls,
+            junk => Self::Junk(junk),
         }
     }
 }

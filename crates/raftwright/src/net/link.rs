@@ -1,15 +1,16 @@
-//! One connection: its socket, the frame that is arriving, and the frames that wait to leave.
+//! One connection: its socket and TLS, the frame that is arriving, and the frames that wait to leave.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Write};
 
 use bytes::Bytes;
 use mio::event::Event;
 use raftwright_core::{Closed, Core, LinkId};
 
 use super::{
-    frame::{Decoder, Encoder, Junk},
+    frame::{Decoder, Encoder, Junk, PREAMBLE},
     socket::Socket,
 };
+use crate::security::{PEER_HAS_NONE, Session, THIS_SIDE_HAS_NONE, TlsFault};
 
 /// What may wait for a slow peer: a few of the largest frames.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
@@ -23,8 +24,13 @@ const HTTP_ANSWER: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\
     Content-Type: text/plain\r\nContent-Length: 84\r\n\r\n\
     This is a Raftwright node's Raft port, not HTTP. Try `raftwright status --addr ...`\n";
 
+/// For someone who speaks without TLS: a fatal `handshake_failure` alert (RFC 8446, section 6).
+const TLS_ALERT: &[u8] = b"\x15\x03\x03\x00\x02\x02\x28";
+
 pub(super) struct Link {
     socket: Socket,
+    session: Option<Box<Session>>,
+    accepted: bool,
     decoder: Decoder,
     encoder: Encoder,
     connected: bool,
@@ -38,14 +44,16 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(socket: Socket, connected: bool) -> Self {
+    pub fn new(socket: Socket, session: Option<Session>, accepted: bool) -> Self {
         Self {
             socket,
+            session: session.map(Box::new),
+            accepted,
             decoder: Decoder::new(),
             encoder: Encoder::default(),
-            connected,
-            readable: connected,
-            writable: connected,
+            connected: accepted,
+            readable: accepted,
+            writable: accepted,
             ending: false,
             send_error: None,
         }
@@ -61,9 +69,23 @@ impl Link {
         self.readable
     }
 
-    /// Whether frames wait that could still be sent.
+    /// Whether its input is the handshake of one who has dialled this node, and might be anybody.
+    pub fn is_strangers_handshake(&self) -> bool {
+        self.accepted && self.is_handshaking()
+    }
+
+    fn is_handshaking(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.is_handshaking())
+    }
+
+    /// Whether bytes wait that could still be sent.
     pub fn has_output(&self) -> bool {
-        self.connected && !self.ending && !self.encoder.is_empty()
+        self.connected && !self.ending && self.has_unsent()
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.has_output())
+            || !self.encoder.is_empty() && !self.is_handshaking()
     }
 
     /// Gives the core what has arrived.
@@ -85,7 +107,7 @@ impl Link {
                 Ok(0) => return Err(Closed::Broken("the other side closed the connection".into())),
                 Ok(count) => {
                     self.readable = count == buffer.len() || self.ending;
-                    self.deliver(id, core, &buffer[..count]).map_err(|junk| self.reject(&junk))?;
+                    self.take(id, core, &buffer[..count])?;
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.readable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -96,9 +118,19 @@ impl Link {
         Ok(())
     }
 
-    fn deliver(&mut self, id: LinkId, core: &mut Core, mut input: &[u8]) -> Result<(), Junk> {
-        while let Some(frame) = self.decoder.decode(&mut input, || core.frame_limit(id))? {
-            core.handle_frame(id, frame);
+    fn take(&mut self, id: LinkId, core: &mut Core, input: &[u8]) -> Result<(), Closed> {
+        let decoder = &mut self.decoder;
+        let mut deliver = |mut data: &[u8]| {
+            while let Some(frame) = decoder.decode(&mut data, || core.frame_limit(id))? {
+                core.handle_frame(id, frame);
+            }
+            Ok(())
+        };
+        match &mut self.session {
+            Some(session) => {
+                session.decrypt(input, deliver).map_err(|fault| self.end_tls(fault))?
+            }
+            None => deliver(input).map_err(|junk| self.reject(&junk))?,
         }
         if self.decoder.is_inside_frame() {
             core.handle_receiving(id);
@@ -106,11 +138,40 @@ impl Link {
         Ok(())
     }
 
+    fn end_tls(&mut self, fault: TlsFault) -> Closed {
+        // Its alert tells the other side why.
+        if let Some(session) = &mut self.session {
+            let _ = session.send(&mut self.socket);
+        }
+        match fault {
+            TlsFault::Plain => {
+                self.answer(TLS_ALERT);
+                Closed::Unauthenticated(PEER_HAS_NONE.into())
+            }
+            TlsFault::Junk(junk) if self.is_handshaking() => self.reject(&junk),
+            TlsFault::Junk(junk) => Closed::Junk(junk.to_string()),
+            TlsFault::Unauthenticated(why) => Closed::Unauthenticated(why),
+            TlsFault::Broken(why) => Closed::Broken(why),
+        }
+    }
+
     fn reject(&mut self, junk: &Junk) -> Closed {
-        if *junk == Junk::HttpRequest && !self.encoder.has_started() {
-            let _ = self.socket.send(&[IoSlice::new(HTTP_ANSWER)]);
+        match junk {
+            Junk::HttpRequest => self.answer(HTTP_ANSWER),
+            Junk::Tls => {
+                self.answer(PREAMBLE);
+                return Closed::Unauthenticated(THIS_SIDE_HAS_NONE.into());
+            }
+            _ => {}
         }
         Closed::Junk(junk.to_string())
+    }
+
+    /// Tells one who has dialled in another protocol which this is, unless a frame has gone first.
+    fn answer(&mut self, answer: &[u8]) {
+        if !self.encoder.has_started() {
+            let _ = self.socket.write(answer);
+        }
     }
 
     /// Queues the frame, unless the queue is full.
@@ -124,12 +185,9 @@ impl Link {
 
     /// Sends as much of the queue as the socket takes.
     pub fn flush(&mut self) {
-        while self.connected && self.writable && !self.encoder.is_empty() {
-            let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
-            let filled =
-                slices.iter_mut().zip(self.encoder.slices()).map(|(to, s)| *to = s).count();
-            match self.socket.send(&slices[..filled]) {
-                Ok(count) => self.encoder.advance(count),
+        while self.connected && self.writable && self.has_unsent() {
+            match self.send() {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => {
@@ -138,6 +196,18 @@ impl Link {
                 }
             }
         }
+    }
+
+    /// Makes one system call.
+    fn send(&mut self) -> io::Result<()> {
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_SEND];
+        let filled = slices.iter_mut().zip(self.encoder.slices()).map(|(to, s)| *to = s).count();
+        let count = match &mut self.session {
+            Some(session) => session.encrypt(&slices[..filled])?,
+            None => self.socket.write_vectored(&slices[..filled])?,
+        };
+        self.encoder.advance(count);
+        self.session.as_mut().map_or(Ok(()), |session| session.send(&mut self.socket))
     }
 }
 

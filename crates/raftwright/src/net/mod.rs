@@ -1,6 +1,7 @@
 //! The node's connections, all on the protocol thread. The core decides whom to dial and when.
 
 pub(crate) mod frame;
+mod handshakes;
 mod link;
 mod resolve;
 mod socket;
@@ -13,12 +14,15 @@ use std::{
 };
 
 use bytes::Bytes;
+use handshakes::Allowance;
 use link::{Link, closed_by};
 use mio::{Events, Poll, Token, Waker};
 use raftwright_core::{Closed, Core, Error, ErrorCode, LinkId, Time};
 pub(crate) use resolve::{Lookup, Resolver, system_lookup};
-pub(crate) use socket::Listener;
 use socket::Socket;
+pub(crate) use socket::{Listen, Listener};
+
+use crate::security::Tls;
 
 // A link's token is its number, and those count up from the bottom.
 const WAKER: Token = Token(usize::MAX - 1);
@@ -41,6 +45,7 @@ pub(crate) struct Network {
     accept_at: Time,
     accept_failing: bool,
     links: BTreeMap<LinkId, Link>,
+    handshakes: Allowance,
     buffer: Box<[u8]>,
     logger: slog::Logger,
 }
@@ -48,6 +53,9 @@ pub(crate) struct Network {
 impl Network {
     /// The waker ends a [`wait`](Self::wait) from another thread.
     pub fn new(mut listener: Listener, logger: slog::Logger) -> io::Result<(Self, Waker)> {
+        for warning in &listener.listen.warnings {
+            slog::warn!(logger, "{warning}");
+        }
         let poll = Poll::new()?;
         listener.register(poll.registry(), LISTENER)?;
         let waker = Waker::new(poll.registry(), WAKER)?;
@@ -58,6 +66,7 @@ impl Network {
             accept_at: Time::NEVER,
             accept_failing: false,
             links: BTreeMap::new(),
+            handshakes: Allowance::default(),
             buffer: vec![0; READ_BUFFER_BYTES].into(),
             logger,
         };
@@ -65,7 +74,7 @@ impl Network {
     }
 
     pub fn next_deadline(&self) -> Time {
-        if self.links.values().any(Link::has_input) { Time::default() } else { self.accept_at }
+        self.links.values().map(|link| due(link, &self.handshakes)).fold(self.accept_at, Time::min)
     }
 
     pub fn wait(&mut self, timeout: Duration) -> Result<(), Error> {
@@ -101,8 +110,14 @@ impl Network {
             self.accept(core, now);
         }
         self.links.retain(|&id, link| {
-            let received =
-                if link.has_input() { link.receive(id, core, &mut self.buffer) } else { Ok(()) };
+            if due(link, &self.handshakes) > now {
+                return true;
+            }
+            let began = link.is_strangers_handshake().then(Instant::now);
+            let received = link.receive(id, core, &mut self.buffer);
+            if let Some(began) = began {
+                self.handshakes.spend(now, began.elapsed());
+            }
             received.map_err(|why| core.handle_closed(id, why)).is_ok()
         });
     }
@@ -134,9 +149,12 @@ impl Network {
         }
     }
 
-    fn adopt(&mut self, id: LinkId, mut socket: Socket, connected: bool) -> Result<(), Closed> {
+    fn adopt(&mut self, id: LinkId, mut socket: Socket, accepted: bool) -> Result<(), Closed> {
+        let begin = if accepted { Tls::accept } else { Tls::dial };
+        let session =
+            self.listener.listen.tls.as_ref().map(begin).transpose().map_err(closed_by)?;
         socket.register(self.poll.registry(), Token(id.0 as usize)).map_err(closed_by)?;
-        self.links.insert(id, Link::new(socket, connected));
+        self.links.insert(id, Link::new(socket, session, accepted));
         Ok(())
     }
 
@@ -170,5 +188,14 @@ impl Network {
         if let Some(mut link) = self.links.remove(&id) {
             link.flush();
         }
+    }
+}
+
+/// When to read a link next.
+fn due(link: &Link, handshakes: &Allowance) -> Time {
+    match link.has_input() {
+        true if link.is_strangers_handshake() => handshakes.next(),
+        true => Time::default(),
+        false => Time::NEVER,
     }
 }

@@ -1,7 +1,7 @@
-//! The sockets. Above this file a link is a stream of bytes, so encryption belongs here.
+//! The sockets.
 
 use std::{
-    io::{self, ErrorKind, IoSlice, Read},
+    io::{self, ErrorKind, IoSlice, Read, Write},
     net::{Shutdown, SocketAddr},
 };
 
@@ -12,19 +12,33 @@ use mio::{
 use raftwright_core::{Error, ErrorCode};
 use socket2::SockRef;
 
+use crate::{fork::Private, security::Tls};
+
+/// Where a node listens, and how it secures its connections.
+#[derive(Clone, Debug)]
+pub(crate) struct Listen {
+    /// Never empty.
+    pub addresses: Vec<SocketAddr>,
+    pub tls: Option<Tls>,
+    /// About the credentials, for the log.
+    pub warnings: Vec<String>,
+}
+
 pub(crate) struct Listener {
-    listener: TcpListener,
+    listener: Private<TcpListener>,
     port: u16,
+    pub(super) listen: Listen,
 }
 
 impl Listener {
     /// Binds the first of the addresses that this machine has. `mio` sets `SO_REUSEADDR`, so a
     /// restart need not wait for old connections to time out.
-    pub fn bind(addresses: &[SocketAddr]) -> Result<Self, Error> {
+    pub fn bind(listen: &Listen) -> Result<Self, Error> {
         let mut message = String::from("`listen` names no address; write it as host:port");
-        for &address in addresses {
-            let bound = TcpListener::bind(address)
-                .and_then(|listener| Ok(Self { port: listener.local_addr()?.port(), listener }));
+        for &address in &listen.addresses {
+            let bound = TcpListener::bind(address).map(Private::new).and_then(|listener| {
+                Ok(Self { port: listener.local_addr()?.port(), listener, listen: listen.clone() })
+            });
             let error = match bound {
                 Ok(listener) => return Ok(listener),
                 Err(error) => error,
@@ -48,12 +62,12 @@ impl Listener {
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
-        registry.register(&mut self.listener, token, Interest::READABLE)
+        registry.register(&mut *self.listener, token, Interest::READABLE)
     }
 
     pub fn accept(&self) -> io::Result<(Socket, SocketAddr)> {
         let (stream, from) = self.listener.accept()?;
-        Ok((Socket(stream), from))
+        Ok((Socket(Private::new(stream)), from))
     }
 }
 
@@ -61,22 +75,22 @@ impl Drop for Listener {
     /// A child process that the host is just starting holds a copy of the descriptor, so closing
     /// it might not free the port.
     fn drop(&mut self) {
-        let _ = SockRef::from(&self.listener).shutdown(Shutdown::Both);
+        let _ = SockRef::from(&*self.listener).shutdown(Shutdown::Both);
     }
 }
 
 /// A connection that never blocks.
-pub(crate) struct Socket(TcpStream);
+pub(crate) struct Socket(Private<TcpStream>);
 
 impl Socket {
     pub fn dial(to: SocketAddr) -> io::Result<Self> {
-        TcpStream::connect(to).map(Self)
+        TcpStream::connect(to).map(Private::new).map(Self)
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         // Frames are already gathered by the turn, and any further wait is only latency.
         self.0.set_nodelay(true)?;
-        registry.register(&mut self.0, token, Interest::READABLE | Interest::WRITABLE)
+        registry.register(&mut *self.0, token, Interest::READABLE | Interest::WRITABLE)
     }
 
     /// Whether a dial has succeeded yet.
@@ -97,8 +111,19 @@ impl Socket {
     pub fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer)
     }
+}
 
-    pub fn send(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        SockRef::from(&self.0).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+/// Writes never raise `SIGPIPE`, whose handling is the host's to choose.
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        SockRef::from(&*self.0).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

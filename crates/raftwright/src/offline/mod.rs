@@ -42,7 +42,7 @@ use serde::{Serialize, Serializer};
 
 pub use self::{
     founding::{import, restore},
-    recovery::{plan_recovery, recover},
+    recovery::{plan_recovery, plan_recovery_with, recover, recover_with},
 };
 use crate::{
     backup::path_as_text,

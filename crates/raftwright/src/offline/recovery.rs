@@ -14,6 +14,7 @@ use raftwright_core::{Error, ErrorCode, LogEntry, Status, Write, offline::Offlin
 use super::{Inspection, Outcome, lock, read, replace, verify_snapshot};
 use crate::{
     admin::{Found, look_at},
+    security::{Credentials, Holder, Tls},
     storage::{DataDir, failed, replacement, sync_parent},
     thread,
 };
@@ -25,8 +26,16 @@ const BATCH_BYTES: usize = 1 << 20;
 
 /// Runs every check of [`recover`], writes nothing, and describes the directory as it is.
 pub fn plan_recovery(data_dir: impl AsRef<Path>) -> Result<Inspection, Error> {
+    plan_recovery_with(data_dir, &Credentials::none())
+}
+
+/// As [`plan_recovery`], for a cluster that has a secret or certificates.
+pub fn plan_recovery_with(
+    data_dir: impl AsRef<Path>,
+    credentials: &Credentials,
+) -> Result<Inspection, Error> {
     let (directory, offline) = read(&lock(data_dir.as_ref())?)?;
-    check(&directory, &offline)?;
+    check(&directory, &offline, credentials)?;
     offline.inspect()
 }
 
@@ -44,12 +53,22 @@ pub fn plan_recovery(data_dir: impl AsRef<Path>) -> Result<Inspection, Error> {
 ///
 /// `misuse` if the old cluster has a leader, or could have one with this node, or if the directory
 /// has no cluster's data. `unreachable` if an address takes the connection and stays silent for 3
-/// seconds, since that may be a paused member. `corrupt` for a damaged log or snapshot.
+/// seconds, since that may be a paused member. `unauthenticated` if one wants
+/// [credentials](recover_with). `corrupt` for a damaged log or snapshot.
 pub fn recover(data_dir: impl AsRef<Path>) -> Result<Outcome, Error> {
+    recover_with(data_dir, &Credentials::none())
+}
+
+/// As [`recover`], for a cluster that has a secret or certificates. A member that does not accept
+/// them, or is not accepted, may well be running, so that is `unauthenticated` and changes nothing.
+pub fn recover_with(
+    data_dir: impl AsRef<Path>,
+    credentials: &Credentials,
+) -> Result<Outcome, Error> {
     let lock = lock(data_dir.as_ref())?;
     let finished = replacement::settle(&lock)?;
     let (directory, offline) = read(&lock)?;
-    let Some(last_write) = check(&directory, &offline)? else {
+    let Some(last_write) = check(&directory, &offline, credentials)? else {
         return Ok(Outcome { set_aside: finished, now: Some(offline.inspect()?) });
     };
     replace(&lock, |staged| {
@@ -61,25 +80,33 @@ pub fn recover(data_dir: impl AsRef<Path>) -> Result<Outcome, Error> {
 }
 
 /// The recovery's last write, unless it has been made already.
-fn check(directory: &DataDir, offline: &Offline) -> Result<Option<Write>, Error> {
+fn check(
+    directory: &DataDir,
+    offline: &Offline,
+    credentials: &Credentials,
+) -> Result<Option<Write>, Error> {
+    let tls = credentials.load(Holder::Client)?;
     verify_snapshot(directory, offline)?;
     if offline.awaits_founding() {
         return Ok(None);
     }
     let last_write = offline.recover()?;
-    let (answers, unclear) = ask_members(&offline.inspect()?)?;
+    let (answers, unclear) = ask_members(&offline.inspect()?, tls.as_ref())?;
     offline.check_recovery(&answers)?;
     unclear.map_or(Ok(Some(last_write)), Err)
 }
 
 /// The statuses of the nodes that answer, and the refusal for any address that may hide one.
-fn ask_members(found: &Inspection) -> Result<(Vec<Status>, Option<Error>), Error> {
+fn ask_members(
+    found: &Inspection,
+    tls: Option<&Tls>,
+) -> Result<(Vec<Status>, Option<Error>), Error> {
     // A directory in doubt may be a copy, whose original runs at the member's own address.
     let others = found.members.iter().filter(|m| found.in_doubt || Some(m.id) != found.id);
     let names: BTreeMap<_, _> = others.map(|member| (&member.address, &member.name)).collect();
     let ask = |address: &&String| {
-        let address = (*address).clone();
-        thread::spawn("recovery", move || look_at(&address, PATIENCE))
+        let (address, tls) = ((*address).clone(), tls.cloned());
+        thread::spawn("recovery", move || look_at(&address, tls.as_ref(), PATIENCE))
     };
     let asking = names.keys().map(ask).collect::<Result<Vec<_>, _>>()?;
     let (mut answers, mut unclear) = (Vec::new(), None);
@@ -96,10 +123,15 @@ fn ask_members(found: &Inspection) -> Result<(Vec<Status>, Option<Error>), Error
             }
             Found::Refusal(error) => (error.code(), format!("could not be asked ({error})")),
         };
+        let cure = match code {
+            ErrorCode::Unauthenticated => "Recover again with the credentials that it runs with",
+            _ => {
+                "Resume it if it can be saved; if not, end whatever listens there, and recover again"
+            }
+        };
         let message = format!(
             "{address}, the address of member {name:?}, {finding}. That member could go on with \
-             the old cluster beside the recovered one. Nothing was changed. Resume it if it can \
-             be saved; if not, end whatever listens there, and recover again."
+             the old cluster beside the recovered one. Nothing was changed. {cure}."
         );
         unclear.get_or_insert(Error::new(code, message));
     }

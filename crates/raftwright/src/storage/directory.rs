@@ -16,8 +16,9 @@ use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile, Write};
 use super::{
     Log, corrupt, failed,
     log::{self, Access},
-    replacement, snapshot, sync_parent, too_new,
+    privacy, replacement, snapshot, sync_parent, too_new,
 };
+use crate::fork::{self, Private};
 
 const FORMAT: u32 = 1;
 /// The identity file is this, the format number and a newline. Later formats keep that much.
@@ -34,17 +35,18 @@ const SNAPSHOT_SUFFIX: &str = ".snapshot";
 /// delete by mistake, and it excludes other nodes in this process too.
 pub(crate) struct DirLock {
     path: PathBuf,
-    directory: File,
+    directory: Private<File>,
 }
 
 impl DirLock {
     /// Locks the directory if it exists. Writes nothing.
     pub fn existing(path: &Path) -> Result<Option<Self>, Error> {
+        fork::check()?;
         // The host may change its working directory later.
         let path = std::path::absolute(path).map_err(|error| unusable(path, &error))?;
         let directory = match File::options().read(true).custom_flags(libc::O_DIRECTORY).open(&path)
         {
-            Ok(directory) => directory,
+            Ok(directory) => Private::new(directory),
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(unusable(&path, &error)),
         };
@@ -145,7 +147,7 @@ fn unusable(path: &Path, error: &io::Error) -> Error {
 
 /// A locked data directory of a known format.
 pub(crate) struct DataDir {
-    _lock: Arc<DirLock>,
+    lock: Arc<DirLock>,
     log: PathBuf,
     snapshots: PathBuf,
     fingerprint: Vec<u8>,
@@ -157,7 +159,19 @@ impl DataDir {
         if !identity.try_exists().map_err(|error| unusable(&lock.path, &error))? {
             create(&lock.path)?;
         }
-        Self::open(lock)
+        let directory = Self::open(lock)?;
+        privacy::enforce(directory.lock.path());
+        Ok(directory)
+    }
+
+    /// Warns of what [`open_or_create`](Self::open_or_create) could not make private.
+    pub fn warn_if_exposed(&self, logger: &slog::Logger) {
+        for path in privacy::exposed(self.lock.path()) {
+            slog::warn!(logger,
+                "every user of this machine can read the node's data, and this user cannot change \
+                 that; as its owner, run `chmod o-rwx` on it";
+                "path" => ?path);
+        }
     }
 
     /// Opens a directory that a node has created. Writes nothing.
@@ -182,7 +196,7 @@ impl DataDir {
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let born = born.unwrap_or_default().as_nanos() as u64;
         let fingerprint = [metadata.ino().to_be_bytes(), born.to_be_bytes()].concat();
-        Ok(Self { _lock: lock, log, snapshots, fingerprint })
+        Ok(Self { lock, log, snapshots, fingerprint })
     }
 
     /// Stays the same for this directory, and differs for a copy of it.

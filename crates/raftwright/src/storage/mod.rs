@@ -16,6 +16,7 @@ mod exit;
 pub(crate) mod files;
 mod log;
 mod owner;
+mod privacy;
 pub(crate) mod replacement;
 pub(crate) mod snapshot;
 

@@ -8,13 +8,17 @@ use std::{
 
 use super::directory::{IDENTITY, LOG};
 
+pub(super) fn this_user() -> u32 {
+    // SAFETY: the call takes no arguments, and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
 /// The user and group of a node's files, if this process is root and they are another's.
 pub(crate) struct Owner(Option<(u32, u32)>);
 
 impl Owner {
     pub fn of(root: &Path) -> Self {
-        // SAFETY: the call takes no arguments, and cannot fail.
-        let is_root = unsafe { libc::geteuid() } == 0;
+        let is_root = this_user() == 0;
         // A mount point often belongs to root, whoever uses it.
         let metadata = root.join(IDENTITY).metadata().or_else(|_| root.metadata()).ok();
         Self(

@@ -29,7 +29,7 @@ use super::{
 
 const STAGED: &str = "raftwright-staged";
 const COMMITTED: &str = "raftwright-committed";
-const SET_ASIDE_PREFIX: &str = "set-aside-";
+pub(super) const SET_ASIDE_PREFIX: &str = "set-aside-";
 
 /// Where a part of the data directory is at present.
 pub(super) fn locate(root: &Path, part: &str) -> PathBuf {

@@ -28,6 +28,46 @@ fn a_new_directory_is_private_and_holds_three_things() {
     }
 }
 
+fn mode(path: &Path) -> u32 {
+    path.metadata().unwrap().permissions().mode() & 0o777
+}
+
+/// As a careless copy leaves it.
+fn open_to_all(root: &Path) {
+    for path in tree(root).into_keys().chain([root.into()]) {
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode(&path) | 0o066)).unwrap();
+    }
+}
+
+#[test]
+fn a_start_makes_an_opened_directory_private_again() {
+    let site = Site::used();
+    let set_aside = offline::reset(site.data_dir()).unwrap().set_aside.unwrap();
+    assert_eq!(mode(&set_aside), 0o700);
+    open_to_all(&site.data_dir());
+    let before = tree(&site.data_dir());
+    drop(site.start(Ledger::default()));
+    for path in [site.data_dir(), site.data_dir().join("log"), site.data_dir().join("snapshots")] {
+        assert_eq!(mode(&path), 0o700, "{path:?}");
+    }
+    assert_eq!(mode(&site.data_dir().join("identity")), 0o600);
+    for path in before.keys().filter(|path| path.starts_with(&set_aside)) {
+        assert_eq!(mode(path), if path.is_dir() { 0o700 } else { 0o600 }, "{path:?}");
+    }
+}
+
+#[test]
+fn a_directory_with_other_files_keeps_its_mode_and_theirs() {
+    let site = Site::used();
+    let notes = site.data_dir().join("notes.txt");
+    fs::write(&notes, "mine").unwrap();
+    open_to_all(&site.data_dir());
+    let modes = || [mode(&site.data_dir()), mode(&notes)];
+    let before = modes();
+    drop(site.start(Ledger::default()));
+    assert_eq!((modes(), mode(&site.data_dir().join("log"))), (before, 0o700));
+}
+
 #[test]
 fn a_directory_in_use_is_refused_by_any_path_and_on_any_port() {
     let site = Site::new();

@@ -1,1 +1,0 @@
-//! Encryption and authentication between nodes, and of admin clients.
