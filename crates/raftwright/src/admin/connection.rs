@@ -132,7 +132,10 @@ impl Connection {
 
 /// Whether a node answers at once and by itself.
 pub(super) fn is_local(request: &Request) -> bool {
-    matches!(request, Request::Status | Request::History | Request::Policy)
+    matches!(
+        request,
+        Request::Status | Request::History | Request::Policy | Request::Published { stale: true }
+    )
 }
 
 /// The system's resolver has no time limit, so it runs on a thread that can be left behind.

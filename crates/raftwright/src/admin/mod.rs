@@ -7,7 +7,7 @@ use std::{fmt, path::Path, time::Duration};
 
 use raftwright_core::{
     Change, Error, ErrorCode, HistoryEntry, Membership, Plan, Policy, PolicyChange, Progress,
-    SnapshotFile, Status, Voters, admin::Request, limits,
+    Publication, Published, SnapshotFile, Status, Token, Transfer, Voters, admin::Request, limits,
 };
 
 use self::connection::{Connection, Deadline, Fault, is_local, timed_out};
@@ -24,8 +24,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A blocking client for any node's Raft address, whatever service or language embeds the node.
 /// It is not a member, and it reconnects when it needs to.
 ///
-/// It never sends a change twice. If the connection is lost during one, the error is
-/// `outcome_unknown`, and the node withdraws the change unless it has entered the joint state.
+/// It never sends a change or a publication twice. If the connection is lost during one, the error is
+/// `outcome_unknown`, and the node withdraws a change unless it has entered the joint state.
 ///
 /// ```no_run
 /// let mut admin = raftwright::Admin::connect("127.0.0.1:7401")?;
@@ -162,6 +162,30 @@ impl Admin {
         self.call(&Request::SafeToStop)
     }
 
+    /// As [`Node::transfer`](crate::Node::transfer).
+    pub fn transfer(&mut self, transfer: Transfer) -> Result<Membership, Error> {
+        self.call(&Request::Transfer(transfer))
+    }
+
+    /// Sets and deletes published values, under whoever leads.
+    pub fn publish(&mut self, publication: Publication) -> Result<(), Error> {
+        publication.check()?;
+        self.call(&Request::Publish { publication, token: None })
+    }
+
+    /// As [`Node::publish`](crate::Node::publish): it applies only while the token's leader leads,
+    /// and is otherwise `not_leader`.
+    pub fn publish_fenced(&mut self, token: Token, publication: Publication) -> Result<(), Error> {
+        publication.check()?;
+        self.call(&Request::Publish { publication, token: Some(token) })
+    }
+
+    /// What has been published. It is a linearizable read, unless `stale` asks for whatever the
+    /// node has, which needs no leader.
+    pub fn published(&mut self, stale: bool) -> Result<Published, Error> {
+        self.call(&Request::Published { stale })
+    }
+
     /// As [`Node::backup`](crate::Node::backup), to a file on this machine. The time limit is for
     /// taking the snapshot, and then for each chunk of it.
     pub fn backup(&mut self, path: impl AsRef<Path>) -> Result<BackupInfo, Error> {
@@ -186,9 +210,9 @@ impl Admin {
         }
         let timeout = self.timeout_for(request);
         let deadline = Deadline::after(timeout);
-        if request.changes_members() {
-            // Nodes restart, and close idle connections. A change sent on such a one would fail
-            // with its outcome unknown.
+        if request.is_write() || matches!(request, Request::Transfer(_)) {
+            // Nodes restart, and close idle connections. A write sent on such a one would fail with
+            // its outcome unknown, and a transfer sent again might move leadership twice.
             self.connection = None;
         }
         loop {
@@ -202,11 +226,10 @@ impl Admin {
                     self.connection = Some(connection);
                     return reply.and_then(T::from_reply);
                 }
-                Err(error) if request.changes_members() => {
+                Err(error) if request.is_write() => {
                     let (address, finding) = (&self.address, finding(&error, timeout));
-                    return Err(change_unknown(format!(
-                        "no answer came from {address}: {finding}"
-                    )));
+                    let why = format!("no answer came from {address}: {finding}");
+                    return Err(outcome_unknown(request, why));
                 }
                 Err(error) if is_reused && !timed_out(&error) => {}
                 Err(error) => return Err(explain(&self.address, error.into(), timeout)),
@@ -219,6 +242,17 @@ impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin").field("address", &self.address).finish_non_exhaustive()
     }
+}
+
+fn outcome_unknown(request: &Request, why: String) -> Error {
+    if request.changes_members() {
+        return change_unknown(why);
+    }
+    let message = format!(
+        "the publication was sent, but {why}. It may or may not apply; see `raftwright published` \
+         before repeating it"
+    );
+    Error::new(ErrorCode::OutcomeUnknown, message)
 }
 
 fn finding(error: &std::io::Error, timeout: Duration) -> String {

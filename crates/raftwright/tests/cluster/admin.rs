@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use raftwright::{Admin, Change, ErrorCode, Node, PolicyChange, State, Voters};
+use raftwright::{
+    Admin, Change, ErrorCode, Node, PolicyChange, Publication, State, Transfer, Voters,
+};
 
 use crate::{ledger::Ledger, rig::*};
 
@@ -27,6 +29,31 @@ fn it_reports_what_the_node_does_and_reconnects_after_a_restart() {
     assert_fails(admin.status(), ErrorCode::Unreachable, &[cluster.address(1), "refused"]);
     cluster.restart(1).unwrap();
     assert_eq!(admin.status().unwrap().name, "n2");
+}
+
+#[test]
+fn it_publishes_and_transfers_and_an_old_leaders_token_is_refused() {
+    let mut cluster = cluster(3);
+    let (old, mut token) = (cluster.leader().unwrap(), None);
+    eventually("the leader has its token", || {
+        token = cluster.node(old).token();
+        token.is_some()
+    });
+    let (new, token) = ((old + 1) % 3, token.unwrap());
+    let mut admin = cluster.admin(new).unwrap();
+    let owner = |name: &str| Publication::new().set("owner", name);
+    admin.publish_fenced(token, owner("old")).unwrap();
+
+    admin.transfer(Transfer::to(cluster.node(new).status().name)).unwrap();
+    assert_eq!(cluster.leader(), Ok(new));
+    assert_fails(admin.publish_fenced(token, owner("late")), ErrorCode::NotLeader, &[]);
+    assert_eq!(admin.published(false).unwrap().get("owner").unwrap().value, "old");
+    let huge = owner(&"x".repeat(16 << 20));
+    assert_fails(admin.publish(huge), ErrorCode::TooLarge, &[]);
+    admin.publish(owner("new")).unwrap();
+
+    (0..3).filter(|number| *number != new).for_each(|number| cluster.stop(number).unwrap());
+    assert_eq!(admin.published(true).unwrap().get("owner").unwrap().value, "new");
 }
 
 #[test]
