@@ -83,3 +83,8 @@ pub use raftwright_core::{
 pub use request::{Aged, AgedReadHandle, ChangeHandle, Consistency, Handle, ReadHandle};
 pub use slog;
 pub use state_machine::{Command, Fatal, Snapshot, StateMachine};
+
+/// Runs the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

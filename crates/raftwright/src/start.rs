@@ -56,6 +56,7 @@ pub(crate) fn start<M: StateMachine>(
             "set_aside" => ?set_aside.unwrap_or_default());
         (directory, log, stored) = open(&lock)?;
     }
+    directory.warn_if_exposed(&logger);
     let snapshot = stored.snapshot_file();
     directory.keep_only_snapshot(snapshot)?;
 

@@ -4,12 +4,14 @@
 use std::{
     env, fs,
     net::TcpStream,
+    panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
     process::{self, Command},
     thread,
+    time::Instant,
 };
 
-use raftwright::{Admin, Config, ErrorCode};
+use raftwright::{Admin, Config, Consistency, ErrorCode, Node, State, Transfer};
 
 use crate::{ledger::Ledger, rig::*};
 
@@ -120,4 +122,101 @@ fn out_of_descriptors_the_node_says_so_and_accepts_again_later() {
     assert_eq!(node.propose("b").wait(), Ok(2));
     drop(held);
     assert!(Admin::connect_timeout(node.address(), PATIENCE).is_ok());
+}
+
+/// Runs `child` in a forked process, which ends with `_exit` as the manual asks. Gives its ID.
+fn fork(child: impl FnOnce()) -> libc::pid_t {
+    // SAFETY: the child allocates, which the C library allows, and never returns to the harness.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit(panic::catch_unwind(AssertUnwindSafe(child)).is_err().into()),
+            id => id,
+        }
+    }
+}
+
+fn await_success(child: libc::pid_t) {
+    let (mut status, deadline) = (0, Instant::now() + PATIENCE);
+    // SAFETY: the pointer is to a local, and the process is this one's own child.
+    unsafe {
+        while libc::waitpid(child, &mut status, libc::WNOHANG) == 0 {
+            if Instant::now() > deadline {
+                libc::kill(child, libc::SIGKILL);
+            }
+            thread::sleep(SHORT);
+        }
+    }
+    assert_eq!(status, 0);
+}
+
+#[test]
+fn in_a_forked_child_every_call_fails_and_the_parent_runs_on() {
+    let Some(config) = in_child(&Site::new()) else { return };
+    let mut node = Some(ready(config.clone(), Ledger::default()));
+    let parent = node.as_ref().unwrap();
+    let token = await_token(&mut parent.events());
+    let mut earlier = Some((parent.propose("a"), parent.events()));
+    await_success(fork(|| {
+        let (node, (write, mut events)) = (node.take().unwrap(), earlier.take().unwrap());
+        for result in [
+            node.propose("b").wait().map(drop),
+            block_on(node.propose_fenced(token, "b")).map(drop),
+            node.read(Consistency::Stale, |_| ()).wait(),
+            block_on(node.read(Consistency::Linearizable, |_| ())),
+            node.published(Consistency::Stale).wait().map(drop),
+            node.transfer(Transfer::best()).wait().map(drop),
+            node.policy().map(drop),
+            node.barrier().wait(),
+            node.ready().wait(),
+            node.stopped().wait(),
+            node.events().try_next().map(drop),
+            events.next_timeout(PATIENCE).map(drop),
+            node.stop(),
+            Node::start(config, Ledger::default()).map(drop),
+        ] {
+            assert_fails(result, ErrorCode::Forked, &["fork before"]);
+        }
+        assert_fails(write.wait(), ErrorCode::OutcomeUnknown, &["forked"]);
+        assert_eq!((node.status().state, node.token(), node.age()), (State::Failed, None, None));
+        assert_eq!(metric(&node, r#"raftwright_state{state="failed"}"#), 1.0);
+    }));
+    let node = node.unwrap();
+    assert_eq!(node.propose("c").wait(), Ok(2));
+    assert!(Admin::connect_timeout(node.address(), PATIENCE).is_ok());
+}
+
+#[test]
+fn a_forked_child_that_outlives_its_parent_keeps_neither_the_directory_nor_the_port() {
+    let site = Site::new();
+    if let Some(config) = in_child(&site) {
+        let node = ready(config, Ledger::default());
+        let data_dir = PathBuf::from(env::var_os(DATA_DIR).unwrap());
+        let child = fork(|| {
+            // SAFETY: nothing writes to them again. The test reads both until all have closed them.
+            unsafe { (libc::close(1), libc::close(2)) };
+            eventually("the test is over", || !data_dir.exists());
+        });
+        node.propose(child.to_string()).wait().unwrap();
+        // SAFETY: it ends the process as a crash would, with nothing unlocked.
+        unsafe { libc::_exit(0) };
+    }
+    let child = lines(&site.start(Ledger::default())).remove(0);
+    assert!(Path::new("/proc").join(child).join("fd/0").exists(), "the child did not live on");
+}
+
+#[test]
+fn no_descriptor_survives_an_exec() {
+    let Some(config) = in_child(&Site::new()) else { return };
+    let descriptors = || files(Path::new("/proc/self/fdinfo"));
+    let hosts: Vec<_> = descriptors().into_iter().filter(|path| path.exists()).collect();
+    let node = ready(config.snapshot_every(1), Ledger::default());
+    let _admin = Admin::connect_timeout(node.address(), PATIENCE).unwrap();
+    write(&node, 0..10);
+    let opened = descriptors().into_iter().filter(|path| !hosts.contains(path));
+    let infos: Vec<_> = opened.filter_map(|path| fs::read_to_string(path).ok()).collect();
+    assert!(infos.len() >= 8);
+    for info in infos {
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:")).unwrap();
+        assert_ne!(i32::from_str_radix(flags.trim(), 8).unwrap() & libc::O_CLOEXEC, 0, "{info}");
+    }
 }

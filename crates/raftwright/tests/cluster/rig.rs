@@ -15,7 +15,8 @@ use std::{
 
 use parking_lot::Mutex;
 use raftwright::{
-    Config, Consistency, Error, ErrorCode, Membership, Node,
+    Config, Consistency, Error, ErrorCode, Event, Events, Membership, Node, StateMachine, Token,
+    Transfer,
     slog::{self, KV},
     testing::Cluster,
 };
@@ -228,4 +229,61 @@ impl slog::Serializer for Logs {
     fn emit_arguments(&mut self, key: slog::Key, value: &fmt::Arguments<'_>) -> slog::Result {
         Ok(write!(self.0.lock(), " {key}={value}")?)
     }
+}
+
+/// Three voters, `n1` to `n3`, each with a state machine of its own. `n1` leads.
+pub struct Trio<M: StateMachine> {
+    // The nodes stop before their directories go.
+    pub nodes: [Node<M>; 3],
+    _sites: [Site; 3],
+}
+
+impl<M: StateMachine> Trio<M> {
+    pub fn start(machines: [M; 3], configure: impl Fn(Config) -> Config) -> Self {
+        let sites = [(); 3].map(|()| Site::new());
+        let seeds = sites.each_ref().map(|site| &*site.address);
+        let mut places = sites.iter().zip(["n1", "n2", "n3"]);
+        let nodes = machines.map(|machine| {
+            let (site, name) = places.next().unwrap();
+            Node::start(configure(site.joiner(name, &seeds).expect(3)), machine).unwrap()
+        });
+        nodes.iter().for_each(|node| node.with_timeout(PATIENCE).ready().wait().unwrap());
+        lead(&nodes[0]);
+        Self { nodes, _sites: sites }
+    }
+}
+
+/// Makes `node` the leader, and gives its token.
+#[track_caller]
+pub fn lead<M: StateMachine>(node: &Node<M>) -> Token {
+    node.transfer(Transfer::to(node.status().name)).wait().unwrap();
+    await_token(&mut node.events())
+}
+
+#[track_caller]
+pub fn await_token(events: &mut Events) -> Token {
+    await_event(events, |event| match event {
+        Event::Leading { token, .. } => Some(token),
+        _ => None,
+    })
+}
+
+/// Reads events until `pick` takes one.
+#[track_caller]
+pub fn await_event<T>(events: &mut Events, mut pick: impl FnMut(Event) -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let event = events.next_timeout(deadline.saturating_duration_since(Instant::now()));
+        if let Some(found) = pick(event.unwrap().expect("gave up waiting for an event")) {
+            return found;
+        }
+    }
+}
+
+/// The value of one series, named with its labels as the node writes them.
+#[track_caller]
+pub fn metric<M: StateMachine>(node: &Node<M>, series: &str) -> f64 {
+    let text = node.metrics();
+    let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {series} in\n{text}")).parse().unwrap()
 }
