@@ -6,24 +6,32 @@ use raftwright_core::Time;
 
 /// Short beside a heartbeat, so that a handshake that must wait is hardly late.
 const PERIOD: Duration = Duration::from_millis(16);
-/// Enough for about a thousand handshakes a second with a secret.
+/// A quarter of it, which leaves the rest to the members.
 const SHARE: Duration = Duration::from_millis(4);
+/// A step is timed by the clock, so a pause of the whole process can make it look very dear.
+const LONGEST_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Allowance {
-    period_end: Time,
+    period_start: Time,
     spent: Duration,
 }
 
 impl Allowance {
     /// When the next step of a handshake may be taken.
     pub fn next(&self) -> Time {
-        if self.spent < SHARE { Time::default() } else { self.period_end }
+        if self.spent < SHARE { Time::default() } else { self.period_end() }
+    }
+
+    /// One step with a large RSA key can pass the share, and the period then grows to match.
+    fn period_end(&self) -> Time {
+        let period = PERIOD.mul_f64(self.spent.div_duration_f64(SHARE));
+        self.period_start + period.clamp(PERIOD, LONGEST_PERIOD)
     }
 
     pub fn spend(&mut self, now: Time, cost: Duration) {
-        if now >= self.period_end {
-            *self = Self { period_end: now + PERIOD, spent: Duration::ZERO };
+        if now >= self.period_end() {
+            *self = Self { period_start: now, spent: Duration::ZERO };
         }
         self.spent += cost;
     }
@@ -35,14 +43,15 @@ mod tests {
 
     #[test]
     fn endless_handshakes_get_a_quarter_of_the_time() {
-        let (mut allowance, step) = (Allowance::default(), Duration::from_micros(100));
-        let mut steps = 0;
-        for now in (0..16_000).map(|tick| Time::from_start(step * tick)) {
-            if allowance.next() <= now {
-                allowance.spend(now, step);
-                steps += 1;
+        for step in [100, 8000].map(Duration::from_micros) {
+            let (mut allowance, mut steps) = (Allowance::default(), 0);
+            for now in (0..1600).map(|tick| Time::from_start(step * tick)) {
+                if allowance.next() <= now {
+                    allowance.spend(now, step);
+                    steps += 1;
+                }
             }
+            assert_eq!(steps, 400, "{step:?}");
         }
-        assert_eq!(steps, 4000);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Flaw, secret};
-use crate::config::text;
+use crate::config::text::{self, Unreadable};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Source {
@@ -47,8 +47,14 @@ impl Source {
                 let cure = format!("give the file's name, or the text itself as {}", part.text);
                 return Err(content.flaw(format_args!("names no file; {cure}")));
             }
-            Self::File(path) => text::read(path)
-                .map_err(|why| content.flaw(format_args!("cannot be read: {why}")))?,
+            Self::File(path) => text::read(path).map_err(|why| match why {
+                Unreadable::NotText { .. } if part.text == SECRET.text => {
+                    content.flaw("is not UTF-8 text; make a secret with `raftwright keygen`")
+                }
+                Unreadable::NotText { .. } => content
+                    .flaw("is not PEM text; convert DER or PKCS #12 to PEM, as with `openssl`"),
+                _ => content.flaw(format_args!("cannot be read: {why}")),
+            })?,
         };
         Ok(content)
     }

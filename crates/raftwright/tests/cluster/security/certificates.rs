@@ -95,6 +95,16 @@ fn what_peers_would_refuse_is_refused_before_anything_is_written() {
     let misplaced = site.config().tls_files(&good.key, "cert", "key").validate().unwrap_err();
     assert!(!misplaced.message().contains("BEGIN"), "{misplaced}");
     assert!(files(site.root.path()).is_empty());
+
+    let binary = site.root.path().join("binary");
+    fs::write(&binary, b"\x30\x82\x01\x0a").unwrap();
+    let der = site.config().tls_files(&binary, &binary, &binary);
+    assert_fails(der.validate(), ErrorCode::InvalidConfig, &["tls_ca_file", "convert DER"]);
+    assert_fails(
+        site.config().secret_file(binary).validate(),
+        ErrorCode::InvalidConfig,
+        &["keygen"],
+    );
 }
 
 #[test]
