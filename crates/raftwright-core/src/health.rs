@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use slog::{info, warn};
+
 use crate::{
     NodeId, Stall, Time,
     consensus::Consensus,
@@ -58,6 +60,8 @@ struct Watch {
     first_commit: u64,
     caught_up_since: Option<Time>,
     last_caught_up: Option<Time>,
+    /// Whether the log's last word is that it is unhealthy.
+    is_logged: bool,
 }
 
 /// Lag is measured in time, since no count of entries is small at every rate of writes: a member is
@@ -91,7 +95,7 @@ impl Health {
             self.commits.pop_front();
         }
         self.watches.retain(|id, _| roster.member(*id).is_some());
-        let before = std::mem::take(&mut self.verdicts);
+        self.verdicts.clear();
         for member in roster.members() {
             // A new leader gives the voters the benefit of the doubt.
             let watch = self.watches.entry(member.id).or_insert(Watch {
@@ -101,6 +105,7 @@ impl Health {
                 first_commit: commit,
                 caught_up_since: None,
                 last_caught_up: member.votes().then_some(now),
+                is_logged: false,
             });
             let report = match cx.links.peer(member.id) {
                 _ if member.id == cx.me.id => {
@@ -134,10 +139,24 @@ impl Health {
                 stall,
                 lag: commit.saturating_sub(watch.applied),
             };
-            if let Some(old) = before.get(&member.id).filter(|_| member.id != cx.me.id) {
-                log_turn(cx, member, old, &verdict);
-            }
             self.verdicts.insert(member.id, verdict);
+        }
+        self.log_turns(cx, roster);
+    }
+
+    fn log_turns(&mut self, cx: &Context, roster: &Roster) {
+        // Without a majority the leader is likelier at fault, and says so when it steps down.
+        let Some(tolerance) = roster.margin(|id| self.verdicts[&id].healthy) else { return };
+        for (member, watch) in roster.members().zip(self.watches.values_mut()) {
+            let verdict = &self.verdicts[&member.id];
+            // A newcomer that is catching up has no fault to report.
+            let is_new = watch.last_caught_up.is_none() && verdict.silent.is_none();
+            let is_faulty = !verdict.healthy && (!is_new || watch.is_logged);
+            if std::mem::replace(&mut watch.is_logged, is_faulty) != is_faulty
+                && member.id != cx.me.id
+            {
+                log_turn(cx, member, verdict, tolerance);
+            }
         }
     }
 
@@ -154,14 +173,14 @@ impl Health {
     }
 }
 
-fn log_turn(cx: &Context, member: &Member, old: &Verdict, new: &Verdict) {
-    let (logger, name, address) = (&cx.env.logger, member.name(), &member.profile.address);
-    let why = match (new.stall, new.silent) {
-        _ if old.healthy == new.healthy => return,
-        _ if new.healthy => return slog::info!(logger, "{name} is healthy"),
-        (Some(stall), _) => stall.to_string(),
-        (_, Some(_)) => "silent".into(),
-        _ => "behind".into(),
-    };
-    slog::warn!(logger, "{name} is {why}"; "address" => address);
+fn log_turn(cx: &Context, member: &Member, verdict: &Verdict, tolerance: usize) {
+    let (logger, name) = (&cx.env.logger, member.name());
+    let fields = slog::kv!("member" => name, "failure_tolerance" => tolerance);
+    match (verdict.stall, verdict.silent) {
+        _ if verdict.healthy => info!(logger, "{name} is healthy again"; fields),
+        _ if cx.links.has_stopped(member.id) => info!(logger, "{name} has stopped"; fields),
+        (Some(stall), _) => warn!(logger, "{name} is {stall}"; fields),
+        (_, Some(_)) => warn!(logger, "{name} is silent at {}", member.profile.address; fields),
+        _ => warn!(logger, "{name} has fallen behind"; fields),
+    }
 }

@@ -213,6 +213,14 @@ impl Links {
         }
         // It may be the leader's address.
         env.stirred |= why == Problem::Refused;
+        // A dying process may drop its links before its port, and reset the first redial. Only the
+        // second is refused, and failover should not wait a pause for that.
+        let first_pause = env.settings.heartbeat.mul_f32(FIRST_PAUSE);
+        if let (Problem::Broken(_), Some(target)) = (&why, self.targets.get_mut(address))
+            && target.pause <= first_pause
+        {
+            (target.retry_at, env.stirred) = (env.now, true);
+        }
         self.dial_reached(address, to, Reach::Failed(why));
     }
 

@@ -83,8 +83,8 @@ pub struct Links {
     targets: BTreeMap<String, dial::Target>,
     /// Where members' hellos said that they are. The roster catches up only once there is a leader.
     learnt: BTreeMap<NodeId, String>,
-    /// What each peer had applied when its last link closed.
-    parted: BTreeMap<NodeId, u64>,
+    /// What each peer had applied when its last link closed, and whether it was stopping.
+    parted: BTreeMap<NodeId, (u64, bool)>,
     /// What this node last announced.
     presence: pb::Presence,
     announce_at: Time,
@@ -133,7 +133,12 @@ impl Links {
 
     /// What a member last said that it had applied, even if it is out of touch now.
     pub fn last_applied(&self, id: NodeId) -> Option<u64> {
-        self.peer(id).map(|peer| peer.presence.applied).or_else(|| self.parted.get(&id).copied())
+        self.peer(id).map(|peer| peer.presence.applied).or_else(|| Some(self.parted.get(&id)?.0))
+    }
+
+    /// Whether a peer is gone, having said that it would stop.
+    pub fn has_stopped(&self, id: NodeId) -> bool {
+        self.peer(id).is_none() && self.parted.get(&id).is_some_and(|(_, stopping)| *stopping)
     }
 
     pub fn take_interrupted(&mut self) -> Vec<NodeId> {
@@ -228,7 +233,7 @@ impl Links {
                 if self.parted.len() >= 2 * MAX_MEMBERS {
                     self.parted.pop_first();
                 }
-                self.parted.insert(node, peer.presence.applied);
+                self.parted.insert(node, (peer.presence.applied, peer.presence.stopping));
                 self.peers.remove(&node);
             }
         }

@@ -21,6 +21,10 @@ pub struct Told {
     summary: Option<Summary>,
     /// Whether the log has said that this node stands, since it last had a leader.
     has_stood: bool,
+    /// Whether it has said that the node is ready, with nothing but elections since.
+    is_ready: bool,
+    /// Why this node has no vote.
+    note: Option<String>,
     roster_index: u64,
     unhealthy: Vec<NodeId>,
     published: Published,
@@ -96,34 +100,42 @@ impl Core {
         }
         let (logger, term) = (&self.cx.env.logger, now.term);
         let (old_leader, old_term) = before.map_or((None, 0), |b| (b.leader, b.term));
+        let name_of = |id| self.replica().map(|r| r.roster().name_of(id)).unwrap_or_default();
         match (old_leader, now.leader) {
             (_, Some(new)) if (old_leader, old_term) != (now.leader, term) => {
-                self.told.has_stood = false;
-                info!(logger, "{} leads", self.profile_of(new).name; "term" => term);
+                let name = &self.profile_of(new).name;
+                info!(logger, "{name} leads"; "leader" => name, "term" => term);
             }
-            (Some(_), None) if term > old_term && !now.is_candidate => {
+            (Some(old), None) if old == self.cx.me.id => match now.state {
+                State::NoLeader if term == old_term => {
+                    warn!(logger, "stepped down: no majority of the voters answers"; "term" => term);
+                }
+                _ => info!(logger, "stepped down"; "term" => term),
+            },
+            // Only a handover makes a candidate without a round of pre-votes.
+            (Some(old), None) if now.is_candidate => {
+                info!(logger, "standing for election, as {} asked", name_of(old); "term" => term);
+            }
+            (Some(_), None) if term > old_term => {
                 info!(logger, "another voter has called an election"; "term" => term);
             }
-            (Some(old), None) if old == self.cx.me.id && now.state == State::NoLeader => {
-                warn!(logger, "stepped down: no majority of the voters answers"; "term" => term);
+            (Some(old), None) => {
+                let name = name_of(old);
+                info!(logger, "lost touch with the leader, {name}"; "member" => &name, "term" => term);
             }
-            (Some(old), None) if term == old_term && old != self.cx.me.id => {
-                let name = self.replica().map(|replica| replica.roster().name_of(old));
-                info!(logger, "lost touch with the leader, {}", name.unwrap_or_default(); "term" => term);
+            (None, None) if now.is_candidate && !self.told.has_stood => {
+                info!(logger, "standing for election"; "term" => term);
             }
             _ => {}
         }
-        if now.is_candidate && !std::mem::replace(&mut self.told.has_stood, true) {
-            info!(logger, "standing for election"; "term" => term);
+        // Any other state is logged with its reason, and only if it lasts.
+        if now.state == State::Ready && !self.told.is_ready {
+            info!(logger, "now ready");
         }
-        // The lines above have told of a leader that comes or goes.
-        let is_told = matches!(
-            (before.map(|before| before.state), now.state),
-            (Some(State::Ready), State::NoLeader) | (Some(State::NoLeader), State::Ready)
-        );
-        if !is_told && before.is_none_or(|before| before.state != now.state) {
-            info!(logger, "now {}", now.state);
-        }
+        let told = &mut self.told;
+        told.has_stood = now.leader.is_none() && (told.has_stood || now.is_candidate);
+        told.is_ready =
+            now.state == State::Ready || (told.is_ready && now.state == State::NoLeader);
     }
 
     /// Tells of the members, their health, the published data and a snapshot on its way.
@@ -139,6 +151,12 @@ impl Core {
                 false => Event::Health { membership },
             });
             (told.roster_index, told.unhealthy) = (replica.roster_index(), unhealthy);
+        }
+        if let Some(note) =
+            replica.explain_no_vote(cx).filter(|note| told.note.as_ref() != Some(note))
+        {
+            info!(cx.env.logger, "this node has no vote: {note}");
+            told.note = Some(note);
         }
         if told.published != *replica.published() {
             events.push(Event::Published { published: replica.published().clone() });

@@ -7,7 +7,7 @@ mod phase;
 mod report;
 mod stop;
 
-use slog::{Logger, info};
+use slog::{Logger, info, warn};
 
 pub use self::report::Probe;
 use self::{events::Told, phase::Phase, stop::Life};
@@ -108,6 +108,10 @@ impl Core {
     fn turn(&mut self) -> Result<(), Error> {
         let cx = &mut self.cx;
         if cx.env.now >= self.tick_at {
+            let pause = cx.env.now.since(self.tick_at);
+            if pause > cx.env.settings.election_timeout {
+                warn!(cx.env.logger, "this process was paused or starved"; "ms" => pause.as_millis() as u64);
+            }
             // Counted from now, so that ticks missed in a pause are not replayed in a burst.
             self.tick_at = cx.env.now + tick_interval(&cx.env.settings);
             cx.env.stirred = true;

@@ -153,7 +153,8 @@ impl Replica {
                 self.consensus
                     .reconfigure(&amendment.conf_changes(&before), &roster.conf_state())?;
                 if roster.version != before.version {
-                    info!(cx.env.logger, "membership changed: {reason}"; "version" => roster.version);
+                    info!(cx.env.logger, "membership changed: {reason}"; 
+                        "version" => roster.version, "joint" => roster.is_joint());
                     cx.env.emit(Output::Roles(roster.roles(index)));
                 }
             }

@@ -32,7 +32,7 @@ impl Replica {
         if cx.links.reach(address).iter().any(|(_, r)| *r != Reach::Failed(Problem::Refused)) {
             return;
         }
-        slog::info!(cx.env.logger, "the leader, {}, no longer listens at {address}", leader.name());
+        slog::info!(cx.env.logger, "nothing listens at {address}, so the voters elect at once");
         let ahead = self.roster().members().filter(|member| {
             member.votes() && member.id < cx.me.id && self.fellow(cx, member.id).is_some()
         });

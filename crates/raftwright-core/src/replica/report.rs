@@ -124,6 +124,13 @@ impl Replica {
         })
     }
 
+    /// Why this node has no vote, if it has caught up without one.
+    pub fn explain_no_vote(&self, cx: &Context) -> Option<String> {
+        let me = self.roster().member(cx.me.id).filter(|me| !me.votes() && !me.leaving)?;
+        let health = self.route(cx).map(|_| self.health(cx, me.id))?;
+        (health.healthy && health.caught_up).then(|| self.note(cx, me, &health))?
+    }
+
     /// Why a member that has a leader is not ready.
     pub fn explain_catching_up(&self, cx: &Context) -> String {
         let heir = self.roster().member(cx.me.id).filter(|me| me.replaces.is_some());
