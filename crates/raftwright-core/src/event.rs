@@ -75,3 +75,11 @@ pub enum Event {
     /// The subscriber fell behind, and events were dropped. The current state follows.
     Lagged,
 }
+
+impl Event {
+    /// For a driver whose core has panicked, and so cannot say it.
+    #[doc(hidden)]
+    pub fn not_leading(token: Token) -> Self {
+        Self::NotLeading { token }
+    }
+}

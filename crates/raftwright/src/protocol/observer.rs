@@ -46,9 +46,7 @@ pub(super) fn tell_failure(cause: &Error, feed: &Feed) {
             }
             Event::Leader { leader, address, .. } => (*leader, *address) = (None, None),
             Event::Leading { token, .. } => {
-                // Only the core can name every field of an event, but its JSON is fixed.
-                let ended = serde_json::json!({ "kind": "not_leading", "token": token });
-                events.extend(serde_json::from_value::<Event>(ended));
+                events.push(Event::not_leading(*token));
                 continue;
             }
             _ => {}

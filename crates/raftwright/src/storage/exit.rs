@@ -1,4 +1,4 @@
-//! Closes the logs of a host that exits without stopping its nodes.
+//! Lets a host exit without stopping its nodes, and a forked child exit at all.
 //!
 //! `exit` destroys RocksDB's static objects while other threads run on, and RocksDB can abort if
 //! it is still in use then. Exit handlers run newest first, so one that is registered after RocksDB
@@ -62,3 +62,36 @@ extern "C" fn close_all() {
         });
     }
 }
+
+/// One of those destructors joins RocksDB's threads, and so crashes a forked child, which has none.
+/// There, `exit` ends before it, with the status that it was given. Call it once RocksDB has started.
+#[cfg(target_env = "gnu")]
+pub(super) fn spare_forked_children() {
+    use std::{
+        ffi::{c_int, c_void},
+        ptr,
+        sync::Once,
+    };
+
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+
+    extern "C" fn finish(status: c_int, _: *mut c_void) {
+        if crate::fork::is_child() {
+            // SAFETY: the process is exiting already, and these are the steps that `exit` ends with.
+            unsafe {
+                libc::fflush(ptr::null_mut());
+                libc::_exit(status);
+            }
+        }
+    }
+
+    static REGISTERED: Once = Once::new();
+    // SAFETY: the handler is a plain function that does not unwind, and ignores its argument.
+    REGISTERED.call_once(|| _ = unsafe { on_exit(finish, ptr::null_mut()) });
+}
+
+/// Only glibc tells an exit handler the status.
+#[cfg(not(target_env = "gnu"))]
+pub(super) fn spare_forked_children() {}

@@ -17,7 +17,7 @@ use rocksdb::{
     Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use super::{CURE_FOR_DAMAGE, DataDir, corrupt, directory, failed};
+use super::{CURE_FOR_DAMAGE, DataDir, corrupt, directory, exit, failed};
 use crate::thread::SignalsBlocked;
 
 const HARD_STATE: &[u8] = b"hard_state";
@@ -94,6 +94,7 @@ fn open_database(path: &Path, access: Access) -> Result<DB, Error> {
             Access::Write | Access::Create => DB::open(&options, path),
         }
     });
+    exit::spare_forked_children();
     opened.map_err(|error| explain("open", path, &error))
 }
 

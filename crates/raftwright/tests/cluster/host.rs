@@ -124,12 +124,12 @@ fn out_of_descriptors_the_node_says_so_and_accepts_again_later() {
     assert!(Admin::connect_timeout(node.address(), PATIENCE).is_ok());
 }
 
-/// Runs `child` in a forked process, which ends with `_exit` as the manual asks. Gives its ID.
+/// Runs `child` in a forked process, which then runs its exit handlers. Gives its ID.
 fn fork(child: impl FnOnce()) -> libc::pid_t {
     // SAFETY: the child allocates, which the C library allows, and never returns to the harness.
     unsafe {
         match libc::fork() {
-            0 => libc::_exit(panic::catch_unwind(AssertUnwindSafe(child)).is_err().into()),
+            0 => libc::exit(panic::catch_unwind(AssertUnwindSafe(child)).is_err().into()),
             id => id,
         }
     }
