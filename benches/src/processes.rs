@@ -18,7 +18,7 @@ pub fn program() -> Program {
     Program::current().arguments([AS_COMMAND])
 }
 
-/// Runs a measurement on a new cluster with default settings, and removes the cluster afterwards.
+/// Runs a measurement on a new cluster with a secret and default settings, and removes the cluster afterwards.
 pub fn measure(
     directory: &Path,
     measurement: impl FnOnce(&mut Cluster) -> Result,
@@ -26,6 +26,7 @@ pub fn measure(
     let run = || {
         local::catch_interruptions()?;
         let mut cluster = Cluster::new_in(directory, &program(), NODES)?;
+        cluster.share_a_secret()?;
         cluster.start(0..NODES)?;
         let result = cluster.wait_for_voters(NODES).and_then(|_| measurement(&mut cluster));
         result.inspect_err(|_| eprint!("{}", cluster.log_tails(20)))

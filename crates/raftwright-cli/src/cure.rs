@@ -1,6 +1,6 @@
 //! The commands that messages suggest, completed so that they work when typed.
 //!
-//! A node does not know how the operator reached it, so its messages leave that flag out.
+//! A node does not know how the operator reached it, so its messages leave those flags out.
 
 use std::path::Path;
 
@@ -9,14 +9,19 @@ use raftwright::Error;
 
 use crate::{offline, operator, terminal};
 
-/// Gives `--addr` to each online command in the text.
-pub fn with_address(text: &str, address: &str) -> String {
-    complete::<operator::Command>(text, "--addr", address)
+/// Gives each online command in the text these flags, such as `--addr`, with their values.
+pub fn online(text: &str, flags: &[(String, String)]) -> String {
+    complete_all(text, operator::Command::has_subcommand, flags)
+}
+
+/// Gives these flags to `recover`, the one offline command that asks the members.
+pub fn recovery(text: &str, flags: &[(String, String)]) -> String {
+    complete_all(text, |name| name == "recover", flags)
 }
 
 /// Gives `--data-dir` to each offline command in the text.
 pub fn with_directory(text: &str, directory: &Path) -> String {
-    complete::<offline::Command>(text, "--data-dir", &directory.to_string_lossy())
+    complete(text, offline::Command::has_subcommand, "--data-dir", &directory.to_string_lossy())
 }
 
 /// Gives its file to `restore` or `import`, where one of them refuses a file that is for the other.
@@ -38,10 +43,14 @@ fn word(text: &str) -> String {
     terminal::escaped(&shlex::try_quote(text).unwrap_or(text.into()))
 }
 
-fn complete<Commands: Subcommand>(text: &str, flag: &str, value: &str) -> String {
+fn complete_all(text: &str, takes: fn(&str) -> bool, flags: &[(String, String)]) -> String {
+    flags.iter().fold(text.into(), |text, (flag, value)| complete(&text, takes, flag, value))
+}
+
+fn complete(text: &str, takes: fn(&str) -> bool, flag: &str, value: &str) -> String {
     let completed = text.split('`').map(|span| {
         let name = span.strip_prefix("raftwright ").and_then(|rest| rest.split(' ').next());
-        if name.is_some_and(Commands::has_subcommand) && !span.contains(flag) {
+        if name.is_some_and(takes) && !span.contains(flag) {
             format!("{span} {flag} {}", word(value))
         } else {
             span.into()
@@ -58,7 +67,10 @@ mod tests {
     fn a_command_gets_the_flag_of_its_kind_unless_it_has_it() {
         let text = "`raftwright change --remove c`, `--force`, `raftwright reset`, \
                     `raftwright vouch --data-dir d`";
-        assert_eq!(with_address(text, "a:1"), text.replace("remove c", "remove c --addr a:1"));
+        assert_eq!(
+            online(text, &[("--addr".into(), "a:1".into())]),
+            text.replace("remove c", "remove c --addr a:1")
+        );
         assert_eq!(
             with_directory(text, Path::new("my app")),
             text.replace("reset", "reset --data-dir 'my app'")

@@ -55,9 +55,9 @@ impl Failure {
     }
 
     /// As an online command ends: whatever was refused, it is no data directory on this machine.
-    pub fn online(self, address: &str) -> Self {
+    pub fn online(self, flags: &[(String, String)]) -> Self {
         let status = if self.status == MUST_NOT_RUN { FAILED } else { self.status };
-        Self { status, message: cure::with_address(&self.message, address), ..self }
+        Self { status, message: cure::online(&self.message, flags), ..self }
     }
 
     pub fn offline(self, directory: &Path) -> Self {
@@ -124,7 +124,7 @@ mod tests {
             };
             let failure = Failure::from(Error::new(*code, ""));
             assert_eq!(failure.status, expected, "{code}");
-            assert_eq!(failure.online("n1:7400").status, if expected == 2 { 2 } else { 1 });
+            assert_eq!(failure.online(&[]).status, if expected == 2 { 2 } else { 1 });
         }
     }
 }

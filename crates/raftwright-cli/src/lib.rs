@@ -8,6 +8,7 @@
 //! ```
 
 mod completions;
+mod credentials;
 mod cure;
 mod demo;
 mod duration;
@@ -45,9 +46,11 @@ enum Command {
     /// Run a key-value node until SIGTERM or SIGINT
     Serve(Box<serve::Flags>),
     #[command(flatten)]
-    Operator(operator::Command),
+    Operator(Box<operator::Command>),
     #[command(flatten)]
     Offline(offline::Command),
+    /// Print a new secret for a cluster; keep it in a file that only its owner can read
+    Keygen,
     /// Watch a cluster form, grow, restart and survive a crash under writes, and refuse a clone
     Demo,
     /// Print a script that completes this command's words in a shell
@@ -67,6 +70,7 @@ pub fn run(program: &Program, arguments: impl IntoIterator<Item = impl Into<OsSt
         Ok(Command::Serve(flags)) => (serve::run(*flags), false),
         Ok(Command::Operator(command)) => (command.run(), command.wants_json()),
         Ok(Command::Offline(command)) => (command.run(), command.wants_json()),
+        Ok(Command::Keygen) => (credentials::keygen(), false),
         Ok(Command::Demo) => (demo::run(program), false),
         Ok(Command::Completions { shell }) => (completions::run(shell), false),
         Err(error) => match error.kind() {

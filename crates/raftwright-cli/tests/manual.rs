@@ -80,6 +80,11 @@ fn the_operations_page_runs_from_top_to_bottom() {
 }
 
 #[test]
+fn the_security_page_runs() {
+    run(&blocks("docs/security.md", "sh"), &[]);
+}
+
+#[test]
 fn the_sample_config_starts_a_node_that_waits_for_its_seeds() {
     let script = "raftwright serve --config n1.toml &
         until raftwright status --addr 127.0.0.1:7401 | grep 127.0.0.1:7403; do kill -0 $!; sleep 0.1; done";

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use raftwright::{Membership, State};
+use raftwright::{Admin, ErrorCode, Membership, State};
 use rustix::process::Signal;
 
 use crate::{
-    local::{Cluster, Node, Result, Writers, ensure},
+    local::{Cluster, Node, Problem, Result, Writers, ensure},
     operator::{history, members},
     terminal,
 };
@@ -33,7 +33,11 @@ pub fn run(cluster: &mut Cluster) -> Result {
 }
 
 fn form(cluster: &mut Cluster) -> Result {
-    step("1. Three nodes form a cluster. All have the same seeds, and any may start first.");
+    step(
+        "1. Three nodes form a cluster. All have the same seeds and secret, and any may start first.",
+    );
+    show("$ (umask 077; raftwright keygen > secret)");
+    cluster.share_a_secret()?;
     start(cluster, 0)?;
     let reason = cluster.wait_for("n1 to name its missing seeds", || {
         let status = cluster.status(0)?;
@@ -46,9 +50,23 @@ fn form(cluster: &mut Cluster) -> Result {
     start(cluster, 1)?;
     start(cluster, 2)?;
     let leader = cluster.wait_for_voters(3)?;
+    refuse_stranger(&cluster[leader])?;
+    show("\n$ export RAFTWRIGHT_SECRET_FILE=secret");
     show_members(cluster, leader)?;
     ok(&format!("One cluster of three voters, led by {}.", cluster[leader].name));
     Ok(())
+}
+
+fn refuse_stranger(node: &Node) -> Result {
+    show(&format!("\n$ raftwright members --addr {}", node.address()));
+    match Admin::connect(&node.address()).and_then(|mut admin| admin.members()) {
+        Err(error) if error.code() == ErrorCode::Unauthenticated => {
+            show(&format!("error[{}]: {}", error.code(), error.message()));
+            ok("Without the secret, a client learns nothing.");
+            Ok(())
+        }
+        other => Err(Problem(format!("a client without the secret got {other:?}"))),
+    }
 }
 
 fn start_writing(cluster: &Cluster) -> Result<Writers> {
@@ -230,7 +248,7 @@ fn start(cluster: &mut Cluster, node: usize) -> Result {
 
 fn show_start(cluster: &Cluster, node: &Node) {
     let line = without_directory(cluster, &node.arguments().join(" "));
-    show(&format!("$ raftwright {}", line.replace(" --seeds", " \\\n      --seeds")));
+    show(&format!("$ raftwright {}", line.replace(" --secret-file", " \\\n      --secret-file")));
 }
 
 /// The story is told from inside the demo's directory.

@@ -8,11 +8,11 @@ use std::{
     path::Path,
 };
 
-use raftwright::{ClusterId, Membership, State, Status};
+use raftwright::{ClusterId, Membership, State, Status, security};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Client, Ledger, Node, Problem, Process, Result, Writers, ensure, wait};
+use super::{Client, Keys, Ledger, Node, Problem, Process, Result, Writers, ensure, wait};
 use crate::Program;
 
 const FOUNDERS: usize = 3;
@@ -47,6 +47,14 @@ impl Cluster {
     /// Adds to every node's flags, for its next start.
     pub fn add_flags(&mut self, flags: &[&str]) {
         self.nodes.iter_mut().for_each(|node| node.flags.extend(flags.iter().map(|&f| f.into())));
+    }
+
+    /// Gives every node one new secret, for its next start. It is in the file `secret`.
+    pub fn share_a_secret(&mut self) -> Result<String> {
+        let secret = security::keygen()?;
+        let keys = Keys::secret(&self.directory().join("secret"), &[&secret])?;
+        self.nodes.iter_mut().for_each(|node| node.keys = keys.clone());
+        Ok(secret)
     }
 
     pub fn directory(&self) -> &Path {

@@ -3,6 +3,7 @@
 
 mod client;
 mod cluster;
+mod keys;
 mod ledger;
 mod node;
 mod port;
@@ -13,6 +14,7 @@ mod writers;
 pub use self::{
     client::{Answer, Client},
     cluster::Cluster,
+    keys::Keys,
     ledger::{Ledger, Tally},
     node::Node,
     port::Port,

@@ -6,10 +6,10 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
-use raftwright::{Admin, HistoryEntry};
+use raftwright::HistoryEntry;
 use rustix::process::Signal;
 
-use super::{Client, Port, Problem, Process, Result, command, ensure};
+use super::{Client, Keys, Port, Problem, Process, Result, command, ensure};
 use crate::Program;
 
 pub struct Node {
@@ -17,8 +17,9 @@ pub struct Node {
     process: Option<Process>,
     pub name: String,
     pub data_dir: PathBuf,
-    /// The flags besides its name, directory and ports.
+    /// The flags besides its name, directory, ports and keys.
     pub flags: Vec<String>,
+    pub keys: Keys,
     /// Its HTTP port.
     pub client: Client,
     program: Program,
@@ -35,6 +36,7 @@ impl Node {
             data_dir: directory.join(&name),
             log: directory.join(format!("{name}.log")),
             flags: Vec::new(),
+            keys: Keys::default(),
             client: Client::new(http.address()),
             program: program.clone(),
             name,
@@ -48,6 +50,7 @@ impl Node {
         let directory = self.log.parent().unwrap_or(&self.log);
         let mut node = Self::new(&self.program, directory, label.into())?;
         (node.name, node.flags) = (self.name.clone(), self.flags.clone());
+        node.keys = self.keys.clone();
         Ok(node)
     }
 
@@ -94,7 +97,11 @@ impl Node {
             "--http",
             &http,
         ];
-        own.into_iter().map(String::from).chain(self.flags.iter().cloned()).collect()
+        own.into_iter()
+            .map(String::from)
+            .chain(self.keys.flags())
+            .chain(self.flags.iter().cloned())
+            .collect()
     }
 
     pub fn start(&mut self) -> Result {
@@ -125,7 +132,7 @@ impl Node {
     }
 
     pub fn history(&self) -> Result<Vec<HistoryEntry>> {
-        Ok(Admin::connect(&self.address())?.history()?)
+        Ok(self.keys.connect(&self.address())?.history()?)
     }
 
     /// What it has written to standard error, over all its starts.

@@ -16,7 +16,7 @@ use raftwright::{
 };
 
 use self::confirm::Consent;
-use crate::{cure, failure::Failure, serve, terminal};
+use crate::{credentials, cure, failure::Failure, serve, terminal};
 
 const TO_FOUND: &str = "Start one node on this directory: it founds a new cluster, as its only \
                         voter. Then start empty nodes with its address among their seeds.";
@@ -38,6 +38,8 @@ pub enum Command {
         dry_run: bool,
         #[command(flatten)]
         asking: Asking,
+        #[command(flatten)]
+        credentials: Box<credentials::Flags>,
     },
     /// Offline: prepare a directory that founds a new cluster from a backup
     Restore {
@@ -86,7 +88,9 @@ impl Command {
             Self::Reset(asking) => directory.reset(&asking.consent),
             Self::Vouch(asking) => directory.vouch(&asking.consent),
             Self::MarkRestored(_) => directory.mark_restored(),
-            Self::Recover { dry_run, asking } => directory.recover(*dry_run, &asking.consent),
+            Self::Recover { dry_run, asking, credentials } => {
+                directory.recover(*dry_run, asking, credentials)
+            }
             Self::Restore { file, asking } => directory.restore(file, &asking.consent),
             Self::Import { file, asking } => directory.import(file, &asking.consent),
         };
@@ -180,8 +184,15 @@ impl Directory {
         terminal::show(self.json, &found, &text)
     }
 
-    fn recover(&self, dry_run: bool, consent: &Consent) -> Result<(), Failure> {
-        let found = offline::plan_recovery(&self.path)?;
+    fn recover(
+        &self,
+        dry_run: bool,
+        asking: &Asking,
+        flags: &credentials::Flags,
+    ) -> Result<(), Failure> {
+        let config = asking.offline.config.as_deref();
+        let credentials = flags.load(config)?;
+        let found = offline::plan_recovery_with(&self.path, &credentials)?;
         let intent = format!(
             "{}\n\nRecovery makes this node the only voter of a new cluster that has its whole log, \
              and keeps the old data aside.\nWrites that only the lost members held are lost, and no \
@@ -192,10 +203,11 @@ impl Directory {
         if dry_run {
             let text =
                 format!("{intent}\nNothing was changed. To recover, run `raftwright recover`.");
+            let text = cure::recovery(&text, &flags.to_repeat(config));
             return terminal::show(self.json, &found, &cure::with_directory(&text, &self.path));
         }
-        consent.obtain(&intent)?;
-        self.show(&offline::recover(&self.path)?, TO_FOUND)
+        asking.consent.obtain(&intent)?;
+        self.show(&offline::recover_with(&self.path, &credentials)?, TO_FOUND)
     }
 
     fn restore(&self, file: &Path, consent: &Consent) -> Result<(), Failure> {

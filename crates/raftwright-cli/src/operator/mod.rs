@@ -2,6 +2,7 @@
 
 mod change;
 pub mod history;
+mod leadership;
 pub mod members;
 mod policy;
 mod progress;
@@ -17,7 +18,7 @@ use clap::{Args, Subcommand};
 use raftwright::{Admin, Error, Voters};
 
 use self::progress::Meter;
-use crate::{cure, duration, failure::Failure, terminal};
+use crate::{credentials, cure, duration, failure::Failure, terminal};
 
 /// The default timeouts. A change waits for learners to catch up, and a backup moves all the data.
 const TO_ASK: Duration = Duration::from_secs(5);
@@ -68,6 +69,28 @@ pub enum Command {
         #[command(flatten)]
         online: Online,
     },
+    /// Move leadership to another voter
+    Transfer {
+        /// The voter that is to lead, by name or ID [default: the one that is best placed]
+        name: Option<String>,
+        #[command(flatten)]
+        online: Online,
+    },
+    /// Set and delete keys of the leader's data, which every member reads alike
+    Publish {
+        #[command(flatten)]
+        flags: leadership::Flags,
+        #[command(flatten)]
+        online: Online,
+    },
+    /// Show the leader's data, each value with the term that wrote it
+    Published {
+        /// Show what this node has, even with no leader
+        #[arg(long)]
+        stale: bool,
+        #[command(flatten)]
+        online: Online,
+    },
     /// Remove the node at --addr for good (to restart a node, just stop it)
     Leave {
         /// Allow going below min_voters, or to a failure tolerance of zero
@@ -98,11 +121,14 @@ impl Command {
             Self::Change { flags, .. } => flags.run(online),
             Self::Scale { voters, force, .. } => policy::scale(online, *voters, *force),
             Self::Policy { settings, force, .. } => policy::run(online, settings, *force),
+            Self::Transfer { name, .. } => leadership::transfer(online, name.as_deref()),
+            Self::Publish { flags, .. } => flags.run(online),
+            Self::Published { stale, .. } => leadership::published(online, *stale),
             Self::Leave { force, .. } => change::leave(online, *force),
             Self::SafeToStop(_) => safe_to_stop(online),
             Self::Backup { file, .. } => backup(online, file),
         };
-        result.map_err(|failure| failure.online(online.address()))
+        result.map_err(|failure| failure.online(&online.to_repeat()))
     }
 
     pub fn wants_json(&self) -> bool {
@@ -117,6 +143,9 @@ impl Command {
             | Self::Change { online, .. }
             | Self::Scale { online, .. }
             | Self::Policy { online, .. }
+            | Self::Transfer { online, .. }
+            | Self::Publish { online, .. }
+            | Self::Published { online, .. }
             | Self::Leave { online, .. }
             | Self::SafeToStop(online)
             | Self::Backup { online, .. } => online,
@@ -162,6 +191,11 @@ pub struct Online {
     /// How long to wait [default: 5s for an answer, 60s for a change, 10m for a backup]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_timeout)]
     timeout: Option<Duration>,
+    /// A TOML or JSON config file to take the credentials from [default: RAFTWRIGHT_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: credentials::Flags,
 }
 
 impl Online {
@@ -169,9 +203,18 @@ impl Online {
         self.addr.trim()
     }
 
+    /// The flags that bring a suggested command to the same node.
+    fn to_repeat(&self) -> Vec<(String, String)> {
+        let mut flags = vec![("--addr".into(), self.address().into())];
+        flags.extend(self.credentials.to_repeat(self.config.as_deref()));
+        flags
+    }
+
     /// A wrong address should not cost the time that a change is given by default.
     fn connect(&self, default_timeout: Duration) -> Result<Admin, Error> {
-        let mut admin = Admin::connect_timeout(self.address(), self.timeout.unwrap_or(TO_ASK))?;
+        let credentials = self.credentials.load(self.config.as_deref())?;
+        let to_connect = self.timeout.unwrap_or(TO_ASK);
+        let mut admin = Admin::connect_with(self.address(), &credentials, Some(to_connect))?;
         admin.set_timeout(self.timeout.unwrap_or(default_timeout));
         Ok(admin)
     }
@@ -195,6 +238,6 @@ impl Online {
     }
 
     fn show(&self, answer: &impl serde::Serialize, text: &str) -> Result<(), Failure> {
-        terminal::show(self.json, answer, &cure::with_address(text, self.address()))
+        terminal::show(self.json, answer, &cure::online(text, &self.to_repeat()))
     }
 }

@@ -60,7 +60,7 @@ fn show(online: &Online, membership: &Membership) -> Result<(), Failure> {
     if online.json {
         return terminal::print_json_line(membership);
     }
-    let table = cure::with_address(&members::render(membership), online.address());
+    let table = cure::online(&members::render(membership), &online.to_repeat());
     terminal::print(&format!("{}\n{table}\n", now()))
 }
 

@@ -8,6 +8,8 @@ use raftwright::{
     config::{Loaded, Loader},
 };
 
+use crate::credentials;
+
 const SOURCES: &str = "Each flag is also a key of the TOML or JSON config file (data_dir) and a \
                        variable (RAFTWRIGHT_DATA_DIR).\nA flag beats a variable, which beats the file.";
 const POLICY: &str = "Policy of a cluster that this node founds (later, use `raftwright policy`)";
@@ -44,10 +46,10 @@ pub struct Flags {
     /// A label that every member can read; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     tag: Vec<String>,
-    /// Serve /kv, /status, /healthz and /readyz here
+    /// Serve /kv, /status, /healthz, /readyz and /metrics here
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
-    /// Allow --listen and /kv beyond loopback, open to anyone who can reach them
+    /// Allow /kv beyond loopback, and --listen there without credentials: open to all who reach them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     insecure: Option<String>,
     /// Here disks change address and are never cloned, so a new address alone is a restart
@@ -66,6 +68,9 @@ pub struct Flags {
     #[arg(long, value_name = "text|json")]
     log_format: Option<String>,
 
+    #[command(flatten)]
+    credentials: credentials::Flags,
+
     /// Take a snapshot after this many commands [default: by the log's size]
     #[arg(long, value_name = "COMMANDS", help_heading = "Tuning")]
     snapshot_every: Option<String>,
@@ -78,6 +83,9 @@ pub struct Flags {
     /// How long a leader may be silent; at least four heartbeats [default: 1s]
     #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
     election_timeout: Option<String>,
+    /// How long the disk or the state machine may make no progress before a leader gives way [default: 10s]
+    #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
+    stall_after: Option<String>,
     /// The deadline of a request without ?timeout= [default: 5s]
     #[arg(long, value_name = "DURATION", help_heading = "Tuning")]
     request_timeout: Option<String>,
@@ -110,7 +118,7 @@ pub fn sources(file: Option<&Path>) -> Loader {
 impl Flags {
     /// The flags over the variables over the file, with the command's own keys claimed.
     pub fn load(self) -> Result<Loaded, Error> {
-        let mut loader = sources(self.config.as_deref());
+        let mut loader = self.credentials.over(sources(self.config.as_deref()));
         macro_rules! pass_on {
             ($($key:ident)*) => {$(
                 if let Some(value) = self.$key {
@@ -120,7 +128,7 @@ impl Flags {
         }
         pass_on!(data_dir listen advertise name cluster expect role http insecure);
         pass_on!(log_level log_format);
-        pass_on!(snapshot_every keep_log heartbeat election_timeout request_timeout);
+        pass_on!(snapshot_every keep_log heartbeat election_timeout stall_after request_timeout);
         pass_on!(movable on_removed voters min_voters stable_for replace_after);
         loader.flags("seeds", self.seeds).flags("tag", self.tag).load()
     }

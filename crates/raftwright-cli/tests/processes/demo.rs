@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use raftwright::Admin;
 use raftwright_cli::local::{Client, ensure, wait_for};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::run::{Running, command};
+use crate::run::{Ended, Running, command};
 
 struct Demo {
     running: Running,
@@ -40,6 +39,17 @@ impl Demo {
     }
 }
 
+/// Waits for the end for as long as the story goes on, since a busy machine tells it slowly.
+fn follow(demo: Running) -> Ended {
+    let has_ended = || demo.process.ended().unwrap().is_some();
+    while !has_ended() {
+        let told = demo.stdout().unwrap();
+        let goes_on = || ensure(has_ended() || demo.stdout()? != told, || told.clone());
+        wait_for("the story to go on", goes_on).unwrap();
+    }
+    demo.wait()
+}
+
 /// The addresses that follow a flag in the commands that the story shows.
 fn addresses<'a>(story: &'a str, flag: &str) -> Vec<&'a str> {
     let words: Vec<_> = story.split_whitespace().collect();
@@ -51,8 +61,8 @@ fn addresses<'a>(story: &'a str, flag: &str) -> Vec<&'a str> {
 
 /// Goes by the IDs in the story's tables, since another test may be given a port once it is free.
 fn no_node_answers(story: &str) -> bool {
-    !addresses(story, "--listen").into_iter().any(|address| {
-        let status = Admin::connect(address).and_then(|mut node| node.status());
+    !addresses(story, "--http").into_iter().any(|address| {
+        let status = Client::new(address.parse().unwrap()).status();
         status.is_ok_and(|status| story.contains(&status.id.to_string()))
     })
 }
@@ -66,9 +76,10 @@ fn assert_nothing_is_left(scratch: &TempDir, story: &str) {
 #[test]
 fn the_demo_passes_its_checks_and_cleans_up() {
     let Demo { running, scratch } = Demo::start();
-    let story = running.wait().success();
+    let story = follow(running).success();
     let mut rest = story.as_str();
     for words in [
+        "error[unauthenticated]",
         "3 voters; failure tolerance 1",
         "3 voters, 1 learner",
         "5 voters; failure tolerance 2",
@@ -95,7 +106,7 @@ fn the_demo_fails_when_the_data_is_not_what_its_clients_wrote() {
     let node = Client::new(addresses(&story, "--http")[0].parse().unwrap());
     node.send("DELETE", "/kv/tokens/0?timeout=30s", "").unwrap().success().unwrap();
     demo.signal(Signal::CONT);
-    let ended = demo.running.wait();
+    let ended = follow(demo.running);
     ended.assert_error(1, "demo_failed", &["acknowledged writes are lost"]);
     assert!(!ended.stdout.contains("none lost"));
     assert_nothing_is_left(&demo.scratch, &ended.stdout);

@@ -9,7 +9,7 @@ use std::{
 use raftwright::{State, Status};
 use raftwright_cli::{
     Program,
-    local::{self, Cluster, Node, Process, Result, Tally, Writers, ensure},
+    local::{self, Cluster, Keys, Node, Process, Result, Tally, Writers, ensure},
 };
 use rustix::process::Signal;
 use serde_json::Value;
@@ -165,9 +165,13 @@ pub fn run(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Ended {
     Running::start(&mut command(arguments)).wait()
 }
 
-/// Runs an online command through this node.
+/// Runs an online command through this node, with its keys.
 pub fn online(node: &Node, words: &[&str]) -> Ended {
-    run(words.iter().chain(&["--addr", &node.address()]))
+    online_with(&node.keys, node, words)
+}
+
+pub fn online_with(keys: &Keys, node: &Node, words: &[&str]) -> Ended {
+    Running::start(command(words).args(["--addr", &node.address()]).args(keys.flags())).wait()
 }
 
 /// Runs an offline command on this node's directory.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::State,
-    http::{Method, StatusCode, Uri},
-    response::Response,
+    http::{Method, StatusCode, Uri, header},
+    response::{IntoResponse, Response},
     routing::{any, get},
 };
-use raftwright::{Error, ErrorCode, Node, Status, kv::Store};
+use raftwright::{Error, ErrorCode, METRICS_CONTENT_TYPE, Node, Status, kv::Store};
 
 use super::{
     body, kv,
@@ -34,23 +34,31 @@ pub fn router(node: Arc<Node<Store>>, serves_kv: bool) -> Router {
         .route("/status", get(status))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
         .with_state(Arc::new(Host { node, bodies: body::Budget::new() }))
 }
 
 /// Asks off this thread, since the answer waits for the node's next turn.
-async fn ask(host: Arc<Host>) -> Result<Status, Error> {
-    let status = tokio::task::spawn_blocking(move || host.node.status()).await;
-    status.map_err(|panic| Error::new(ErrorCode::Internal, panic.to_string()))
+async fn ask<T: Send + 'static>(
+    host: Arc<Host>,
+    question: fn(&Node<Store>) -> T,
+) -> Result<T, Error> {
+    let answer = tokio::task::spawn_blocking(move || question(&host.node)).await;
+    answer.map_err(|panic| Error::new(ErrorCode::Internal, panic.to_string()))
 }
 
 async fn status(State(host): State<Arc<Host>>) -> Result<Response, Refusal> {
-    Ok(json(StatusCode::OK, &ask(host).await?))
+    Ok(json(StatusCode::OK, &ask(host, Node::status).await?))
+}
+
+async fn metrics(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, Refusal> {
+    Ok(([(header::CONTENT_TYPE, METRICS_CONTENT_TYPE)], ask(host, Node::metrics).await?))
 }
 
 async fn health(State(host): State<Arc<Host>>) -> Result<&'static str, Refusal> {
-    let status = ask(host).await?;
+    let status = ask(host, Node::status).await?;
     match status.state {
         raftwright::State::Stopped | raftwright::State::Failed => {
             Err(unavailable(ErrorCode::Stopped.as_str(), &status))
@@ -60,7 +68,7 @@ async fn health(State(host): State<Arc<Host>>) -> Result<&'static str, Refusal> 
 }
 
 async fn readiness(State(host): State<Arc<Host>>) -> Result<&'static str, Refusal> {
-    let status = ask(host).await?;
+    let status = ask(host, Node::status).await?;
     match status.state {
         raftwright::State::Ready => Ok("ready\n"),
         _ => Err(unavailable("not_ready", &status)),
@@ -79,7 +87,7 @@ async fn kv_is_off() -> Refusal {
 }
 
 async fn no_such_route(uri: Uri) -> Refusal {
-    let routes = "/kv/KEY, /status, /healthz and /readyz";
+    let routes = "/kv/KEY, /status, /healthz, /readyz and /metrics";
     let message = format!("there is no route {:?}; the routes are {routes}", uri.path());
     Refusal::new(StatusCode::NOT_FOUND, ErrorCode::Misuse.as_str(), message)
 }
