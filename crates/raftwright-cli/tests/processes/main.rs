@@ -3,6 +3,7 @@
 mod change;
 mod completions;
 mod demo;
+mod deploy;
 mod formation;
 mod http;
 mod identity;

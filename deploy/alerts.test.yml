@@ -1,0 +1,60 @@
+# For `promtool test rules`: each alert fires on the fault that it names, and none on a healthy cluster.
+rule_files: [alerts.yml]
+tests:
+  - name: a healthy leader, and a follower that was down for a minute
+    interval: 1m
+    input_series:
+      - { series: 'up{job="raftwright", instance="n2"}', values: 1x13 0 1x5 }
+      - { series: 'raftwright_has_leader{job="raftwright", instance="n1"}', values: 1x20 }
+      - { series: 'raftwright_has_leader{job="raftwright", instance="n2"}', values: 1x13 0 1x5 }
+      - { series: 'raftwright_is_leader{job="raftwright", instance="n1"}', values: 1x20 }
+      - { series: 'raftwright_state{job="raftwright", instance="n1", state="ready"}', values: 1x20 }
+      - { series: 'raftwright_state{job="raftwright", instance="n1", state="forming"}', values: 0x20 }
+      - { series: 'raftwright_voters{job="raftwright", instance="n1"}', values: 3x20 }
+      - { series: 'raftwright_failure_tolerance{job="raftwright", instance="n1"}', values: 1x13 0 1x5 }
+      - { series: 'raftwright_member_healthy{job="raftwright", instance="n1", member="n2"}', values: 1x13 0 1x5 }
+      - { series: 'raftwright_stalled{job="raftwright", instance="n1"}', values: 0x20 }
+      - { series: 'raftwright_membership_joint{job="raftwright", instance="n1"}', values: 0x20 }
+      - { series: 'raftwright_leader_changes_total{job="raftwright", instance="n1"}', values: 1x13 2x6 }
+      - { series: 'raftwright_refused_peers_total{job="raftwright", instance="n1"}', values: 4x20 }
+      - { series: 'raftwright_sync_duration_seconds_bucket{job="raftwright", instance="n1", le="0.1"}', values: 0+100x20 }
+      - { series: 'raftwright_sync_duration_seconds_bucket{job="raftwright", instance="n1", le="+Inf"}', values: 0+100x20 }
+    promql_expr_test:
+      - expr: count(count_over_time(ALERTS{alertstate="firing"}[20m]))
+        eval_time: 20m
+        exp_samples: []
+
+  - name: every fault at once, and a second cluster that has no leader
+    interval: 1m
+    input_series:
+      - { series: 'up{job="raftwright", instance="n2"}', values: 0x20 }
+      - { series: 'raftwright_has_leader{job="raftwright", instance="n1"}', values: 1x20 }
+      - { series: 'raftwright_has_leader{job="raftwright-other", instance="m1"}', values: 0x20 }
+      - { series: 'raftwright_state{job="raftwright-other", instance="m1", state="ready"}', values: 0x20 }
+      - { series: 'raftwright_is_leader{job="raftwright", instance="n1"}', values: 1x20 }
+      - { series: 'raftwright_is_leader{job="raftwright", instance="n3"}', values: 0x20 }
+      - { series: 'raftwright_voters{job="raftwright", instance="n1"}', values: 3x20 }
+      - { series: 'raftwright_failure_tolerance{job="raftwright", instance="n1"}', values: 0x20 }
+      - { series: 'raftwright_member_healthy{job="raftwright", instance="n1", member="n2"}', values: 0x20 }
+      - { series: 'raftwright_member_healthy{job="raftwright", instance="n3", member="n2"}', values: 0x20 }
+      - { series: 'raftwright_stalled{job="raftwright", instance="n3"}', values: 1x20 }
+      - { series: 'raftwright_membership_joint{job="raftwright", instance="n1"}', values: 1x20 }
+      - { series: 'raftwright_leader_changes_total{job="raftwright", instance="n1"}', values: 0+1x20 }
+      - { series: 'raftwright_refused_peers_total{job="raftwright", instance="n1"}', values: 0+1x20 }
+      - { series: 'raftwright_sync_duration_seconds_bucket{job="raftwright", instance="n1", le="0.1"}', values: 0+90x20 }
+      - { series: 'raftwright_sync_duration_seconds_bucket{job="raftwright", instance="n1", le="1"}', values: 0+100x20 }
+      - { series: 'raftwright_sync_duration_seconds_bucket{job="raftwright", instance="n1", le="+Inf"}', values: 0+100x20 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="RaftwrightNoLeader"}', value: 1 }
+          - { labels: '{alertname="RaftwrightNodeDown"}', value: 1 }
+          - { labels: '{alertname="RaftwrightNodeNotReady"}', value: 1 }
+          - { labels: '{alertname="RaftwrightNoFailureTolerance"}', value: 1 }
+          - { labels: '{alertname="RaftwrightMemberUnhealthy"}', value: 1 }
+          - { labels: '{alertname="RaftwrightStalled"}', value: 1 }
+          - { labels: '{alertname="RaftwrightLeaderFlapping"}', value: 1 }
+          - { labels: '{alertname="RaftwrightChangeStuck"}', value: 1 }
+          - { labels: '{alertname="RaftwrightRefusedPeers"}', value: 1 }
+          - { labels: '{alertname="RaftwrightSlowDisk"}', value: 1 }

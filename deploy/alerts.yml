@@ -1,0 +1,87 @@
+# Example Prometheus alert rules. They assume one scrape job for each cluster, whose name starts with
+# "raftwright". The thresholds suit the default timers.
+groups:
+  - name: raftwright
+    rules:
+      - alert: RaftwrightNoLeader
+        expr: max by (job) (raftwright_has_leader) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "No node of {{ $labels.job }} has a leader, so nothing can be written."
+          description: "`raftwright status` says what each node waits for."
+
+      - alert: RaftwrightNodeDown
+        expr: up{job=~"raftwright.*"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+          description: "If it has stopped, the last line of its log says why."
+
+      - alert: RaftwrightNodeNotReady
+        expr: raftwright_state{state="ready"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} runs, and is not ready."
+          description: "`raftwright status` gives the reason."
+
+      - alert: RaftwrightNoFailureTolerance
+        # The leader's view is the current one. Fewer than three voters never survive a failure.
+        expr: >-
+          raftwright_failure_tolerance == 0
+          and raftwright_voters >= 3
+          and raftwright_is_leader == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "One more failure would stop {{ $labels.job }}."
+          description: "Restart nothing. `raftwright members` shows which voters are unhealthy."
+
+      - alert: RaftwrightMemberUnhealthy
+        expr: raftwright_member_healthy == 0 and on (job, instance) raftwright_is_leader == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The member {{ $labels.member }} is silent, stalled or far behind."
+          description: "`raftwright members` says which. Start it, replace it or remove it."
+
+      - alert: RaftwrightStalled
+        expr: raftwright_stalled == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk or the state machine of {{ $labels.instance }} makes no progress."
+          description: "`raftwright status` says which."
+
+      - alert: RaftwrightLeaderFlapping
+        # Above what one rolling restart of seven voters can cause.
+        expr: max by (job) (increase(raftwright_leader_changes_total[15m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "The leader of {{ $labels.job }} keeps changing."
+          description: "Look for a slow disk, a throttled CPU or a lossy network."
+
+      - alert: RaftwrightChangeStuck
+        expr: max by (job) (raftwright_membership_joint) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} is still between two sets of voters."
+          description: "It needs a majority of each. `raftwright history` shows both."
+
+      - alert: RaftwrightRefusedPeers
+        expr: increase(raftwright_refused_peers_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has refused a connection."
+          description: "Its log gives the address and the cause, such as a wrong secret or a copied disk."
+
+      - alert: RaftwrightSlowDisk
+        expr: histogram_quantile(0.99, rate(raftwright_sync_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One sync in a hundred on {{ $labels.instance }} takes over 250 ms."
+          description: "Every write waits for the syncs of a majority."
