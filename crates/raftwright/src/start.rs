@@ -10,7 +10,7 @@ use crate::{
     clock::Clock,
     config::Checked,
     events::Feed,
-    fork, logger,
+    fork, kv, logger,
     machine::Machine,
     net::{Listener, Lookup, Network, Resolver},
     node::Shared,
@@ -65,6 +65,7 @@ pub(crate) fn start<M: StateMachine>(
     let core = Core::new(settings, stored, seed, clock.now(), logger.clone())?;
 
     let (notifier, notices) = Notifier::new(waker);
+    let kv_timer = kv::Timer::of(&state);
     let machine = Arc::new(Machine::new(state, snapshot.is_some(), clock, notifier.clone()));
     let workers = Workers::spawn(&machine, directory, log, &notifier)?;
     let resolver = Resolver::new(lookup, notifier.clone());
@@ -82,7 +83,9 @@ pub(crate) fn start<M: StateMachine>(
     });
     let protocol = Protocol::new(core, shared.clone(), notices, network, resolver, workers);
     let protocol = Mutex::new(Some(thread::spawn("protocol", move || protocol.run())?));
-    Ok(Node { shared, first_status, request_timeout, protocol })
+    let node = Node { shared, first_status, request_timeout, protocol };
+    kv_timer.start(&node)?;
+    Ok(node)
 }
 
 fn open(lock: &Arc<DirLock>) -> Result<(Arc<DataDir>, Log, Stored), Error> {

@@ -1,32 +1,29 @@
-//! Typed calls on a node that hosts a [`Store`].
+//! The calls on a node that hosts a [`Store`], and among them the writes.
 
-use std::{
-    fmt,
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::time::{Duration, Instant};
 
-use raftwright_core::Error;
+use raftwright_core::{Error, ErrorCode};
 
-use super::{Operation, Output, Store, operation::check_key};
-use crate::{Consistency, Handle, Node, ReadHandle, WithTimeout};
+use super::{Reply, Store, Write, Written, operation::Operation, reply::Caller};
+use crate::{Consistency, Node};
 
 impl Node<Store> {
     /// The calls of the key-value store. They work on any node, leader or not.
     pub fn kv(&self) -> Client<'_> {
-        Client { node: self, timeout: self.request_timeout }
+        Client { node: self, timeout: self.request_timeout, consistency: Consistency::Linearizable }
     }
 }
 
-/// The calls of a [`Store`], from [`Node::kv`].
+/// The calls of a [`Store`], from [`Node::kv`]. None of them blocks.
 ///
 /// A write fails as [`Node::propose`] does, and a read as [`Node::read`] does. Besides, a key or
-/// value past its limit is `too_large`, and an empty key is `misuse`.
+/// value past its limit is `too_large`, and an empty key is `misuse`. A condition that does not
+/// hold is an answer, and no error.
 #[derive(Clone, Copy, Debug)]
 pub struct Client<'a> {
     node: &'a Node<Store>,
     timeout: Duration,
+    consistency: Consistency,
 }
 
 impl Client<'_> {
@@ -36,40 +33,20 @@ impl Client<'_> {
         Self { timeout, ..self }
     }
 
-    /// A key's value, after every write that was acknowledged before this call.
-    pub fn get(&self, key: impl AsRef<[u8]>) -> Reply<Option<Vec<u8>>> {
-        self.get_with(Consistency::Linearizable, key)
+    /// The same calls, whose reads are as fresh as `consistency` asks instead of linearizable.
+    #[must_use]
+    pub fn with_consistency(self, consistency: Consistency) -> Self {
+        Self { consistency, ..self }
     }
 
-    /// A key's value, as fresh as `consistency` asks.
-    pub fn get_with(
-        &self,
-        consistency: Consistency,
-        key: impl AsRef<[u8]>,
-    ) -> Reply<Option<Vec<u8>>> {
-        if let Err(error) = check_key(key.as_ref()) {
-            return Reply(Request::Refused(error));
-        }
-        let key = key.as_ref().to_vec();
-        let lookup: Lookup<_> = Box::new(|store| store.get(key).map(<[u8]>::to_vec));
-        Reply(Request::Read(self.requests().read(consistency, lookup)))
+    /// Sets a key, with no time to live, and gives its new revision.
+    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<u64> {
+        self.send(Write::put(&key, &value).0, |written| written.revision)
     }
 
-    /// Sets a key.
-    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<()> {
-        self.write(Operation::Put { key: key.as_ref(), value: value.as_ref() }, drop)
-    }
-
-    /// Adds to the end of a key's value, and gives the value's new length. An absent key counts as
-    /// empty.
-    pub fn append(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<usize> {
-        let length = |output| if let Output::Stored { length } = output { length } else { 0 };
-        self.write(Operation::Append { key: key.as_ref(), value: value.as_ref() }, length)
-    }
-
-    /// Removes a key, and tells whether it existed.
-    pub fn delete(&self, key: impl AsRef<[u8]>) -> Reply<bool> {
-        self.write(Operation::Delete { key: key.as_ref() }, changed)
+    /// Sets a key only if it does not exist, and tells whether it did so.
+    pub fn create(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<bool> {
+        self.send(Write::put(&key, &value).if_absent().0, |written| written.is_done())
     }
 
     /// Sets a key only if it exists with the value `previous`, and tells whether it did so.
@@ -79,110 +56,69 @@ impl Client<'_> {
         previous: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Reply<bool> {
-        let (key, previous, value) = (key.as_ref(), previous.as_ref(), value.as_ref());
-        self.write(Operation::CompareAndSet { key, previous, value }, changed)
+        self.send(Write::put(&key, &value).if_value(&previous).0, |written| written.is_done())
     }
 
-    fn write<T>(&self, operation: Operation<'_>, answer: fn(Output) -> T) -> Reply<T> {
-        Reply(match operation.encode() {
-            Ok(command) => Request::Write(self.requests().propose(command), answer),
-            Err(error) => Request::Refused(error),
-        })
+    /// Adds to the end of a key's value, and gives the value's new length. An absent key counts as
+    /// empty.
+    pub fn append(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<usize> {
+        self.send(Write::append(&key, &value).0, |written| written.length)
     }
 
-    fn requests(&self) -> WithTimeout<'_, Store> {
-        self.node.with_timeout(self.timeout)
+    /// Removes a key, and tells whether it existed.
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Reply<bool> {
+        self.send(Write::delete(&key).0, |written| written.deleted > 0)
     }
-}
 
-fn changed(output: Output) -> bool {
-    output != Output::Unchanged
-}
-
-/// The result of a call that is already on its way. Call [`wait`](Self::wait), or `.await` it on any
-/// executor. Dropping it does not withdraw a write.
-#[must_use = "only the reply can tell whether the call succeeded"]
-pub struct Reply<T>(Request<T>);
-
-enum Request<T> {
-    Write(Handle<Output>, fn(Output) -> T),
-    Read(ReadHandle<Store, Lookup<T>>),
-    Refused(Error),
-}
-
-type Lookup<T> = Box<dyn FnOnce(&Store) -> T + Send>;
-
-impl<T> Reply<T> {
-    /// Blocks until the call ends.
-    pub fn wait(self) -> Result<T, Error> {
-        match self.0 {
-            Request::Write(handle, answer) => accepted(handle.wait()).map(answer),
-            Request::Read(handle) => handle.wait(),
-            Request::Refused(error) => Err(error),
-        }
+    /// Removes the keys that start with `prefix`, and gives their number. An empty prefix means
+    /// every key.
+    ///
+    /// Up to [`MAX_REMOVALS`](super::MAX_REMOVALS) keys go at one instant. More go in steps of that
+    /// size, in order of key, for as long as the reply is waited for. A failure after the first
+    /// step is `outcome_unknown`, and the call can be repeated.
+    pub fn delete_prefix(&self, prefix: impl AsRef<[u8]>) -> Reply<u64> {
+        self.send(Write::delete_prefix(&prefix).0, |written| written.deleted)
     }
-}
 
-impl<T> Future for Reply<T> {
-    type Output = Result<T, Error>;
+    /// Any write, with a time to live or with conditions.
+    pub fn write(&self, write: Write<'_>) -> Reply<Written> {
+        self.send(write.0, |written| written)
+    }
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.get_mut().0 {
-            Request::Write(handle, answer) => {
-                Pin::new(handle).poll(context).map(|output| accepted(output).map(*answer))
+    pub(super) fn send<T: 'static>(
+        &self,
+        operation: Operation<'_>,
+        answer: fn(Written) -> T,
+    ) -> Reply<T> {
+        let steps = operation.encode().map(|command| {
+            let (caller, began) = (self.caller(), Instant::now());
+            let first = caller.propose(&command);
+            // Only a prefix delete is ever sent again, and a large value should not wait twice.
+            let again = if operation.value.is_none() { command } else { Vec::new() };
+            async move {
+                let mut all = first.await?;
+                while all.more && all.is_done() {
+                    let step = caller.after(began.elapsed()).propose(&again).await;
+                    let step = step.map_err(|error| cut_short(all.deleted, &error))?;
+                    let more = step.more || !step.is_done();
+                    all = Written { deleted: all.deleted + step.deleted, more, ..step };
+                }
+                Ok(answer(all))
             }
-            Request::Read(handle) => Pin::new(handle).poll(context),
-            Request::Refused(error) => Poll::Ready(Err(error.clone())),
-        }
+        });
+        Reply::for_write(&self.node.shared, steps)
+    }
+
+    pub(super) fn caller(&self) -> Caller {
+        let Self { node, timeout, consistency } = *self;
+        Caller { shared: node.shared.clone(), timeout, consistency }
     }
 }
 
-impl<T> fmt::Debug for Reply<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reply").finish_non_exhaustive()
-    }
-}
-
-fn accepted(output: Result<Output, Error>) -> Result<Output, Error> {
-    match output? {
-        Output::Refused(error) => Err(error),
-        output => Ok(output),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use raftwright_core::ErrorCode;
-
-    use super::{super::MAX_VALUE_BYTES, *};
-    use crate::Config;
-
-    #[test]
-    fn each_call_gives_its_typed_answer_and_the_data_survives_a_restart() {
-        let directory = tempfile::tempdir().unwrap();
-        let config = Config::new(directory.path(), "127.0.0.1:0").name("n1").expect(1);
-        let config = config.snapshot_every(2).keep_log(0).request_timeout(Duration::from_secs(60));
-        let node = Node::start(config.clone(), Store::new()).unwrap();
-        let kv = node.kv();
-        assert_eq!(kv.get("k").wait(), Ok(None));
-        assert_eq!(kv.delete("k").wait(), Ok(false));
-        assert_eq!(kv.put("k", "a").wait(), Ok(()));
-        assert_eq!(kv.append("k", "bc").wait(), Ok(3));
-        assert_eq!(kv.compare_and_set("k", "a", "x").wait(), Ok(false));
-        assert_eq!(kv.compare_and_set("k", "abc", "x").wait(), Ok(true));
-        assert_eq!(kv.get_with(Consistency::Stale, "k").wait(), Ok(Some(b"x".into())));
-        assert_eq!(kv.put("gone", "").wait().and(kv.delete("gone").wait()), Ok(true));
-
-        let too_long = kv.append("k", vec![0; MAX_VALUE_BYTES]).wait();
-        assert_eq!(too_long.unwrap_err().code(), ErrorCode::TooLarge);
-        assert_eq!(kv.get("").wait().unwrap_err().code(), ErrorCode::Misuse);
-        assert!(matches!(node.propose("junk").wait(), Ok(Output::Refused(_))));
-
-        let before = node.read(Consistency::Linearizable, Store::clone).wait().unwrap();
-        let mut config = config;
-        config.set("listen", node.address()).unwrap();
-        drop(node);
-        let node = Node::start(config, Store::new()).unwrap();
-        assert_eq!(node.read(Consistency::Linearizable, Store::clone).wait(), Ok(before));
-    }
+fn cut_short(deleted: u64, error: &Error) -> Error {
+    let message = format!(
+        "{deleted} keys with the prefix were deleted, and others may remain; repeat the call. The \
+         next step failed: {error}"
+    );
+    Error::new(ErrorCode::OutcomeUnknown, message)
 }

@@ -1,11 +1,13 @@
-//! A ready state machine: a map from byte keys to byte values.
+//! A ready state machine: a map from byte keys to byte values, with revisions, times to live,
+//! watches and locks.
 //!
 //! ```
-//! use raftwright::{Config, Consistency, Node, kv};
+//! use std::time::Duration;
+//! use raftwright::{Config, Node, kv::{Acquire, Store, Write}};
 //!
 //! # let directory = tempfile::tempdir().unwrap();
 //! let config = Config::new(directory.path(), "127.0.0.1:0").name("n1").expect(1);
-//! let node = Node::start(config, kv::Store::new())?;
+//! let node = Node::start(config, Store::new())?;
 //! node.ready().wait()?;
 //!
 //! let kv = node.kv();
@@ -13,30 +15,42 @@
 //! assert!(kv.compare_and_set("colour", "red", "green").wait()?);
 //! assert_eq!(kv.get("colour").wait()?, Some(b"green".to_vec()));
 //!
-//! // Several keys at one instant:
-//! let keys = node.read(Consistency::Linearizable, |store| store.iter().count()).wait()?;
-//! assert_eq!(keys, 1);
+//! if let Some(lock) = kv.acquire(Acquire::new("painter", Duration::from_secs(60))).wait()? {
+//!     assert!(kv.write(Write::put("colour", "blue").if_holding(&lock)).wait()?.is_done());
+//!     kv.release(&lock).wait()?;
+//! }
 //! # Ok::<(), raftwright::Error>(())
 //! ```
 //!
-//! Every node holds the whole map in memory. A key has 1 to [`MAX_KEY_BYTES`] bytes, and a value at
-//! most [`MAX_VALUE_BYTES`]. A write past either fails with `too_large` and changes nothing.
+//! [`Client`] has all the calls. Every node holds the whole map in memory. A key has 1 to
+//! [`MAX_KEY_BYTES`] bytes, and a value at most [`MAX_VALUE_BYTES`].
 
 mod client;
+mod data;
+mod hub;
+mod limits;
+mod lock;
 mod operation;
+mod read;
+mod reply;
 mod snapshot;
 mod store;
+mod table;
+mod timer;
+mod watch;
+mod write;
 
+pub(crate) use self::timer::Timer;
 pub use self::{
-    client::{Client, Reply},
-    operation::Operation,
-    store::{Output, Store},
+    client::Client,
+    limits::{
+        MAX_KEY_BYTES, MAX_PAGE_BYTES, MAX_PAGE_KEYS, MAX_REMOVALS, MAX_TTL, MAX_VALUE_BYTES,
+        MAX_WATCH_BYTES, MAX_WATCHES,
+    },
+    lock::{Acquire, Holder, Lock},
+    read::{Entry, Found, Page, Scan},
+    reply::Reply,
+    store::Store,
+    watch::{Event, Watch},
+    write::{Outcome, Write, Written},
 };
-
-// Both limits decide what a command does, so every member must have the same ones: they belong to
-// the command format, and change only with it.
-
-/// The longest key.
-pub const MAX_KEY_BYTES: usize = 4 << 10;
-/// The longest value, also after an append. Two fit in one command, as compare-and-set needs.
-pub const MAX_VALUE_BYTES: usize = 3 << 20;

@@ -1,80 +1,114 @@
 //! The store's commands, and their format.
 //!
 //! A command is a format byte, a kind byte, and fields in order of tag. A field is a tag byte, a
-//! little-endian 32-bit length, and that many bytes. An option, such as a time to live, is one more
-//! tag, and a new operation is one more kind.
+//! little-endian 32-bit length, and that many bytes; a number has eight, little-endian. An option
+//! is one more tag, and a new operation is one more kind.
 //!
 //! What a build does not know it refuses whole, never applying a part. A member that knows more
 //! would apply the same command, so nothing new may be proposed until every member supports it.
 
+use std::time::Duration;
+
 use raftwright_core::{Error, ErrorCode};
 
-use super::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use super::limits::{check_length, check_name, check_ttl, check_value};
 
 const FORMAT: u8 = 1;
-
-const PUT: u8 = 1;
-const APPEND: u8 = 2;
-const DELETE: u8 = 3;
-const COMPARE_AND_SET: u8 = 4;
 
 const KEY: u8 = 1;
 const VALUE: u8 = 2;
 const PREVIOUS: u8 = 3;
+const REVISION: u8 = 4;
+/// In nanoseconds.
+const TTL: u8 = 5;
+const LOCK: u8 = 6;
+const FENCE: u8 = 7;
 
-/// A write to a [`Store`](super::Store).
-///
-/// [`Client`](super::Client) builds these. They are public for hosts that propose bytes themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operation<'a> {
-    /// Sets a key.
-    Put {
-        /// The key.
-        key: &'a [u8],
-        /// Its new value.
-        value: &'a [u8],
-    },
-    /// Adds to the end of a key's value. An absent key counts as empty.
-    Append {
-        /// The key.
-        key: &'a [u8],
-        /// What to add.
-        value: &'a [u8],
-    },
-    /// Removes a key, if it exists.
-    Delete {
-        /// The key.
-        key: &'a [u8],
-    },
-    /// Sets a key only if it exists with a given value.
-    CompareAndSet {
-        /// The key.
-        key: &'a [u8],
-        /// The value that it must have.
-        previous: &'a [u8],
-        /// Its new value.
-        value: &'a [u8],
-    },
+pub(super) enum Kind {
+    Put = 1,
+    Append = 2,
+    Delete = 3,
+    Touch = 4,
+    DeletePrefix = 5,
+    /// Its key is the lock's name, and its value the owner.
+    Acquire = 6,
+    Renew = 7,
+    Release = 8,
+    /// Brings the store the time, and removes what is due by then.
+    Expire = 9,
+}
+
+impl Kind {
+    const ALL: [Self; 9] = [
+        Self::Put,
+        Self::Append,
+        Self::Delete,
+        Self::Touch,
+        Self::DeletePrefix,
+        Self::Acquire,
+        Self::Renew,
+        Self::Release,
+        Self::Expire,
+    ];
+
+    /// The fields that it must have, and those that it may have besides.
+    fn fields(self) -> (&'static [u8], &'static [u8]) {
+        match self {
+            Self::Put | Self::Append => (&[KEY, VALUE], &[PREVIOUS, REVISION, TTL, LOCK, FENCE]),
+            Self::Delete => (&[KEY], &[PREVIOUS, REVISION, LOCK, FENCE]),
+            Self::Touch => (&[KEY], &[PREVIOUS, REVISION, TTL, LOCK, FENCE]),
+            Self::DeletePrefix => (&[], &[KEY, LOCK, FENCE]),
+            Self::Acquire => (&[KEY, VALUE, TTL], &[]),
+            Self::Renew => (&[TTL, LOCK, FENCE], &[]),
+            Self::Release => (&[LOCK, FENCE], &[]),
+            Self::Expire => (&[], &[]),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Operation<'a> {
+    pub kind: Kind,
+    /// Left out of the command when empty.
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+    /// The value that the key must have.
+    pub previous: Option<&'a [u8]>,
+    /// The revision that the key must have, 0 being an absent key's.
+    pub revision: Option<u64>,
+    pub ttl: Option<Duration>,
+    /// The name and fencing number of a lock that must be held.
+    pub lock: Option<(&'a [u8], u64)>,
 }
 
 impl<'a> Operation<'a> {
-    /// The command to propose, unless the key or a value is past its limit.
+    pub const EXPIRE: Self = Self::new(Kind::Expire, b"");
+
+    pub const fn new(kind: Kind, key: &'a [u8]) -> Self {
+        Self { kind, key, value: None, previous: None, revision: None, ttl: None, lock: None }
+    }
+
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
         self.check()?;
-        let (kind, fields): (u8, &[(u8, &[u8])]) = match *self {
-            Self::Put { key, value } => (PUT, &[(KEY, key), (VALUE, value)]),
-            Self::Append { key, value } => (APPEND, &[(KEY, key), (VALUE, value)]),
-            Self::Delete { key } => (DELETE, &[(KEY, key)]),
-            Self::CompareAndSet { key, previous, value } => {
-                (COMPARE_AND_SET, &[(KEY, key), (VALUE, value), (PREVIOUS, previous)])
-            }
-        };
-        let size = 2 + fields.iter().map(|(_, bytes)| 5 + bytes.len()).sum::<usize>();
+        let revision = self.revision.map(u64::to_le_bytes);
+        let ttl = self.ttl.map(|ttl| (ttl.as_nanos() as u64).to_le_bytes());
+        let fence = self.lock.map(|(_, fence)| fence.to_le_bytes());
+        let fields = [
+            (KEY, Some(self.key).filter(|key| !key.is_empty())),
+            (VALUE, self.value),
+            (PREVIOUS, self.previous),
+            (REVISION, revision.as_ref().map(|bytes| &bytes[..])),
+            (TTL, ttl.as_ref().map(|bytes| &bytes[..])),
+            (LOCK, self.lock.map(|(name, _)| name)),
+            (FENCE, fence.as_ref().map(|bytes| &bytes[..])),
+        ];
+        let fields = fields.iter().filter_map(|(tag, bytes)| Some((*tag, (*bytes)?)));
+        let size = 2 + fields.clone().map(|(_, bytes)| 5 + bytes.len()).sum::<usize>();
         let mut command = Vec::with_capacity(size);
-        command.extend([FORMAT, kind]);
+        command.extend([FORMAT, self.kind as u8]);
         for (tag, bytes) in fields {
-            command.push(*tag);
+            command.push(tag);
             command.extend((bytes.len() as u32).to_le_bytes());
             command.extend_from_slice(bytes);
         }
@@ -88,106 +122,133 @@ impl<'a> Operation<'a> {
             let found = format!("its format is {format}, and this build reads {FORMAT}");
             return Err(malformed(&found));
         }
-        let mut rest = rest;
-        let mut field = |tag| take_field(&mut rest, tag);
-        let operation = match *kind {
-            PUT => Self::Put { key: field(KEY)?, value: field(VALUE)? },
-            APPEND => Self::Append { key: field(KEY)?, value: field(VALUE)? },
-            DELETE => Self::Delete { key: field(KEY)? },
-            COMPARE_AND_SET => Self::CompareAndSet {
-                key: field(KEY)?,
-                value: field(VALUE)?,
-                previous: field(PREVIOUS)?,
+        let known = Kind::ALL.into_iter().find(|known| *known as u8 == *kind);
+        let mut fields = Fields(rest);
+        let operation = Self {
+            kind: known.ok_or_else(|| malformed(&format!("this build has no operation {kind}")))?,
+            key: fields.bytes(KEY)?.unwrap_or_default(),
+            value: fields.bytes(VALUE)?,
+            previous: fields.bytes(PREVIOUS)?,
+            revision: fields.number(REVISION)?,
+            ttl: fields.number(TTL)?.map(Duration::from_nanos),
+            lock: match (fields.bytes(LOCK)?, fields.number(FENCE)?) {
+                (Some(name), Some(fence)) => Some((name, fence)),
+                (None, None) => None,
+                _ => return Err(malformed("a lock needs both its name and its fencing number")),
             },
-            kind => return Err(malformed(&format!("this build has no operation {kind}"))),
         };
-        if let [tag, ..] = rest {
-            return Err(malformed(&format!("this build has no field {tag} in that operation")));
+        if let [tag, ..] = fields.0 {
+            return Err(malformed(&format!("this build has no field {tag} at that place")));
         }
         operation.check()?;
         Ok(operation)
     }
 
     fn check(&self) -> Result<(), Error> {
-        match *self {
-            Self::Delete { key } => check_key(key),
-            Self::Put { key, value } | Self::Append { key, value } => {
-                check_key(key).and(check_value(value.len()))
+        match self.kind {
+            Kind::Put | Kind::Append | Kind::Delete | Kind::Touch => check_name("key", self.key)?,
+            Kind::DeletePrefix => check_length("prefix", self.key)?,
+            Kind::Acquire => {
+                check_name("lock's name", self.key)?;
+                check_length("lock's owner", self.value.unwrap_or_default())?;
             }
-            Self::CompareAndSet { key, previous, value } => {
-                check_key(key).and(check_value(previous.len().max(value.len())))
-            }
+            Kind::Renew | Kind::Release | Kind::Expire => {}
         }
+        self.value.iter().chain(&self.previous).try_for_each(|value| check_value(value.len()))?;
+        self.ttl.map_or(Ok(()), check_ttl)?;
+        self.lock.map_or(Ok(()), |(name, _)| check_name("lock's name", name))?;
+
+        let (needed, optional) = self.kind.fields();
+        for (tag, what, given) in [
+            (KEY, "key", !self.key.is_empty()),
+            (VALUE, "value", self.value.is_some()),
+            (PREVIOUS, "condition on a value", self.previous.is_some()),
+            (REVISION, "condition on a revision", self.revision.is_some()),
+            (TTL, "time to live", self.ttl.is_some()),
+            (LOCK, "lock", self.lock.is_some()),
+        ] {
+            let cure = match (given, needed.contains(&tag)) {
+                (true, false) if !optional.contains(&tag) => "takes no",
+                (false, true) => "needs a",
+                _ => continue,
+            };
+            let message = format!("{:?} {cure} {what}. Nothing was changed", self.kind);
+            return Err(Error::new(ErrorCode::Misuse, message));
+        }
+        Ok(())
     }
 }
 
-fn take_field<'a>(rest: &mut &'a [u8], tag: u8) -> Result<&'a [u8], Error> {
-    let field = rest.strip_prefix(&[tag]).and_then(|field| {
-        let (length, bytes) = field.split_first_chunk()?;
-        bytes.split_at_checked(u32::from_le_bytes(*length) as usize)
-    });
-    let (bytes, after) = field.ok_or_else(|| malformed("a field is missing or cut short"))?;
-    *rest = after;
-    Ok(bytes)
+/// What is left of a command.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// The next field, if it has this tag.
+    fn bytes(&mut self, tag: u8) -> Result<Option<&'a [u8]>, Error> {
+        let Some(field) = self.0.strip_prefix(&[tag]) else { return Ok(None) };
+        let split = field.split_first_chunk().and_then(|(length, bytes)| {
+            bytes.split_at_checked(u32::from_le_bytes(*length) as usize)
+        });
+        let (bytes, rest) = split.ok_or_else(|| malformed("a field is cut short"))?;
+        self.0 = rest;
+        Ok(Some(bytes))
+    }
+
+    fn number(&mut self, tag: u8) -> Result<Option<u64>, Error> {
+        let number = |bytes: &[u8]| bytes.try_into().map(u64::from_le_bytes);
+        self.bytes(tag)?.map(number).transpose().map_err(|_| malformed("a number is not 8 bytes"))
+    }
 }
 
 fn malformed(why: &str) -> Error {
-    let cure = "Nothing was changed. Write through Node::kv, or encode a kv::Operation";
+    let cure = "Nothing was changed. Write through Node::kv, or encode a kv::Write";
     Error::new(ErrorCode::Misuse, format!("this is not a kv command: {why}. {cure}"))
-}
-
-pub(super) fn check_key(key: &[u8]) -> Result<(), Error> {
-    match key.len() {
-        0 => Err(Error::new(ErrorCode::Misuse, "the key is empty; give it at least one byte")),
-        1..=MAX_KEY_BYTES => Ok(()),
-        length => Err(Error::new(
-            ErrorCode::TooLarge,
-            format!("the key has {length} bytes, and the limit is {MAX_KEY_BYTES}; shorten it"),
-        )),
-    }
-}
-
-pub(super) fn check_value(length: usize) -> Result<(), Error> {
-    if length <= MAX_VALUE_BYTES {
-        return Ok(());
-    }
-    let message = format!(
-        "the value would have {length} bytes, and the limit is {MAX_VALUE_BYTES}; spread it over \
-         several keys. Nothing was changed"
-    );
-    Err(Error::new(ErrorCode::TooLarge, message))
 }
 
 #[cfg(test)]
 mod tests {
     use raftwright_core::limits::MAX_COMMAND_BYTES;
 
-    use super::*;
+    use super::{
+        super::{Lock, MAX_KEY_BYTES, MAX_TTL, MAX_VALUE_BYTES, Write},
+        *,
+    };
 
-    const SWAP: Operation = Operation::CompareAndSet { key: b"k", previous: b"", value: b"\0\xff" };
+    const FULL: &[u8] = b"\x01\x01\x01\x01\0\0\0k\x02\x01\0\0\0v\x03\0\0\0\0\
+        \x04\x08\0\0\0\x07\0\0\0\0\0\0\0\x05\x08\0\0\0\x09\0\0\0\0\0\0\0\
+        \x06\x01\0\0\0l\x07\x08\0\0\0\x03\0\0\0\0\0\0\0";
 
     #[test]
     fn the_format_is_as_stored_logs_have_it() {
-        let stored: [(Operation, &[u8]); 4] = [
-            (Operation::Put { key: b"k", value: b"v" }, b"\x01\x01\x01\x01\0\0\0k\x02\x01\0\0\0v"),
-            (Operation::Append { key: b"k", value: b"" }, b"\x01\x02\x01\x01\0\0\0k\x02\0\0\0\0"),
-            (Operation::Delete { key: b"k" }, b"\x01\x03\x01\x01\0\0\0k"),
-            (SWAP, b"\x01\x04\x01\x01\0\0\0k\x02\x02\0\0\0\0\xff\x03\0\0\0\0"),
+        let (lock, ttl) = (Lock::new("l", 3), Duration::from_nanos(9));
+        let full = Write::put("k", "v").if_value("").if_revision(7).ttl(ttl).if_holding(&lock);
+        let stored: [(Operation, &[u8]); 6] = [
+            (full.0, FULL),
+            (Write::append("k", "").0, b"\x01\x02\x01\x01\0\0\0k\x02\0\0\0\0"),
+            (Write::delete("k").0, b"\x01\x03\x01\x01\0\0\0k"),
+            (Write::touch("k").0, b"\x01\x04\x01\x01\0\0\0k"),
+            (Write::delete_prefix("").0, b"\x01\x05"),
+            (Operation::EXPIRE, b"\x01\x09"),
         ];
         for (operation, bytes) in stored {
             assert_eq!(operation.encode().unwrap(), bytes);
             assert_eq!(Operation::decode(bytes), Ok(operation));
         }
+        assert_eq!([Kind::Acquire, Kind::Renew, Kind::Release].map(|kind| kind as u8), [6, 7, 8]);
     }
 
     #[test]
     fn what_is_cut_short_or_unknown_is_refused_whole() {
-        let command = SWAP.encode().unwrap();
-        let mut bad: Vec<_> = (0..command.len()).map(|end| command[..end].to_vec()).collect();
-        bad.push([&command[..], b"\x09\0\0\0\0"].concat());
-        bad.push([b"\x02", &command[1..]].concat());
-        bad.push([b"\x01\x63", &command[2..]].concat());
+        // A cut just before an option leaves another command; the log's checksums rule that out.
+        let ends = (0..FULL.len()).filter(|end| ![14, 19, 32, 45].contains(end));
+        let mut bad: Vec<_> = ends.map(|end| FULL[..end].to_vec()).collect();
+        bad.push([FULL, b"\x09\0\0\0\0"].concat());
+        bad.push([FULL, b"\x01\x01\0\0\0k"].concat());
+        bad.push([b"\x02", &FULL[1..]].concat());
+        bad.extend((3..=10).map(|kind| [&[1, kind], &FULL[2..]].concat()));
+        bad.extend((6..=8).map(|kind| vec![1, kind]));
         bad.push(b"\x01\x03\x01\xff\xff\xff\xffk".to_vec());
+        bad.push(b"\x01\x03\x01\x01\0\0\0k\x04\x01\0\0\0\x07".to_vec());
         for command in bad {
             let error = Operation::decode(&command).unwrap_err();
             assert_eq!(error.code(), ErrorCode::Misuse, "{command:?}");
@@ -197,17 +258,23 @@ mod tests {
     #[test]
     fn the_limits_are_exact_and_the_largest_command_can_be_proposed() {
         let bytes = vec![7; MAX_VALUE_BYTES + 1];
-        let encode = |key: usize, previous: usize, value: usize| {
-            let [key, previous, value] = [key, previous, value].map(|length| &bytes[..length]);
-            let command = Operation::CompareAndSet { key, previous, value }.encode();
-            command.map(|command| command.len()).map_err(|error| error.code())
+        let encode = |lengths: [usize; 4], ttl| {
+            let [key, previous, value, name] = lengths.map(|length| &bytes[..length]);
+            let lock = Lock::new(name, 1);
+            let write = Write::put(key, value).if_value(previous).if_holding(&lock).ttl(ttl);
+            write.encode().map(|command| command.len()).map_err(|error| error.code())
         };
-        assert!(
-            encode(MAX_KEY_BYTES, MAX_VALUE_BYTES, MAX_VALUE_BYTES).unwrap() < MAX_COMMAND_BYTES
-        );
-        assert_eq!(encode(MAX_KEY_BYTES + 1, 0, 0), Err(ErrorCode::TooLarge));
-        assert_eq!(encode(1, MAX_VALUE_BYTES + 1, 0), Err(ErrorCode::TooLarge));
-        assert_eq!(encode(1, 0, MAX_VALUE_BYTES + 1), Err(ErrorCode::TooLarge));
-        assert_eq!(encode(0, 0, 0), Err(ErrorCode::Misuse));
+        let largest = [MAX_KEY_BYTES, MAX_VALUE_BYTES, MAX_VALUE_BYTES, MAX_KEY_BYTES];
+        assert!(encode(largest, MAX_TTL).unwrap() < MAX_COMMAND_BYTES);
+        for field in 0..4 {
+            let mut lengths = largest;
+            lengths[field] += 1;
+            assert_eq!(encode(lengths, MAX_TTL), Err(ErrorCode::TooLarge));
+        }
+        assert_eq!(encode([0, 0, 0, 1], MAX_TTL), Err(ErrorCode::Misuse));
+        assert_eq!(encode([1, 0, 0, 0], MAX_TTL), Err(ErrorCode::Misuse));
+        for ttl in [Duration::ZERO, MAX_TTL + Duration::from_nanos(1), Duration::MAX] {
+            assert_eq!(encode([1; 4], ttl), Err(ErrorCode::Misuse));
+        }
     }
 }

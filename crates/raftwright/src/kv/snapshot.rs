@@ -1,50 +1,67 @@
 //! The store's snapshot format.
 //!
-//! A magic word, a format byte and the revision, then records that each start with a kind byte, the
-//! last of them `END`. Numbers are little-endian, and bytes follow their 32-bit length. State of
-//! another sort, such as an expiry or a lock, is one more kind of record. The file around all this
-//! carries the checksum.
+//! A magic word, a format byte, the revision, the last fencing number, the time and its lead; then
+//! records that each start with a kind byte, the last of them `END`. Numbers are 64 bits and
+//! little-endian, times are nanoseconds, and bytes follow their 32-bit length. The file around all
+//! this carries the checksum.
 
 use std::{
     io::{self, BufReader, BufWriter, Read, Write},
     sync::Arc,
+    time::Duration,
 };
 
-use super::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Store, store::Entry};
+use super::{
+    MAX_KEY_BYTES, MAX_VALUE_BYTES,
+    data::Data,
+    table::{Record, Table},
+};
 
 const MAGIC: [u8; 4] = *b"RWKV";
 const FORMAT: u8 = 1;
 
 const END: u8 = 0;
-/// The revisions that created and last changed a key, the key, and its value.
-const ENTRY: u8 = 1;
+/// The revisions that created and last changed a key, its deadline or `FOR_EVER`, the
+/// key, and its value.
+const KEY: u8 = 1;
+/// As `KEY`, with the fencing number, a zero, the deadline, the name and the owner.
+const LOCK: u8 = 2;
 
-pub(super) fn write(store: &Store, to: &mut dyn Write) -> io::Result<()> {
+const FOR_EVER: u64 = u64::MAX;
+
+pub(super) fn write(data: &Data, to: &mut dyn Write) -> io::Result<()> {
     let mut to = BufWriter::new(to);
     to.write_all(&MAGIC)?;
     to.write_all(&[FORMAT])?;
-    to.write_all(&store.revision.to_le_bytes())?;
-    for (key, entry) in &store.entries {
-        to.write_all(&[ENTRY])?;
-        to.write_all(&entry.created.to_le_bytes())?;
-        to.write_all(&entry.modified.to_le_bytes())?;
-        for bytes in [&**key, entry.value.as_slice()] {
-            to.write_all(&(bytes.len() as u32).to_le_bytes())?;
-            to.write_all(bytes)?;
+    let [now, lead] = [data.now, data.lead].map(|time| time.as_nanos() as u64);
+    for number in [data.revision, data.fence, now, lead] {
+        to.write_all(&number.to_le_bytes())?;
+    }
+    for (kind, table) in [(KEY, &data.keys), (LOCK, &data.locks)] {
+        for (key, record) in table.range(b"", None) {
+            to.write_all(&[kind])?;
+            let deadline = record.deadline.map_or(FOR_EVER, |time| time.as_nanos() as u64);
+            for number in [record.created, record.revision, deadline] {
+                to.write_all(&number.to_le_bytes())?;
+            }
+            for bytes in [&**key, record.value.as_slice()] {
+                to.write_all(&(bytes.len() as u32).to_le_bytes())?;
+                to.write_all(bytes)?;
+            }
         }
     }
     to.write_all(&[END])?;
     to.flush()
 }
 
-pub(super) fn read(from: &mut dyn Read) -> io::Result<Store> {
+pub(super) fn read(from: &mut dyn Read) -> io::Result<Data> {
     read_records(&mut BufReader::new(from)).map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => unreadable("it ends early"),
         _ => error,
     })
 }
 
-fn read_records(from: &mut impl Read) -> io::Result<Store> {
+fn read_records(from: &mut impl Read) -> io::Result<Data> {
     if array(from)? != MAGIC {
         return Err(unreadable("another state machine wrote it; check the data directory"));
     }
@@ -54,31 +71,40 @@ fn read_records(from: &mut impl Read) -> io::Result<Store> {
             format!("its format is {format}, and this build reads {FORMAT}; upgrade this node");
         return Err(unreadable(&why));
     }
-    let mut store = Store { revision: u64::from_le_bytes(array(from)?), ..Store::new() };
+    let (revision, fence) = (number(from)?, number(from)?);
+    let [now, lead] = [number(from)?, number(from)?].map(Duration::from_nanos);
+    let mut data = Data { revision, fence, now, lead, ..Data::default() };
     loop {
         match array(from)? {
-            [END] if from.read(&mut [0])? == 0 => return Ok(store),
+            [END] if from.read(&mut [0])? == 0 => return Ok(data),
             [END] => return Err(unreadable("there is more after its end")),
-            [ENTRY] => {
-                let created = u64::from_le_bytes(array(from)?);
-                let modified = u64::from_le_bytes(array(from)?);
-                let key = bytes(from, MAX_KEY_BYTES)?;
-                let value = Arc::new(bytes(from, MAX_VALUE_BYTES)?);
-                store.entries.insert_mut(key.into(), Entry { value, created, modified });
-            }
+            [KEY] => read_record(from, &mut data.keys)?,
+            [LOCK] => read_record(from, &mut data.locks)?,
             [kind] => {
-                return Err(unreadable(&format!(
-                    "this build has no record {kind}; upgrade this node"
-                )));
+                let why = format!("this build has no record {kind}; upgrade this node");
+                return Err(unreadable(&why));
             }
         }
     }
+}
+
+fn read_record(from: &mut impl Read, table: &mut Table) -> io::Result<()> {
+    let (created, revision, deadline) = (number(from)?, number(from)?, number(from)?);
+    let deadline = (deadline != FOR_EVER).then(|| Duration::from_nanos(deadline));
+    let key = bytes(from, MAX_KEY_BYTES)?;
+    let value = Arc::new(bytes(from, MAX_VALUE_BYTES)?);
+    table.insert(&key, Record { value, created, revision, deadline });
+    Ok(())
 }
 
 fn array<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {
     let mut array = [0; N];
     from.read_exact(&mut array)?;
     Ok(array)
+}
+
+fn number(from: &mut impl Read) -> io::Result<u64> {
+    array(from).map(u64::from_le_bytes)
 }
 
 fn bytes(from: &mut impl Read, limit: usize) -> io::Result<Vec<u8>> {
@@ -97,47 +123,55 @@ fn unreadable(why: &str) -> io::Error {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::Operation, *};
+    use super::{
+        super::{Acquire, Write},
+        *,
+    };
 
-    const STORED: &[u8] = b"RWKV\x01\x02\0\0\0\0\0\0\0\
-        \x01\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x01\0\0\0k\x02\0\0\0ab\0";
+    const STORED: &[u8] = b"RWKV\x01\x02\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0\
+        \0\0\0\0\0\0\0\0\x01\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\xff\xff\xff\xff\xff\xff\xff\xff\
+        \x01\0\0\0k\x02\0\0\0ab\
+        \x02\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x07\0\0\0\0\0\0\0\x01\0\0\0l\x01\0\0\0o\0";
 
-    fn appended(writes: &[(&[u8], &[u8])]) -> Store {
-        let mut store = Store::new();
-        for (key, value) in writes {
-            store.execute(&Operation::Append { key, value }.encode().unwrap());
+    fn after(writes: &[Write<'_>]) -> Data {
+        let mut data = Data::default();
+        for write in writes {
+            data.execute(&write.encode().unwrap(), Duration::from_nanos(5), 0, &mut |_| ())
+                .unwrap();
         }
-        store
+        data
     }
 
-    fn written(store: &Store) -> Vec<u8> {
+    fn written(data: &Data) -> Vec<u8> {
         let mut bytes = Vec::new();
-        write(store, &mut bytes).unwrap();
+        write(data, &mut bytes).unwrap();
         bytes
     }
 
     #[test]
     fn the_format_is_as_stored_snapshots_have_it() {
-        assert_eq!(written(&appended(&[(b"k", b"a"), (b"k", b"b")])), STORED);
+        let lock = Acquire::new("l", Duration::from_nanos(2)).owner("o");
+        let data = after(&[Write::put("k", "a"), Write::append("k", "b"), Write(lock.operation())]);
+        assert_eq!(written(&data), STORED);
     }
 
     #[test]
-    fn a_store_comes_back_whole_with_its_revisions() {
+    fn the_empty_and_the_largest_come_back_whole() {
         let (key, value) = (vec![0; MAX_KEY_BYTES], vec![0xff; MAX_VALUE_BYTES]);
-        for store in [Store::new(), appended(&[(b"z", b""), (&key, &value), (b"z", b"\0")])] {
-            assert_eq!(read(&mut written(&store).as_slice()).unwrap(), store);
+        for data in [after(&[]), after(&[Write::put("z", ""), Write::put(&key, &value)])] {
+            assert!(read(&mut written(&data).as_slice()).unwrap() == data);
         }
     }
 
     #[test]
     fn a_snapshot_that_is_cut_foreign_or_newer_says_so() {
-        let why = |mut bytes: &[u8]| read(&mut bytes).unwrap_err().to_string();
+        let why = |mut bytes: &[u8]| read(&mut bytes).err().unwrap().to_string();
         for end in 0..STORED.len() {
             assert!(why(&STORED[..end]).contains("ends early"));
         }
         assert!(why(&[STORED, b"x"].concat()).contains("after its end"));
         for (offset, reason) in
-            [(0, "another state machine"), (4, "format is 9"), (13, "no record 9"), (33, "limit")]
+            [(0, "another state machine"), (4, "format is 9"), (37, "no record 9"), (65, "limit")]
         {
             let mut bytes = STORED.to_vec();
             bytes[offset] = 9;

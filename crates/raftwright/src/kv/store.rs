@@ -1,218 +1,158 @@
-//! The map, and what each operation does to it.
+//! The state machine: the replicated data, and this node's own part beside it.
 
-use std::{fmt, io::Read, sync::Arc};
+use std::{
+    fmt,
+    io::Read,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use raftwright_core::Error;
-use rpds::RedBlackTreeMapSync;
 
-use super::{Operation, operation::check_value, snapshot};
+use super::{Entry, Written, data::Data, hub::Hub, snapshot};
 use crate::{Command, Fatal, Snapshot, StateMachine};
 
+/// While anything has a time to live, the longest that the store goes without a command. It bounds
+/// the time that is lost when every node restarts, and how far a node's estimate of the time lags.
+const TICK: Duration = Duration::from_secs(1);
+
 /// The key-value state machine. Start a [`Node`](crate::Node) with it, and call
-/// [`kv`](crate::Node::kv) there.
+/// [`kv`](crate::Node::kv) there. Its own methods are for [`Node::read`](crate::Node::read), to see
+/// several keys at one instant.
 ///
 /// A clone takes constant time and shares all that neither side changes, so taking a snapshot
 /// holds up no write, however large the map.
-#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Store {
-    pub(super) entries: RedBlackTreeMapSync<Box<[u8]>, Entry>,
-    /// Counts the writes that changed the map. It is replicated state: a member that began counting
-    /// later, after a snapshot, could never agree with the others.
-    pub(super) revision: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Entry {
-    /// A `Vec`, so that an append to a value that no snapshot shares does not copy it.
-    pub value: Arc<Vec<u8>>,
-    /// The revision that created the key.
-    pub created: u64,
-    /// The revision that last changed it.
-    pub modified: u64,
-}
-
-/// What a command did to a [`Store`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Output {
-    /// The key was set, or appended to.
-    #[non_exhaustive]
-    Stored {
-        /// The length of its value now.
-        length: usize,
-    },
-    /// The key was removed.
-    Deleted,
-    /// Nothing changed: the key was absent, or did not have the value that was asked for.
-    Unchanged,
-    /// Nothing changed: the command was malformed, or past a limit.
-    Refused(Error),
+    pub(super) data: Data,
+    pub(super) hub: Arc<Hub>,
+    /// When the store's time last moved. It decides when to propose, never what a command does.
+    moved: Instant,
+    /// What the hub was last told.
+    due: Option<Instant>,
 }
 
 impl Store {
     /// An empty store.
     pub fn new() -> Self {
-        Self::default()
+        Self { data: Data::default(), hub: Arc::default(), moved: Instant::now(), due: None }
     }
 
     /// A key's value.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<&[u8]> {
-        self.entries.get(key.as_ref()).map(|entry| entry.value.as_slice())
+        self.data.key(key.as_ref()).map(|record| record.value.as_slice())
+    }
+
+    /// A key with its value, revisions and time to live.
+    pub fn entry(&self, key: impl AsRef<[u8]>) -> Option<Entry> {
+        let key = key.as_ref();
+        self.data.key(key).map(|record| Entry::new(key, record, self.estimate()))
+    }
+
+    /// The keys that start with `prefix`, in order, with their values.
+    pub fn with_prefix<'a>(
+        &'a self,
+        prefix: &'a (impl AsRef<[u8]> + ?Sized),
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let records = self.data.keys.range(prefix.as_ref(), None);
+        let live = records.filter(|(_, record)| !record.is_due(self.data.now));
+        live.map(|(key, record)| (&**key, record.value.as_slice()))
     }
 
     /// Every key and value, in order of key.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.entries.iter().map(|(key, entry)| (&**key, entry.value.as_slice()))
+        self.with_prefix("")
     }
 
-    /// How many keys there are.
+    /// How many keys are in memory, counting any that have just expired and are yet to be removed.
     pub fn len(&self) -> usize {
-        self.entries.size()
+        self.data.keys.len()
     }
 
-    /// Whether there are no keys.
+    /// Whether [`len`](Self::len) is 0.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
     }
 
-    pub(super) fn execute(&mut self, command: &[u8]) -> Output {
-        match Operation::decode(command) {
-            Err(error) => Output::Refused(error),
-            Ok(Operation::Put { key, value }) => self.put(key, value),
-            Ok(Operation::Append { key, value }) => self.append(key, value),
-            Ok(Operation::Delete { key }) => self.delete(key),
-            Ok(Operation::CompareAndSet { key, previous, value }) => match self.get(key) {
-                Some(current) if current == previous => self.put(key, value),
-                _ => Output::Unchanged,
-            },
+    /// The revision of the latest change to any key, or 0 before the first.
+    pub fn revision(&self) -> u64 {
+        self.data.revision
+    }
+
+    /// About the time that a command would get if it were proposed now.
+    pub(super) fn estimate(&self) -> Duration {
+        self.data.now + self.moved.elapsed()
+    }
+
+    fn schedule(&mut self) {
+        let left = self.data.next_deadline().map(|next| next.saturating_sub(self.data.now));
+        let due = left.map(|left| self.moved + left.min(TICK));
+        if std::mem::replace(&mut self.due, due) != due {
+            self.hub.set_due(due);
         }
-    }
-
-    fn put(&mut self, key: &[u8], value: &[u8]) -> Output {
-        self.revision += 1;
-        let created = self.entries.get(key).map_or(self.revision, |entry| entry.created);
-        let entry = Entry { value: Arc::new(value.to_vec()), created, modified: self.revision };
-        self.entries.insert_mut(key.into(), entry);
-        Output::Stored { length: value.len() }
-    }
-
-    fn append(&mut self, key: &[u8], tail: &[u8]) -> Output {
-        let Some(entry) = self.entries.get_mut(key) else { return self.put(key, tail) };
-        let length = entry.value.len() + tail.len();
-        if let Err(error) = check_value(length) {
-            return Output::Refused(error);
-        }
-        self.revision += 1;
-        entry.modified = self.revision;
-        Arc::make_mut(&mut entry.value).extend_from_slice(tail);
-        Output::Stored { length }
-    }
-
-    fn delete(&mut self, key: &[u8]) -> Output {
-        if !self.entries.remove_mut(key) {
-            return Output::Unchanged;
-        }
-        self.revision += 1;
-        Output::Deleted
     }
 }
 
 impl StateMachine for Store {
-    type Output = Output;
+    /// An error is a command that was malformed or past a limit, and changed nothing.
+    type Output = Result<Written, Error>;
 
-    fn apply(&mut self, command: Command<'_>) -> Result<Output, Fatal> {
-        Ok(self.execute(command.bytes()))
+    fn apply(&mut self, command: Command<'_>) -> Result<Self::Output, Fatal> {
+        let before = self.data.now;
+        let (bytes, elapsed) = (command.bytes(), command.elapsed());
+        let output = self.data.execute(bytes, elapsed, command.term, &mut |e| self.hub.tell(e));
+        if self.data.now != before {
+            self.moved = Instant::now();
+        }
+        self.schedule();
+        Ok(output)
     }
 
     fn snapshot(&self) -> Result<Snapshot, Fatal> {
-        let captured = self.clone();
+        let captured = self.data.clone();
         Ok(Snapshot::stream(move |to| Ok(snapshot::write(&captured, to)?)))
     }
 
     fn restore(&mut self, from: &mut dyn Read) -> Result<(), Fatal> {
+        self.hub.skip_ahead();
         // The old map goes first, so that the two are never in memory together. If the new one
         // cannot be read, the node stops.
-        *self = Self::new();
-        *self = snapshot::read(from)?;
+        (self.data, self.moved) = (Data::default(), Instant::now());
+        self.data = snapshot::read(from)?;
+        self.schedule();
         Ok(())
     }
 }
+
+impl Default for Store {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A clone has the data, and none of the watches.
+impl Clone for Store {
+    fn clone(&self) -> Self {
+        Self { data: self.data.clone(), moved: self.moved, ..Self::new() }
+    }
+}
+
+/// Stores are equal if their keys, locks and revisions are.
+impl PartialEq for Store {
+    fn eq(&self, other: &Self) -> bool {
+        let (a, b) = (&self.data, &other.data);
+        (a.revision, a.fence, &a.keys, &a.locks) == (b.revision, b.fence, &b.keys, &b.locks)
+    }
+}
+
+impl Eq for Store {}
 
 /// Keys and values are users' data, and stay out of logs.
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store")
             .field("keys", &self.len())
-            .field("revision", &self.revision)
+            .field("locks", &self.data.locks.len())
+            .field("revision", &self.revision())
             .finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use raftwright_core::ErrorCode;
-
-    use super::{super::MAX_VALUE_BYTES, Operation::*, *};
-
-    fn run(store: &mut Store, operation: Operation) -> Output {
-        store.execute(&operation.encode().unwrap())
-    }
-
-    #[test]
-    fn each_operation_reports_what_it_did() {
-        let (store, key) = (&mut Store::new(), b"k".as_slice());
-        let stored = |length| Output::Stored { length };
-        for (operation, output, after) in [
-            (Delete { key }, Output::Unchanged, None),
-            (CompareAndSet { key, previous: b"", value: b"x" }, Output::Unchanged, None),
-            (Append { key, value: b"a" }, stored(1), Some("a")),
-            (Append { key, value: b"bc" }, stored(3), Some("abc")),
-            (CompareAndSet { key, previous: b"ab", value: b"x" }, Output::Unchanged, Some("abc")),
-            (CompareAndSet { key, previous: b"abc", value: b"" }, stored(0), Some("")),
-            (CompareAndSet { key, previous: b"", value: b"x" }, stored(1), Some("x")),
-            (Put { key, value: b"yz" }, stored(2), Some("yz")),
-            (Delete { key }, Output::Deleted, None),
-        ] {
-            assert_eq!(run(store, operation), output, "{operation:?}");
-            assert_eq!(store.get(key), after.map(str::as_bytes), "{operation:?}");
-        }
-        assert_eq!(store.revision, 6);
-    }
-
-    #[test]
-    fn a_refusal_changes_nothing() {
-        let store = &mut Store::new();
-        run(store, Put { key: b"k", value: &vec![1; MAX_VALUE_BYTES - 1] });
-        run(store, Append { key: b"k", value: b"x" });
-        let before = store.clone();
-
-        let mut oversized = b"\x01\x01\x01\x01\0\0\0k\x02".to_vec();
-        oversized.extend((MAX_VALUE_BYTES as u32 + 1).to_le_bytes());
-        oversized.resize(oversized.len() + MAX_VALUE_BYTES + 1, 0);
-        for (command, code) in [
-            (Append { key: b"k", value: b"x" }.encode().unwrap(), ErrorCode::TooLarge),
-            (oversized, ErrorCode::TooLarge),
-            (b"put k v".to_vec(), ErrorCode::Misuse),
-            (Vec::new(), ErrorCode::Misuse),
-        ] {
-            assert!(matches!(store.execute(&command), Output::Refused(e) if e.code() == code));
-            assert_eq!(*store, before);
-        }
-    }
-
-    #[test]
-    fn a_captured_store_shares_its_values_and_never_sees_later_writes() {
-        let store = &mut Store::new();
-        for key in [b"a", b"b", b"c", b"d"] {
-            run(store, Put { key, value: key });
-        }
-        let captured = store.clone();
-        run(store, Append { key: b"a", value: b"!" });
-        run(store, Put { key: b"b", value: b"!" });
-        run(store, Delete { key: b"c" });
-
-        assert_eq!(captured.len(), 4);
-        assert!(captured.iter().all(|(key, value)| key == value));
-        assert!(std::ptr::eq(captured.get("d").unwrap(), store.get("d").unwrap()));
     }
 }

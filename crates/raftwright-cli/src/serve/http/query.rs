@@ -1,26 +1,38 @@
-//! The key and the options in a `/kv` URL. Both are bytes, which need not be UTF-8.
+//! The key and the options in a `/kv` or `/lock` URL. Both are bytes, which need not be UTF-8.
 
 use std::time::Duration;
 
 use axum::http::Uri;
 use percent_encoding::percent_decode_str;
+use raftwright::{Consistency, kv::Client};
 
-use super::refusal::Refusal;
+use super::{refusal::Refusal, routes::Host};
 use crate::duration;
 
 #[derive(Debug, Default)]
 pub struct Query {
+    /// The path after its first segment: a key, a prefix or a lock's name.
     pub key: Vec<u8>,
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
+    stale: bool,
+    max_age: Option<Duration>,
     pub previous: Option<Vec<u8>>,
-    pub stale: bool,
+    pub revision: Option<u64>,
+    pub absent: bool,
+    pub ttl: Option<Duration>,
+    pub prefix: bool,
+    pub after: Option<Vec<u8>>,
+    pub limit: Option<u64>,
+    pub lock: Option<Vec<u8>>,
+    pub fence: Option<u64>,
+    pub wait: Option<Duration>,
 }
 
 impl Query {
-    /// Refuses an option that is not among `options`: were a mistyped `prev` passed over, a
-    /// conditional write would become a plain one.
+    /// Refuses an option that is neither `timeout` nor among `options`: were a mistyped `prev`
+    /// passed over, a conditional write would become a plain one.
     pub fn parse(uri: &Uri, options: &[&str]) -> Result<Self, Refusal> {
-        let key = uri.path().strip_prefix("/kv/").unwrap_or_default();
+        let key = uri.path().splitn(3, '/').nth(2).unwrap_or_default();
         let mut query = Self { key: percent_decode_str(key).collect(), ..Self::default() };
         let mut seen = Vec::new();
         for pair in uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
@@ -29,29 +41,67 @@ impl Query {
                 return Err(Refusal::bad_request(format!("?{name} is given twice; keep one")));
             }
             seen.push(name);
-            // Client libraries write a space in a query as `+`, and a plus as `%2B`.
-            let bytes: Vec<u8> = percent_decode_str(&value.replace('+', " ")).collect();
-            let text = String::from_utf8_lossy(&bytes).to_lowercase();
-            let refuse = |cure| Refusal::bad_request(format!("?{name} is {value:?}; {cure}"));
-            match options.contains(&name).then_some(name) {
-                Some("timeout") => {
-                    query.timeout = Some(duration::parse_timeout(&text).map_err(refuse)?)
-                }
-                Some("prev") => query.previous = Some(bytes),
-                Some("stale") => {
-                    query.stale = match text.as_str() {
-                        "" | "true" | "yes" | "1" => true,
-                        "false" | "no" | "0" => false,
-                        _ => return Err(refuse("write ?stale alone, or with true or false")),
-                    }
-                }
-                _ => {
-                    let options = options.join(" and ?");
-                    let message = format!("this method takes ?{options}, and not {name:?}");
-                    return Err(Refusal::bad_request(message));
-                }
+            if name != "timeout" && !options.contains(&name) {
+                let options: String = options.iter().map(|option| format!(", ?{option}")).collect();
+                let message = format!("this method takes ?timeout{options}, and not {name:?}");
+                return Err(Refusal::bad_request(message));
             }
+            // Client libraries write a space in a query as `+`, and a plus as `%2B`.
+            let bytes = percent_decode_str(&value.replace('+', " ")).collect();
+            let refuse = |cure| Refusal::bad_request(format!("?{name} is {value:?}; {cure}"));
+            query.set(name, bytes).map_err(refuse)?;
         }
         Ok(query)
+    }
+
+    fn set(&mut self, name: &str, bytes: Vec<u8>) -> Result<(), &'static str> {
+        // In lower case, "5M" is minutes; humantime would take it for months.
+        let text = String::from_utf8_lossy(&bytes).trim().to_lowercase();
+        let number = || text.parse().map(Some).map_err(|_| "write a whole number");
+        let duration = || match humantime::parse_duration(&text) {
+            Ok(duration) => Ok(Some(duration)),
+            Err(_) => Err("write a number with a unit, such as 250ms or 5s"),
+        };
+        let flag = || match text.as_str() {
+            "" | "true" | "yes" | "1" => Ok(true),
+            "false" | "no" | "0" => Ok(false),
+            _ => Err("write it alone, or with true or false"),
+        };
+        match name {
+            "timeout" => self.timeout = Some(duration::parse_timeout(&text)?),
+            "stale" => self.stale = flag()?,
+            "max_age" => self.max_age = duration()?,
+            "prev" => self.previous = Some(bytes),
+            "revision" => self.revision = number()?,
+            "absent" => self.absent = flag()?,
+            "ttl" => self.ttl = duration()?,
+            "prefix" => self.prefix = flag()?,
+            "after" => self.after = Some(bytes),
+            "limit" => self.limit = number()?,
+            "lock" => self.lock = Some(bytes),
+            "fence" => self.fence = number()?,
+            "wait" if duration()? == Some(Duration::ZERO) => {}
+            "wait" => self.wait = Some(duration::parse_timeout(&text)?),
+            _ => return Err("leave it out"),
+        }
+        Ok(())
+    }
+
+    /// The store's calls, with the timeout and the consistency that were asked for.
+    pub fn client<'a>(&self, host: &'a Host) -> Client<'a> {
+        let kv = host.node.kv().with_consistency(match self.max_age {
+            Some(max_age) => Consistency::MaxAge(max_age),
+            None if self.stale => Consistency::Stale,
+            None => Consistency::Linearizable,
+        });
+        self.timeout.map_or(kv, |timeout| kv.with_timeout(timeout))
+    }
+}
+
+/// A key or a name, for a message.
+pub fn shown(key: &[u8]) -> String {
+    match std::str::from_utf8(key) {
+        Ok(text) => format!("{text:?}"),
+        Err(_) => format!("\"{}\"", key.escape_ascii()),
     }
 }

@@ -12,7 +12,8 @@ use axum::{
 use raftwright::{Error, ErrorCode, METRICS_CONTENT_TYPE, Node, Status, kv::Store};
 
 use super::{
-    body, kv,
+    body,
+    kv::{self, lock},
     refusal::{Refusal, json},
 };
 
@@ -23,14 +24,14 @@ pub struct Host {
 }
 
 pub fn router(node: Arc<Node<Store>>, serves_kv: bool) -> Router {
-    let keys = if serves_kv {
-        get(kv::get).put(kv::put).post(kv::append).delete(kv::delete)
-    } else {
-        any(kv_is_off)
-    };
+    let keys = get(kv::get).put(kv::put).post(kv::append).delete(kv::delete);
+    let locks = get(lock::holder).put(lock::acquire).post(lock::renew).delete(lock::release);
+    let [keys, locks] = [keys, locks].map(|routes| if serves_kv { routes } else { any(kv_is_off) });
     Router::new()
         .route("/kv/", keys.clone())
         .route("/kv/{*key}", keys)
+        .route("/lock/", locks.clone())
+        .route("/lock/{*name}", locks)
         .route("/status", get(status))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
@@ -87,7 +88,7 @@ async fn kv_is_off() -> Refusal {
 }
 
 async fn no_such_route(uri: Uri) -> Refusal {
-    let routes = "/kv/KEY, /status, /healthz, /readyz and /metrics";
+    let routes = "/kv/KEY, /lock/NAME, /status, /healthz, /readyz and /metrics";
     let message = format!("there is no route {:?}; the routes are {routes}", uri.path());
     Refusal::new(StatusCode::NOT_FOUND, ErrorCode::Misuse.as_str(), message)
 }

@@ -1,0 +1,186 @@
+//! Locks. They have their own names, so no write to a key can break one.
+
+use std::{
+    future,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use raftwright_core::{Error, ErrorCode};
+
+use super::{
+    Client, Reply, Store,
+    hub::Hub,
+    limits::check_name,
+    operation::{Kind, Operation},
+    reply::Caller,
+};
+use crate::Consistency;
+
+/// A lock to be [acquired](Client::acquire).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "nothing is acquired until this is given to `Client::acquire`"]
+pub struct Acquire {
+    name: Vec<u8>,
+    ttl: Duration,
+    owner: Vec<u8>,
+    patience: Duration,
+}
+
+impl Acquire {
+    /// The lock of this name, if it is free, to be held for `ttl` unless it is renewed.
+    pub fn new(name: impl AsRef<[u8]>, ttl: Duration) -> Self {
+        Self { name: name.as_ref().into(), ttl, owner: Vec::new(), patience: Duration::ZERO }
+    }
+
+    /// What [`Client::holder`] shows while the lock is held, such as an address. It grants nothing.
+    pub fn owner(self, owner: impl AsRef<[u8]>) -> Self {
+        Self { owner: owner.as_ref().into(), ..self }
+    }
+
+    /// Waits this long for a lock that is held. `Duration::MAX` is for ever.
+    pub fn wait_up_to(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub(super) fn operation(&self) -> Operation<'_> {
+        let (value, ttl) = (Some(&self.owner[..]), Some(self.ttl));
+        Operation { value, ttl, ..Operation::new(Kind::Acquire, &self.name) }
+    }
+}
+
+/// One holding of a lock. It is a plain value that works on any node, and dropping it releases
+/// nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Lock {
+    name: Vec<u8>,
+    fence: u64,
+}
+
+impl Lock {
+    /// A holding whose name and number were kept, or were passed from another process.
+    pub fn new(name: impl AsRef<[u8]>, fence: u64) -> Self {
+        Self { name: name.as_ref().into(), fence }
+    }
+
+    /// The lock's name.
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    /// The fencing number, greater than that of every earlier holding. A holder can stall past its
+    /// time to live, so whatever the lock guards should refuse a lower number than it has seen.
+    pub fn fence(&self) -> u64 {
+        self.fence
+    }
+
+    fn operation(&self, kind: Kind, ttl: Option<Duration>) -> Operation<'_> {
+        Operation { ttl, lock: Some((&self.name, self.fence)), ..Operation::new(kind, b"") }
+    }
+}
+
+/// Who holds a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// What was given to [`Acquire::owner`].
+    pub owner: Vec<u8>,
+    /// The holding's fencing number.
+    pub fence: u64,
+    /// About how long it has left.
+    pub ttl: Duration,
+    /// The read's age, as in [`Aged`](crate::Aged).
+    pub age: Option<Duration>,
+}
+
+impl Client<'_> {
+    /// Takes a lock, or gives `None` if another still holds it when the wait is over.
+    ///
+    /// Those who wait are in no queue: each tries again when the lock is freed, for as long as its
+    /// reply is waited for. Each try has the client's timeout, and one that finds no leader is
+    /// repeated while the wait lasts. After `outcome_unknown`, or if the reply is dropped, the lock
+    /// may be held until it expires.
+    pub fn acquire(&self, acquire: Acquire) -> Reply<Option<Lock>> {
+        let caller = self.caller();
+        let steps = acquire.operation().encode().map(|command| {
+            let Acquire { name, patience, .. } = acquire;
+            let (caller, until) = (caller.clone(), Instant::now().checked_add(patience));
+            let may_wait = move || until.is_none_or(|until| Instant::now() < until);
+            let mut attempt = caller.propose(&command);
+            async move {
+                loop {
+                    match attempt.await {
+                        Ok(got) if got.is_done() => return Ok(Some(Lock::new(name, got.fence))),
+                        Ok(_) if may_wait() => match await_release(&caller, &name, until).await {
+                            Ok(()) if !may_wait() => return Ok(None),
+                            Err(error) if !is_passing(&error) => return Err(error),
+                            _ => {}
+                        },
+                        Ok(_) => return Ok(None),
+                        Err(error) if is_passing(&error) && may_wait() => {}
+                        Err(error) => return Err(error),
+                    }
+                    attempt = caller.propose(&command);
+                }
+            }
+        });
+        Reply::for_write(&caller.shared, steps)
+    }
+
+    /// Makes a lock expire `ttl` from now. Gives `false`, and changes nothing, if it has expired or
+    /// been released, whether or not another has taken it.
+    pub fn renew(&self, lock: &Lock, ttl: Duration) -> Reply<bool> {
+        self.send(lock.operation(Kind::Renew, Some(ttl)), |written| written.is_done())
+    }
+
+    /// Frees a lock. Gives `false`, and changes nothing, if it has expired or been released.
+    pub fn release(&self, lock: &Lock) -> Reply<bool> {
+        self.send(lock.operation(Kind::Release, None), |written| written.is_done())
+    }
+
+    /// Who holds the lock of this name, if anyone does.
+    pub fn holder(&self, name: impl AsRef<[u8]>) -> Reply<Option<Holder>> {
+        let name = name.as_ref().to_vec();
+        let checked = check_name("lock's name", &name);
+        let look = move |store: &Store| {
+            let holder = store.data.lock(&name).map(|record| Holder {
+                owner: record.value.to_vec(),
+                fence: record.created,
+                ttl: record.deadline.unwrap_or_default().saturating_sub(store.estimate()),
+                age: None,
+            });
+            let ttl = holder.as_ref().map(|holder| holder.ttl);
+            (holder, ttl)
+        };
+        self.read(checked, look, |holder, age| holder.map(|holder| Holder { age, ..holder }))
+    }
+}
+
+/// Whether a request ran out of time without applying.
+fn is_passing(error: &Error) -> bool {
+    matches!(error.code(), ErrorCode::NoLeader | ErrorCode::Timeout)
+}
+
+/// Ends once the lock may be free, at `until`, or with the node.
+async fn await_release(caller: &Caller, name: &[u8], until: Option<Instant>) -> Result<(), Error> {
+    let join = |store: &Store| {
+        let wait = |_| Wait { id: store.hub.add_waiter(name, until), hub: store.hub.clone() };
+        store.data.lock(name).map(wait)
+    };
+    let joined = caller.requests().read(Consistency::Stale, join);
+    if let Some(wait) = joined.await? {
+        future::poll_fn(|context| wait.hub.poll_waiter(wait.id, context.waker())).await;
+    }
+    Ok(())
+}
+
+struct Wait {
+    hub: Arc<Hub>,
+    id: usize,
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        self.hub.remove_waiter(self.id);
+    }
+}

@@ -1,0 +1,198 @@
+//! Reads of one key, and of a prefix page by page.
+
+use std::time::{Duration, Instant};
+
+use raftwright_core::{Error, ErrorCode};
+
+use super::{
+    Client, MAX_PAGE_BYTES, MAX_PAGE_KEYS, Reply, Store,
+    limits::{check_length, check_name},
+    operation::Operation,
+    table::Record,
+};
+use crate::Consistency;
+
+/// A key, with all that is known of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The key.
+    pub key: Vec<u8>,
+    /// Its value.
+    pub value: Vec<u8>,
+    /// The revision that last changed it.
+    pub revision: u64,
+    /// The revision that created it.
+    pub created: u64,
+    /// About how long it has left, if it expires.
+    pub ttl: Option<Duration>,
+}
+
+impl Entry {
+    pub(super) fn new(key: &[u8], record: &Record, now: Duration) -> Self {
+        let Record { ref value, created, revision, deadline } = *record;
+        let ttl = deadline.map(|deadline| deadline.saturating_sub(now));
+        Self { key: key.into(), value: value.to_vec(), revision, created, ttl }
+    }
+}
+
+/// What [`Client::find`] found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Found {
+    /// The key, if it exists.
+    pub entry: Option<Entry>,
+    /// The store's revision at the read.
+    pub revision: u64,
+    /// The read's age, as in [`Aged`](crate::Aged).
+    pub age: Option<Duration>,
+}
+
+/// Which keys [`Client::scan`] gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "a scan does nothing until it is given to `Client::scan`"]
+pub struct Scan {
+    prefix: Vec<u8>,
+    after: Option<Vec<u8>>,
+    limit: usize,
+}
+
+impl Scan {
+    /// The first 1000 keys that start with `prefix`. An empty prefix means every key.
+    pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
+        Self { prefix: prefix.as_ref().into(), after: None, limit: 1000 }
+    }
+
+    /// Only keys after this one, which is usually the last page's [`next`](Page::next).
+    pub fn after(self, key: impl AsRef<[u8]>) -> Self {
+        Self { after: Some(key.as_ref().into()), ..self }
+    }
+
+    /// At most this many keys, from 1 to [`MAX_PAGE_KEYS`].
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        check_length("prefix", &self.prefix)?;
+        check_length("key to scan after", self.after.as_deref().unwrap_or_default())?;
+        let code = match self.limit {
+            0 => ErrorCode::Misuse,
+            1..=MAX_PAGE_KEYS => return Ok(()),
+            _ => ErrorCode::TooLarge,
+        };
+        let message = format!(
+            "the scan's limit is {}; ask for 1 to {MAX_PAGE_KEYS} keys, page by page",
+            self.limit
+        );
+        Err(Error::new(code, message))
+    }
+
+    pub(super) fn page(&self, store: &Store) -> Page {
+        let mut page =
+            Page { entries: Vec::new(), next: None, revision: store.revision(), age: None };
+        let (now, mut bytes, mut last) = (store.estimate(), 0, None);
+        let records = store.data.keys.range(&self.prefix, self.after.as_deref());
+        // Expired keys count as seen, so that a mass of them cannot make one read long.
+        for (seen, (key, record)) in records.enumerate() {
+            let is_live = !record.is_due(store.data.now);
+            bytes += if is_live { key.len() + record.value.len() } else { 0 };
+            if page.entries.len() == self.limit || bytes > MAX_PAGE_BYTES || seen == MAX_PAGE_KEYS {
+                page.next = last.map(<[u8]>::to_vec);
+                break;
+            }
+            page.entries.extend(is_live.then(|| Entry::new(key, record, now)));
+            last = Some(&**key);
+        }
+        page
+    }
+}
+
+/// Some keys with a prefix, all as they were at one revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page {
+    /// In order of key. There may be fewer than the limit, or none, although more follow.
+    pub entries: Vec<Entry>,
+    /// What to give [`Scan::after`] for the next page, or `None` if this is the last.
+    pub next: Option<Vec<u8>>,
+    /// The store's revision at the read.
+    pub revision: u64,
+    /// The read's age, as in [`Aged`](crate::Aged).
+    pub age: Option<Duration>,
+}
+
+impl Client<'_> {
+    /// A key's value.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Reply<Option<Vec<u8>>> {
+        self.read_key(key.as_ref(), |found| found.entry.map(|entry| entry.value))
+    }
+
+    /// A key's value with its revisions and time to live, and the age of the read.
+    pub fn find(&self, key: impl AsRef<[u8]>) -> Reply<Found> {
+        self.read_key(key.as_ref(), |found| found)
+    }
+
+    /// A page of the keys with a prefix, of at most [`MAX_PAGE_BYTES`]. Each page is its own read;
+    /// a [`watch`](Self::watch) starts with all the keys at one revision.
+    pub fn scan(&self, scan: Scan) -> Reply<Page> {
+        let checked = scan.check();
+        let look = move |store: &Store| {
+            let page = scan.page(store);
+            let least_ttl = page.entries.iter().filter_map(|entry| entry.ttl).min();
+            (page, least_ttl)
+        };
+        self.read(checked, look, |page, age| Page { age, ..page })
+    }
+
+    fn read_key<T: 'static>(&self, key: &[u8], answer: fn(Found) -> T) -> Reply<T> {
+        let (checked, key) = (check_name("key", key), key.to_vec());
+        let look = move |store: &Store| {
+            let entry = store.entry(&key);
+            let ttl = entry.as_ref().and_then(|entry| entry.ttl);
+            (Found { entry, revision: store.revision(), age: None }, ttl)
+        };
+        self.read(checked, look, move |found, age| answer(Found { age, ..found }))
+    }
+
+    /// Runs `look`, which gives what it saw and the least time that any of that has left.
+    ///
+    /// If none is left, the leader's expiry is late, as after an election. To hide the key here
+    /// would let two nodes disagree, so a linearizable read brings the store the time and looks
+    /// again.
+    pub(super) fn read<S: Send + 'static, T: 'static>(
+        &self,
+        checked: Result<(), Error>,
+        look: impl Fn(&Store) -> (S, Option<Duration>) + Clone + Send + 'static,
+        answer: impl FnOnce(S, Option<Duration>) -> T + Send + 'static,
+    ) -> Reply<T> {
+        let (caller, began) = (self.caller(), Instant::now());
+        let steps = checked.map(|()| {
+            let first = caller.requests().read(caller.consistency, look.clone()).with_age();
+            let caller = caller.clone();
+            async move {
+                let read = first.await?;
+                let (mut seen, ttl) = read.value;
+                if caller.consistency == Consistency::Linearizable && ttl == Some(Duration::ZERO) {
+                    let expiry =
+                        caller.after(began.elapsed()).propose(&Operation::EXPIRE.encode()?);
+                    expiry.await.map_err(as_read_error)?;
+                    let caller = caller.after(began.elapsed());
+                    let again = caller.requests().read(Consistency::Stale, look);
+                    (seen, _) = again.await?;
+                }
+                Ok(answer(seen, read.age))
+            }
+        });
+        Reply::for_read(&caller.shared, steps)
+    }
+}
+
+fn as_read_error(error: Error) -> Error {
+    if error.code() != ErrorCode::OutcomeUnknown {
+        return error;
+    }
+    let message = "the read met a key or lock whose time is up, and the cluster did not confirm \
+                   that in time; try again";
+    Error::new(ErrorCode::Timeout, message)
+}
