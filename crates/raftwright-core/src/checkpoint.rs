@@ -43,6 +43,8 @@ pub struct Checkpoint {
     pub sessions: Sessions,
     pub published: Published,
     pub last_command: Option<Position>,
+    /// The last command of the data that this cluster was recovered or restored from.
+    pub inherited: Option<Position>,
 }
 
 impl Checkpoint {
@@ -58,6 +60,7 @@ impl Checkpoint {
             sessions,
             published,
             last_command: None,
+            inherited: None,
         }
     }
 
@@ -141,6 +144,7 @@ impl From<&Checkpoint> for pb::Checkpoint {
             sessions: checkpoint.sessions.to_proto().collect(),
             published: checkpoint.published.to_proto().collect(),
             last_command: checkpoint.last_command.map(Into::into).into(),
+            inherited: checkpoint.inherited.map(Into::into).into(),
             ..Self::default()
         }
     }
@@ -165,6 +169,7 @@ impl TryFrom<&pb::Checkpoint> for Checkpoint {
             sessions: Sessions::from_proto(&checkpoint.sessions),
             published: Published::from_proto(&checkpoint.published),
             last_command: Position::from_proto(checkpoint.get_last_command()),
+            inherited: Position::from_proto(checkpoint.get_inherited()),
         })
     }
 }

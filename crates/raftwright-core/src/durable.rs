@@ -1,33 +1,26 @@
 //! A state machine that keeps its own data, and so starts ahead of the replay.
 
-use crate::{
-    ClusterId, Commands, Error, ErrorCode, Position, checkpoint::Checkpoint, snapshot::Snapshot,
-};
+use crate::{Commands, Error, ErrorCode, Position, checkpoint::Checkpoint};
 
 /// The last command that the state machine had at start, until the replay reaches it.
 #[derive(Default)]
-pub struct HeadStart(Option<Position>);
+pub struct HeadStart(pub Option<Position>);
 
 impl HeadStart {
-    /// Refuses the data of another cluster, before anything overwrites it.
+    /// Refuses the data of another cluster, before anything overwrites it. `state` is that of the
+    /// snapshot which the node starts from: a stored one, or a newcomer's first.
     ///
-    /// Recovery keeps the log's indexes, and a restored backup still holds the position that it
-    /// had. A newcomer has no snapshot, and so neither excuse.
-    pub fn new(
-        durable: Option<Position>,
-        cluster: ClusterId,
-        snapshot: Option<&Snapshot>,
-    ) -> Result<Self, Error> {
-        let is_inherited = |position: &Position| {
-            snapshot.map(|snapshot| &snapshot.checkpoint).is_some_and(|state| {
-                state.roster.predecessors.contains(&position.cluster_id())
-                    || state.last_command == Some(*position)
-            })
+    /// Until its next command, a state machine names the cluster that this one's data came from.
+    /// Recovery keeps the log's indexes, so the survivor's may be anywhere in that. A newcomer's
+    /// could be past the point where the two parted.
+    pub fn check_cluster(&self, state: &Checkpoint, is_stored: bool) -> Result<(), Error> {
+        let cluster = state.cluster;
+        let is_ours = |position: &Position| {
+            position.cluster_id() == cluster
+                || state.inherited == Some(*position)
+                || (is_stored && state.roster.predecessors.contains(&position.cluster_id()))
         };
-        let Some(foreign) = durable.filter(|p| p.cluster_id() != cluster && !is_inherited(p))
-        else {
-            return Ok(Self(durable));
-        };
+        let Some(foreign) = self.0.filter(|position| !is_ours(position)) else { return Ok(()) };
         let message = format!(
             "the state machine's own data is at position {foreign}, and this node belongs to \
              cluster {cluster}. That data was not changed. Point the state machine at this \
@@ -78,6 +71,7 @@ fn not_in_log(position: Position) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ClusterId;
 
     const OURS: ClusterId = ClusterId(1);
 
@@ -116,12 +110,15 @@ mod tests {
         assert!(HeadStart(at(5, 3)).pass(5, Some(&three())).is_err());
 
         let (theirs, foreign) = (ClusterId(2), Some(Position::new(ClusterId(2), 5, 0)));
-        let mut snapshot = Snapshot { checkpoint: Checkpoint::empty(OURS), file: None };
-        let refusal = |snapshot: Option<&Snapshot>| {
-            HeadStart::new(foreign, OURS, snapshot).err().map(|error| error.code())
+        let mut state = Checkpoint::empty(OURS);
+        let taken = |state: &Checkpoint| {
+            [true, false]
+                .map(|is_stored| HeadStart(foreign).check_cluster(state, is_stored).is_ok())
         };
-        assert_eq!([refusal(None), refusal(Some(&snapshot))], [Some(ErrorCode::WrongCluster); 2]);
-        snapshot.checkpoint.roster.predecessors.push(theirs);
-        assert_eq!(refusal(Some(&snapshot)), None);
+        assert_eq!(taken(&state), [false, false]);
+        state.roster.predecessors.push(theirs);
+        assert_eq!(taken(&state), [true, false]);
+        state.inherited = foreign;
+        assert_eq!(taken(&state), [true, true]);
     }
 }

@@ -3,7 +3,7 @@
 use slog::{info, warn};
 
 use super::Core;
-use crate::{Event, NodeId, Output, Published, State, Token};
+use crate::{Event, Membership, NodeId, Output, Published, State, Token};
 
 /// What is cheap enough to compare in every turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,7 @@ pub struct Told {
     note: Option<String>,
     roster_index: u64,
     unhealthy: Vec<NodeId>,
+    membership: Option<Membership>,
     published: Published,
     /// The snapshot's size, and the hundredths of it received.
     download: Option<(u64, u64)>,
@@ -35,7 +36,10 @@ pub struct Told {
 impl Core {
     /// The events that bring a new subscriber up to date. Call it between turns.
     pub fn current_events(&self) -> Vec<Event> {
-        let membership = self.status().membership;
+        // Health follows the clock. If it came back before the next tick, no event would say so.
+        let is_told = self.replica().is_some_and(|r| r.unhealthy(&self.cx) == self.told.unhealthy);
+        let told = self.told.membership.as_ref().filter(|_| !is_told);
+        let membership = told.cloned().or_else(|| self.status().membership);
         let published = membership.as_ref().map(|_| self.published());
         [self.state_event(), self.leader_event()]
             .into_iter()
@@ -43,6 +47,11 @@ impl Core {
             .chain(published.map(|published| Event::Published { published }))
             .chain(self.token().map(|token| Event::Leading { token }))
             .collect()
+    }
+
+    /// The clock alone can take the leader away, and part of a frame can bring it back.
+    pub(super) fn is_leader_untold(&self) -> bool {
+        self.told.summary.is_some_and(|told| told.leader != self.leader())
     }
 
     fn state_event(&self) -> Event {
@@ -145,7 +154,7 @@ impl Core {
         let unhealthy = replica.unhealthy(cx);
         let is_amended = told.roster_index != replica.roster_index();
         if is_amended || told.unhealthy != unhealthy {
-            let membership = replica.membership(cx);
+            let membership = told.membership.insert(replica.membership(cx)).clone();
             events.push(match is_amended {
                 true => Event::Membership { membership },
                 false => Event::Health { membership },

@@ -81,7 +81,10 @@ impl Core {
 
     /// The next thing to do.
     pub fn poll_output(&mut self) -> Option<Output> {
-        while self.cx.env.outputs.is_empty() && self.is_dirty && !self.life.has_ended() {
+        while self.cx.env.outputs.is_empty()
+            && !self.life.has_ended()
+            && (self.is_dirty || self.is_leader_untold())
+        {
             let result = self.turn();
             self.is_dirty = self.cx.env.stirred;
             self.survive(result);

@@ -89,7 +89,7 @@ impl Core {
     }
 
     /// What this node has of the published data.
-    pub(super) fn published(&self) -> Published {
+    pub fn published(&self) -> Published {
         self.replica().map(|replica| replica.published().clone()).unwrap_or_default()
     }
 

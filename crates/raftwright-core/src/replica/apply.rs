@@ -23,7 +23,7 @@ const ENTRIES_PER_TURN: usize = 1024;
 /// The state machine's progress through what it has been handed.
 #[derive(Default)]
 pub struct Applier {
-    head_start: HeadStart,
+    pub head_start: HeadStart,
     /// The entry that last changed the roster, or the snapshot that brought it.
     pub roster_index: u64,
     applied: u64,
@@ -120,6 +120,7 @@ impl Replica {
         let Checkpoint { cluster, index, term, elapsed, ref roster, .. } = self.state;
         if elapsed > stamp {
             self.stamp_seen_at = cx.env.now;
+            self.leadership.iter_mut().for_each(|lead| lead.inherit(cx.env.now, elapsed));
         }
         let commands = match &effect {
             Effect::Commands { commands, .. } => Some(commands),

@@ -80,6 +80,13 @@ impl Leadership {
         self.clock.1 + now.since(self.clock.0)
     }
 
+    /// Takes the elapsed time of an entry that has just applied, which may be an earlier leader's.
+    pub fn inherit(&mut self, now: Time, elapsed: Duration) {
+        if elapsed > self.elapsed(now) {
+            self.clock = (now, elapsed);
+        }
+    }
+
     pub fn header(&self, cx: &Context, kind: HeaderKind) -> pb::Header {
         let elapsed_us = self.elapsed(cx.env.now).as_micros() as u64;
         pb::Header { format: pb::FORMAT, elapsed_us, kind: Some(kind), ..Default::default() }
@@ -175,10 +182,6 @@ impl Leadership {
         state: &Checkpoint,
         applied: u64,
     ) {
-        if state.elapsed > self.elapsed(cx.env.now) {
-            // Entries of earlier leaders have applied since this term began.
-            self.clock = (cx.env.now, state.elapsed);
-        }
         self.appended.retain(|id, _| state.roster.member(*id).is_some());
         self.health.assess(cx, consensus, &state.roster, applied);
     }

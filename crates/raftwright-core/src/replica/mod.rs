@@ -83,7 +83,9 @@ pub struct Replica {
     failover: Option<Failover>,
     claims: Claims,
     has_had_leader: bool,
-    /// When this node applied the entry that gave `state.elapsed`.
+    /// When this node last stored or applied an entry with an elapsed time. Counting from any
+    /// earlier, it could pass the time of an entry that it has yet to apply by more than has truly
+    /// passed, and a lock taken in that entry would expire early.
     stamp_seen_at: Time,
     campaign_at: Time,
     tidy_at: Time,

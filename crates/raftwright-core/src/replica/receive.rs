@@ -1,6 +1,6 @@
 //! What a member does with each frame from a peer.
 
-use raft::eraftpb::{Message, MessageType};
+use raft::eraftpb::{Entry, Message, MessageType};
 use slog::info;
 
 use super::{Replica, Requests};
@@ -126,7 +126,17 @@ impl Replica {
                     Err(error) => self.distrust(cx, from, error.message()),
                 }
             }
-            Ok(()) => self.consensus.step(cx, message),
+            Ok(()) => {
+                let log = &self.consensus.raft().raft_log;
+                let last_stamped = message.entries.iter().rfind(|entry| !entry.context.is_empty());
+                let is_new = |entry: &Entry| {
+                    entry.index > log.committed && !log.match_term(entry.index, entry.term)
+                };
+                if last_stamped.is_some_and(is_new) && message.term >= self.consensus.term() {
+                    self.stamp_seen_at = cx.env.now;
+                }
+                self.consensus.step(cx, message);
+            }
             Err(Unfit::Stale) => {}
             Err(Unfit::Malformed(why)) => self.distrust(cx, from, why),
             Err(Unfit::Forgotten { commit }) => {
@@ -146,6 +156,9 @@ impl Replica {
         snapshot: Snapshot,
     ) -> Result<(), Error> {
         snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
+        if !self.roster().is_known() {
+            self.applier.head_start.check_cluster(&snapshot.checkpoint, false)?;
+        }
         let (index, term) = snapshot.position();
         let is_needless = message.term < self.consensus.term()
             || index <= self.consensus.committed()

@@ -25,10 +25,11 @@ impl Replica {
         snapshot: Option<Snapshot>,
         mut log: Log,
     ) -> Result<Self, Error> {
-        let head_start = HeadStart::new(cx.env.settings.durable, cluster, snapshot.as_ref())?;
+        let head_start = HeadStart(cx.env.settings.durable);
         let (mut snapshots, mut applier) = (Snapshots::default(), Applier::new(head_start));
         if let Some(snapshot) = &snapshot {
             snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
+            applier.head_start.check_cluster(&snapshot.checkpoint, true)?;
             snapshots.adopt(&cx.env, &mut log, snapshot);
             applier.restore(&mut cx.env, snapshot);
         }
@@ -90,6 +91,7 @@ impl Replica {
             roster,
             published,
             last_command,
+            inherited: last_command,
             ..Checkpoint::empty(cluster)
         };
         let snapshot = Snapshot { checkpoint, file: snapshot::file_of(origin.file.as_ref()) };
