@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use raftwright_core::{Error, admin::Reply};
+use raftwright_core::{Error, Token, admin::Reply};
 
 use crate::MachineId;
 
@@ -24,8 +24,9 @@ impl Ticket {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ask {
-    Write { padding: usize },
+    Write { padding: usize, token: Option<Token> },
     Read,
+    Refresh,
     Ready,
     Operator { scales: bool },
 }
@@ -42,6 +43,11 @@ pub struct Workload {
     pub burst: u64,
     /// The share of linearizable reads.
     pub reads: f64,
+    /// The share of the writes and reads that are of the published data.
+    pub publications: f64,
+    /// The share of the writes that carry a token, fresh or old, and of the reads that would rather
+    /// fail than wait. Either may fail in a sound cluster.
+    pub picky: f64,
     /// The most bytes added to a command.
     pub padding: usize,
     /// Each request's time limit.
@@ -56,6 +62,8 @@ impl Workload {
             every: Duration::from_millis(40),
             burst: 3,
             reads: 0.25,
+            publications: 0.0,
+            picky: 0.0,
             padding: 16,
             timeout: Duration::from_secs(5),
         }
@@ -73,6 +81,10 @@ pub(crate) struct Outcomes {
 }
 
 impl Outcomes {
+    pub fn next(&self) -> Ticket {
+        Ticket(self.ended.len())
+    }
+
     pub fn issue(&mut self) -> Ticket {
         self.ended.push(None);
         Ticket(self.ended.len() - 1)

@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
+use raftwright_core::Position;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Ledger {
@@ -16,26 +17,39 @@ impl Ledger {
         (self.hash, command).hash(&mut hasher);
         *self = Self { count: self.count + 1, hash: hasher.finish() };
     }
+}
 
-    pub fn save(self, checkpoint: &[u8], padding: usize) -> Vec<u8> {
-        let header = [self.count as u64, self.hash, checkpoint.len() as u64];
-        let mut bytes = header.map(u64::to_le_bytes).concat();
-        bytes.extend_from_slice(checkpoint);
+/// All that a state machine holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Data {
+    pub(crate) ledger: Ledger,
+    /// Its last command.
+    pub position: Option<Position>,
+}
+
+impl Data {
+    pub(crate) fn save(self, checkpoint: &[u8], padding: usize) -> Vec<u8> {
+        let position = self.position.map(|position| position.to_string()).unwrap_or_default();
+        let mut bytes = [self.ledger.count as u64, self.ledger.hash].map(u64::to_le_bytes).concat();
+        for part in [position.as_bytes(), checkpoint] {
+            bytes.put_u64_le(part.len() as u64);
+            bytes.extend_from_slice(part);
+        }
         // A period that divides no chunk size, so that a misplaced chunk changes the checksum.
         let pattern: Vec<u8> = (0..251).collect();
         bytes.extend_from_slice(&pattern.repeat(padding.div_ceil(pattern.len()))[..padding]);
         bytes
     }
 
-    /// The core's checkpoint in a file that `save` made.
-    pub fn checkpoint(mut bytes: &[u8]) -> Bytes {
-        bytes.advance(2 * size_of::<u64>());
-        let length = bytes.get_u64_le() as usize;
-        bytes.copy_to_bytes(length)
-    }
-
-    pub fn load(mut bytes: &[u8]) -> Option<Self> {
+    /// The data and the core's checkpoint, from a file that `save` made.
+    pub(crate) fn load(mut bytes: &[u8]) -> Option<(Self, Bytes)> {
         let count = bytes.try_get_u64_le().ok()? as usize;
-        Some(Self { count, hash: bytes.try_get_u64_le().ok()? })
+        let ledger = Ledger { count, hash: bytes.try_get_u64_le().ok()? };
+        let mut part = || {
+            let length = bytes.try_get_u64_le().ok()? as usize;
+            bytes.split_off(..length)
+        };
+        let position = str::from_utf8(part()?).ok()?.parse().ok();
+        Some((Self { ledger, position }, Bytes::copy_from_slice(part()?)))
     }
 }

@@ -26,6 +26,7 @@ mod world;
 pub use chaos::{Report, run_seed};
 pub use clients::{Ticket, Workload};
 pub use disk::Disk;
+pub use ledger::Data;
 pub use machine::{Machine, MachineId, Speeds};
 pub use marks::{Mark, Marks};
 pub use names::Names;

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use raftwright_core::{Error, ErrorCode, Settings};
 
-use crate::Disk;
+use crate::{Data, Disk};
 
 /// A machine, numbered from 0 and shown as `n1`, `n2` and so on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +40,10 @@ pub struct Machine {
     pub settings: Settings,
     /// Its data directory.
     pub disk: Disk,
+    /// What its state machine keeps by itself, outside that directory.
+    pub data: Data,
+    /// The chance that its state machine makes its data durable after a command or a restore.
+    pub keeps_data: f64,
     /// How long its work takes.
     pub speeds: Speeds,
     /// How fast its clock runs, in parts per million more than true time.

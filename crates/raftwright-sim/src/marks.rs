@@ -107,6 +107,40 @@ marks! {
     Left,
     /// A backup was taken.
     BackedUp,
+    /// A node was given a token.
+    TokenGiven,
+    /// A write with a token was acknowledged.
+    FencedApplied,
+    /// A write ended with `not_leader`.
+    FencedOff,
+    /// A publication was acknowledged.
+    Published,
+    /// A publication ended with `not_leader`.
+    PublicationFencedOff,
+    /// A request for a transfer succeeded.
+    Transferred,
+    /// A read that would rather fail than wait has failed.
+    RefreshFailed,
+    /// A node found that it had stalled.
+    Stalled,
+    /// A stalled node made progress again.
+    StallEnded,
+    /// A stalled node stopped leading.
+    StalledLeaderGaveWay,
+    /// A stopping node stopped leading.
+    StoppingLeaderGaveWay,
+    /// A node finished a stop with its disk or its state machine held up.
+    StoppedWhileHung,
+    /// A member of a calm cluster restarted, and nobody noticed.
+    RestartedUnnoticed,
+    /// A state machine started with commands that the stored snapshot lacks.
+    StartedAhead,
+    /// A state machine started with its own data, in a directory that has none.
+    DataOutlivedDirectory,
+    /// A state machine was given the rest of an entry that it had begun before its start.
+    ResumedMidEntry,
+    /// A state machine's own data was behind the stored snapshot, and was replaced.
+    DataBehindSnapshot,
 }
 
 /// How often each [`Mark`] was reached.

@@ -38,6 +38,7 @@ pub(crate) struct Shape {
     replace_after: Duration,
     heartbeat: Duration,
     election_timeout: Duration,
+    pub stall_after: Duration,
     snapshot_every: Option<u64>,
     keep_log: Option<u64>,
     snapshot_padding: usize,
@@ -70,6 +71,8 @@ impl Shape {
         let mut rate = || if stormy { dice.pick(&[0.0, 0.002, 0.02, 0.15]) } else { 0.0 };
         let (loss, duplication, reordering) = (rate(), rate(), rate());
         let is_operated = dice.chance(0.7);
+        let every = millis(if heavy { 150 } else { dice.pick(&[15, 50, 50, 300, 2000]) });
+        let burst = dice.pick(&[1, 3, 8]);
         Self {
             is_operated,
             keeps_three: is_operated && expect >= 3 && dice.chance(0.8),
@@ -88,6 +91,7 @@ impl Shape {
             stable_for: millis(dice.pick(&[0, 200, 1000])),
             heartbeat: millis(heartbeat),
             election_timeout: millis(election_timeout),
+            stall_after: millis(dice.pick(&[1000, 3000, 10_000])),
             snapshot_every: match heavy {
                 true => dice.pick(&[None, Some(100)]),
                 false => dice.pick(&[None, Some(1), Some(10), Some(50), Some(300)]),
@@ -112,8 +116,12 @@ impl Shape {
             },
             workload: Workload {
                 through: Vec::new(),
-                every: millis(if heavy { 150 } else { dice.pick(&[15, 50, 50, 300, 2000]) }),
-                burst: dice.pick(&[1, 3, 8]),
+                every,
+                burst,
+                // A few a second at most, since each leaves a key behind.
+                publications: (dice.pick(&[0.0, 4.0]) * every.as_secs_f64() / burst as f64)
+                    .min(0.3),
+                picky: dice.pick(&[0.0, 0.1, 0.5]),
                 reads: dice.pick(&[0.0, 0.2, 0.6]),
                 padding,
                 timeout: millis(dice.pick(&[30, 500, 5000, 5000])),
@@ -150,6 +158,7 @@ impl Shape {
             machine.drift_ppm = dice.pick(&[0, 0, 100, -100, 30_000, -30_000]);
             machine.snapshot_padding = self.snapshot_padding;
             machine.chunk_damage = dice.pick(&[0.0, 0.0, 0.1]);
+            machine.keeps_data = dice.pick(&[0.0, 0.0, 0.0, 0.02, 0.5, 1.0]);
             let settings = &mut machine.settings;
             settings.advertise = address;
             settings.seeds.clone_from(&seeds);
@@ -163,6 +172,7 @@ impl Shape {
             settings.on_removed = self.on_removed;
             settings.heartbeat = self.heartbeat;
             settings.election_timeout = self.election_timeout;
+            settings.stall_after = self.stall_after;
             settings.snapshot_every = self.snapshot_every;
             settings.keep_log = self.keep_log;
         }

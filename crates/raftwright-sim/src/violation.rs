@@ -51,6 +51,28 @@ pub enum Rule {
     ChangeAsAnswered,
     /// A backup holds every write that was acknowledged before it was asked for.
     WholeBackup,
+    /// A stopping leader hands over first, if a voter can take over.
+    HandsOver,
+    /// While a quorum remains, a restart fails no request to another node and changes no membership.
+    Unnoticed,
+    /// A write with a token applies only in an entry of that term.
+    Fenced,
+    /// A token is given once, and is higher than those before it.
+    OneToken,
+    /// A node has a token only once its state machine has every write of earlier terms.
+    TokenAfterState,
+    /// All nodes have the same published data at each index, and it loses no publication.
+    SamePublished,
+    /// A transfer that succeeds names the voter that was asked for as the leader.
+    TransferAsAnswered,
+    /// A node's events add up to its status, and `Leading` and `NotLeading` alternate.
+    EventsTell,
+    /// A state has every write that was acknowledged before the time that its age counts from.
+    TrueAge,
+    /// Between two commands, no more time elapses than truly passes, but for the clocks' drift.
+    TrueTime,
+    /// A snapshot holds the commands up to its index, and no more.
+    ExactSnapshot,
     /// The core keeps its side of the driver's interface.
     Interface,
     /// The core neither panics, nor stops or refuses to start without cause.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use raftwright_core::{ErrorCode, NodeId, OnRemoved, State};
 
 use super::{Chaos, Repair};
-use crate::{Disk, MachineId, Mark, Verdict, World};
+use crate::{Data, Disk, MachineId, Mark, Verdict, World};
 
 /// The clones of one run.
 const MAX_CLONES: usize = 3;
@@ -118,6 +118,9 @@ impl Chaos {
             (Mishap::Wipe, _) if self.lose(victim) => {
                 self.crash(victim);
                 self.world.wipe(victim);
+                if self.dice.chance(0.3) {
+                    self.world.machine(victim).data = Data::default();
+                }
             }
             (Mishap::RestoreOldCopy, Some((.., [blocks, files]))) if self.lose(victim) => {
                 self.crash(victim);

@@ -1,5 +1,6 @@
 //! A run in which the seed chooses everything.
 
+mod calm;
 mod mishaps;
 mod requests;
 
@@ -26,7 +27,8 @@ pub struct Report {
     pub trace_hash: u64,
 }
 
-/// Builds the seed's cluster, subjects it to the seed's faults, heals it, and demands convergence.
+/// Builds the seed's cluster, subjects it to the seed's faults, heals it, and demands convergence,
+/// and then that nobody notices a restart.
 pub fn run_seed(seed: u64, trace: Trace) -> Verdict<Report> {
     let mut dice = Dice::new(seed).fork().fork();
     let mut world = World::new(seed, trace);
@@ -38,6 +40,8 @@ pub fn run_seed(seed: u64, trace: Trace) -> Verdict<Report> {
     chaos.run()?;
     shape::publish_names(&mut chaos.world);
     chaos.tidy()?;
+    chaos.world.converge()?;
+    chaos.restart_in_turn()?;
     let mut world = chaos.world;
     world.finish()?;
     Ok(Report {
@@ -57,6 +61,9 @@ enum Fault {
     Pause,
     StallDisk,
     StallApply,
+    /// A stall of the disk or the state machine that the node notices, and perhaps a stop in it.
+    Hang,
+    Transfer,
     Partition,
     OneWay,
     CutLink,
@@ -73,7 +80,7 @@ const FAULTS: &[Fault] = {
     use Fault::*;
     &[
         Crash, Ambush, Blackout, Stop, Pause, StallDisk, StallApply, Partition, OneWay, CutLink,
-        Reset, NamesDown, Renumber,
+        Reset, NamesDown, Renumber, Hang, Transfer,
     ]
 };
 
@@ -94,6 +101,9 @@ const DELICATE: &[Mark] = &[
     Mark::Acknowledged,
     Mark::InDoubt,
     Mark::Resumed,
+    Mark::TokenGiven,
+    Mark::StoppingLeaderGaveWay,
+    Mark::StalledLeaderGaveWay,
 ];
 
 #[derive(Clone, Copy)]
@@ -194,11 +204,18 @@ impl Chaos {
                 self.ambush(&marks)?;
             }
             Fault::Blackout => everyone.iter().for_each(|id| self.crash(*id)),
-            Fault::Stop => {
-                world.stop(victim);
-                self.pass(Duration::from_secs(4), |world| !world.is_running(victim))?;
-                self.later(Repair::Start(victim));
+            Fault::Stop if self.dice.chance(0.2) => self.stop(&[victim, other])?,
+            Fault::Stop => self.stop(&[victim])?,
+            Fault::Hang => {
+                let hang = self.dice.pick(&[World::stall_disk, World::stall_apply]);
+                hang(world, victim, self.shape.stall_after + duration);
+                if self.dice.chance(0.3) {
+                    let wait = self.dice.up_to(2 * self.shape.stall_after);
+                    self.pass(wait, |_| false)?;
+                    self.stop(&[victim])?;
+                }
             }
+            Fault::Transfer => self.ask_several(Self::transfer)?,
             Fault::Pause => world.pause(victim, duration),
             Fault::StallDisk => world.stall_disk(victim, duration),
             Fault::StallApply => world.stall_apply(victim, duration),
@@ -237,10 +254,21 @@ impl Chaos {
             }
             Fault::Renumber => {}
             Fault::Change => self.change()?,
-            Fault::Requests if may_operate => self.make_requests()?,
+            Fault::Requests if may_operate => self.ask_several(Self::request)?,
             Fault::Mishap(mishap) if may_operate => self.commit(mishap, victim, other)?,
             Fault::Requests | Fault::Mishap(_) => {}
         }
+        Ok(())
+    }
+
+    fn stop(&mut self, ids: &[MachineId]) -> Verdict {
+        for &id in ids {
+            self.world.stop(id);
+            let wait = self.dice.up_to(Duration::from_millis(20));
+            self.pass(wait, |_| false)?;
+        }
+        self.pass(Duration::from_secs(4), |world| !ids.iter().any(|id| world.is_running(*id)))?;
+        ids.iter().for_each(|id| self.later(Repair::Start(*id)));
         Ok(())
     }
 

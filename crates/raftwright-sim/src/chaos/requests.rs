@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use raftwright_core::{Change, PolicyChange, Voters, admin::Request};
+use raftwright_core::{Change, PolicyChange, Transfer, Voters, admin::Request};
 
 use super::Chaos;
 use crate::{MachineId, Mark, Verdict};
 
 impl Chaos {
     /// One request, or several at once, and perhaps a crash in the middle of them.
-    pub(super) fn make_requests(&mut self) -> Verdict {
+    pub(super) fn ask_several(&mut self, request: fn(&mut Self) -> Request) -> Verdict {
         for _ in 0..self.dice.pick(&[1, 1, 2, 4]) {
             let running: Vec<_> =
                 self.world.machines().filter(|id| self.world.is_running(*id)).collect();
             if running.is_empty() {
                 return Ok(());
             }
-            let (through, request) = (self.dice.pick(&running), self.request());
+            let (through, request) = (self.dice.pick(&running), request(self));
             let timeout = Duration::from_millis(self.dice.pick(&[20, 400, 3000, 10_000, 10_000]));
             self.world.request_within(through, request, timeout);
         }
@@ -32,15 +32,24 @@ impl Chaos {
         Ok(())
     }
 
-    fn request(&mut self) -> Request {
+    pub(super) fn transfer(&mut self) -> Request {
+        let id = self.dice.pick(&self.world.machines().collect::<Vec<_>>());
+        Request::Transfer(match self.dice.chance(0.3) {
+            true => Transfer::best(),
+            false => Transfer::to(self.world.machine(id).name()),
+        })
+    }
+
+    pub(super) fn request(&mut self) -> Request {
         let force = !self.shape.keeps_three && self.dice.chance(0.6);
-        match self.dice.below(14) {
+        match self.dice.below(16) {
             0 | 1 => Request::Plan(self.any_change(force)),
             2 => Request::Leave { force },
             3 => Request::SetPolicy(self.any_policy(force)),
             4 => Request::Scale(self.any_policy(force)),
             5 => Request::SafeToStop,
             6 => Request::Backup,
+            7 | 8 => self.transfer(),
             _ => Request::Change(self.any_change(force)),
         }
     }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use raftwright_core::ErrorCode;
+use raftwright_core::{ErrorCode, Token};
 
 use crate::{Rule, Ticket, Verdict, ledger::Ledger, process::ProcessId, violation::require};
 
@@ -21,6 +21,8 @@ pub(crate) struct Applied {
 
 struct Proposal {
     by: ProcessId,
+    at: Duration,
+    token: Option<Token>,
     applied: bool,
     refused: Option<ErrorCode>,
 }
@@ -35,21 +37,26 @@ pub(crate) struct History {
     passed: u64,
     /// How many commands clients know to have applied.
     known: usize,
+    /// Each time that an acknowledgement raised `known`, and its new value.
+    acknowledgements: Vec<(Duration, usize)>,
+    /// No command may be added in a term before this, since a node has its token.
+    fenced: u64,
     /// For each waiting read, `known` when it began.
     reads: BTreeMap<Ticket, usize>,
 }
 
 impl History {
-    pub fn proposed(&mut self, ticket: Ticket, by: ProcessId) {
-        self.proposals.insert(ticket, Proposal { by, applied: false, refused: None });
+    pub fn proposed(&mut self, ticket: Ticket, by: ProcessId, at: Duration, token: Option<Token>) {
+        self.proposals.insert(ticket, Proposal { by, at, token, applied: false, refused: None });
     }
 
-    /// A node applied `command`, which left it in the state `after`.
-    pub fn applied(&mut self, command: Applied, after: Ledger) -> Verdict {
+    /// A node applied `command`, which left it in the state `after`. If no node had before,
+    /// returns when it was proposed.
+    pub fn applied(&mut self, command: Applied, after: Ledger) -> Verdict<Option<Duration>> {
         if let Some(first) = self.commands.get(after.count - 1) {
             let (count, same) = (after.count, *first == (command, after));
             require!(same, SameOrder, "command {count} is {command:?} here, but was {first:?}");
-            return Ok(());
+            return Ok(None);
         }
         let passed = self.passed;
         require!(
@@ -69,10 +76,46 @@ impl History {
         require!(!proposal.applied, AtMostOnce, "{command:?} had applied before");
         let refused = proposal.refused;
         require!(refused.is_none(), FailedNeverApplies, "{command:?} had failed with {refused:?}");
+        let (token, fenced) = (proposal.token, self.fenced);
+        require!(
+            token.is_none_or(|t| t.fence() == command.term),
+            Fenced,
+            "{command:?} had {token:?}"
+        );
+        require!(command.term >= fenced, TokenAfterState, "{command:?} came after token {fenced}");
         let earlier = self.latest_of.insert(proposal.by, command.ticket);
         require!(earlier < Some(command.ticket), OwnOrder, "{command:?} came after {earlier:?}");
         proposal.applied = true;
         self.commands.push((command, after));
+        Ok(Some(proposal.at))
+    }
+
+    /// A node in this state has been given a token.
+    pub fn token_given(&mut self, token: Token, state: Ledger) -> Verdict {
+        let next = self.commands.get(state.count).map(|(command, _)| command);
+        let missed = next.filter(|command| command.term < token.fence());
+        require!(missed.is_none(), TokenAfterState, "it got token {token} without {missed:?}");
+        self.fenced = self.fenced.max(token.fence());
+        Ok(())
+    }
+
+    /// A node has saved this state as the snapshot of the log up to `index`.
+    pub fn saved(&self, index: u64, state: Ledger) -> Verdict {
+        let (held, due) = (state.count, self.count_up_to(index));
+        require!(
+            held == due,
+            ExactSnapshot,
+            "its snapshot at {index} has {held} of {due} commands"
+        );
+        Ok(())
+    }
+
+    /// A node claims that this state has all that was acknowledged before a true time.
+    pub fn is_as_of(&self, time: Duration, state: Ledger) -> Verdict {
+        let before = self.acknowledgements.partition_point(|(at, _)| *at < time);
+        let due = self.acknowledgements[..before].last().map_or(0, |(_, count)| *count);
+        let held = state.count;
+        require!(held >= due, TrueAge, "it has {held} commands as of {time:?}, and not {due}");
         Ok(())
     }
 
@@ -97,8 +140,11 @@ impl History {
     }
 
     /// The write that left a node in this state was acknowledged.
-    pub fn acknowledged(&mut self, state: Ledger) {
-        self.known = self.known.max(state.count);
+    pub fn acknowledged(&mut self, state: Ledger, now: Duration) {
+        if state.count > self.known {
+            self.known = state.count;
+            self.acknowledgements.push((now, state.count));
+        }
     }
 
     pub fn failed(&mut self, ticket: Ticket, code: ErrorCode) -> Verdict {
@@ -141,7 +187,8 @@ impl History {
     pub fn truncate(&mut self, count: usize) {
         self.commands.truncate(count);
         self.passed = self.commands.last().map_or(0, |(command, _)| command.index);
-        self.known = self.known.min(count);
+        (self.known, self.fenced) = (self.known.min(count), 0);
+        self.acknowledgements.retain(|(_, known)| *known <= count);
     }
 
     /// Makes the commands so far older than any log, for a cluster that has imported their result.
@@ -155,6 +202,11 @@ impl History {
     /// The state after every command so far.
     pub fn end(&self) -> Ledger {
         self.commands.last().map_or_else(Ledger::default, |(_, state)| *state)
+    }
+
+    /// The elapsed time of the last command.
+    pub fn elapsed(&self) -> Duration {
+        self.commands.last().map_or(Duration::ZERO, |(command, _)| command.elapsed)
     }
 
     /// How many entries from `index` on hold commands.
@@ -180,7 +232,7 @@ mod tests {
     fn begun() -> (History, Ledger) {
         let mut history = History::default();
         let by = ProcessId { machine: MachineId(0), run: 1 };
-        (0..4).for_each(|ticket| history.proposed(Ticket(ticket), by));
+        (0..4).for_each(|ticket| history.proposed(Ticket(ticket), by, Duration::ZERO, None));
         let state = apply(&mut history, Ledger::default(), 1, 5).unwrap();
         (history, state)
     }
@@ -194,7 +246,7 @@ mod tests {
         let command =
             Applied { ticket: Ticket(ticket), index, offset: 0, term: 1, elapsed: Duration::ZERO };
         state.apply(command);
-        history.applied(command, state).map(|()| state)
+        history.applied(command, state).map(|_| state)
     }
 
     fn broken<T>(verdict: Verdict<T>) -> Option<Rule> {
@@ -241,7 +293,7 @@ mod tests {
     fn a_read_must_see_what_was_acknowledged_or_read_before_it_began() {
         let (mut history, first) = begun();
         history.read_began(Ticket(10));
-        history.acknowledged(first);
+        history.acknowledged(first, Duration::ZERO);
         history.read_began(Ticket(11));
         assert_eq!(broken(history.read_served(Ticket(10), Ledger::default())), None);
         assert_eq!(
@@ -259,7 +311,7 @@ mod tests {
     #[test]
     fn a_backup_must_hold_what_was_acknowledged_before_it_was_asked_for() {
         let (mut history, state) = begun();
-        history.acknowledged(state);
+        history.acknowledged(state, Duration::ZERO);
         for (held, rule) in [
             (state, None),
             (Ledger::default(), Some(Rule::WholeBackup)),
@@ -268,6 +320,29 @@ mod tests {
             history.read_began(Ticket(10));
             assert_eq!(broken(history.backed_up(Ticket(10), held)), rule);
         }
+    }
+
+    #[test]
+    fn a_token_binds_its_commands_and_needs_those_of_earlier_terms() {
+        let (mut history, state) = begun();
+        let (by, token) = (ProcessId { machine: MachineId(0), run: 1 }, Token::new(2).unwrap());
+        history.proposed(Ticket(7), by, Duration::ZERO, Some(token));
+        assert_eq!(broken(apply(&mut history, state, 7, 6)), Some(Rule::Fenced));
+        let early = Some(Rule::TokenAfterState);
+        assert_eq!(broken(history.token_given(token, Ledger::default())), early);
+        history.token_given(token, state).unwrap();
+        assert_eq!(broken(apply(&mut history, state, 2, 6)), early);
+    }
+
+    #[test]
+    fn a_state_that_is_older_or_newer_than_it_claims_is_caught() {
+        let ((mut history, state), empty) = (begun(), Ledger::default());
+        let seconds = Duration::from_secs;
+        history.acknowledged(state, seconds(5));
+        assert_eq!(broken(history.is_as_of(seconds(5), empty)), None);
+        assert_eq!(broken(history.is_as_of(seconds(6), empty)), Some(Rule::TrueAge));
+        assert_eq!(broken(history.saved(5, state)), None);
+        assert_eq!(broken(history.saved(4, state)), Some(Rule::ExactSnapshot));
     }
 
     #[test]

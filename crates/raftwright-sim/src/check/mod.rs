@@ -3,32 +3,56 @@
 //! The checks know nothing of the world that feeds them, so their tests fabricate histories.
 
 mod contact;
+mod elapsed;
 mod history;
 mod identity;
 mod leaders;
 mod membership;
 mod orders;
+mod publications;
+mod stops;
+mod subscriber;
+mod tokens;
 
 pub(crate) use contact::{Contact, Contacts};
+pub(crate) use elapsed::Elapsed;
 pub(crate) use history::{Applied, History};
 pub(crate) use identity::{Identities, Past, Sender};
 pub(crate) use leaders::Leaders;
 pub(crate) use membership::{Memberships, Roles};
 pub(crate) use orders::{Ending, Goals, Orders};
+pub(crate) use publications::Publications;
+pub(crate) use stops::Stops;
+pub(crate) use subscriber::Subscriber;
+pub(crate) use tokens::Tokens;
 
 use crate::{Mark, Verdict};
 
 #[derive(Default)]
 pub(crate) struct Checks {
     pub contacts: Contacts,
+    pub elapsed: Elapsed,
     pub history: History,
     pub identities: Identities,
     pub leaders: Leaders,
     pub memberships: Memberships,
     pub orders: Orders,
+    pub publications: Publications,
+    pub stops: Stops,
+    pub tokens: Tokens,
 }
 
 impl Checks {
+    /// Begins anew, for a cluster that inherits the first `count` commands, and what was published
+    /// up to `index`.
+    pub fn succeed(&mut self, count: usize, index: u64) {
+        let Self { mut history, mut publications, mut tokens, .. } = std::mem::take(self);
+        history.truncate(count);
+        publications.truncate(index);
+        tokens.succeed();
+        *self = Self { history, publications, tokens, ..Self::default() };
+    }
+
     /// The first node has applied a version, at this index and term, with this reason in its
     /// history. Returns what kind of step that was, if it is one to count.
     pub fn new_version(

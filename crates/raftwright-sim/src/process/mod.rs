@@ -1,6 +1,7 @@
 //! A process: one run of the real core, and a driver that does as its outputs say.
 
 mod apply;
+mod leadership;
 mod operator;
 mod requests;
 mod storage;
@@ -16,18 +17,17 @@ use std::{
 
 use bytes::Bytes;
 use raftwright_core::{
-    Closed, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, Settings,
+    Closed, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, Published, Settings,
     SnapshotFile, Time, Write, admin::Request, offline,
 };
 
 use self::{apply::Work, requests::Requests, wire::Answers};
 use crate::{
-    Disk, Machine, MachineId, Mark, Marks, Names, Ticket, Verdict,
-    check::Checks,
+    Data, Disk, Machine, MachineId, Mark, Marks, Names, Ticket, Verdict,
+    check::{Checks, Subscriber},
     clients::{Ask, Outcomes},
     clock::Clock,
     dice::Dice,
-    ledger::Ledger,
     network::{Network, Socket},
     schedule::{Happening, Schedule},
     trace::Tracer,
@@ -96,7 +96,7 @@ pub(crate) struct Stalls {
 pub(crate) struct Process {
     pub id: ProcessId,
     pub core: Core,
-    pub ledger: Ledger,
+    pub data: Data,
     pub stalls: Stalls,
     /// The core as of its last turn.
     pub seen: Probe,
@@ -127,6 +127,17 @@ pub(crate) struct Process {
     file_jobs: VecDeque<FileJob>,
     work: VecDeque<Work>,
     jobs_done: u64,
+    /// Moves while the state machine is at work, and not held up.
+    steps: u64,
+    /// The last index that the core has handed to the state machine, and the last that it reached.
+    handed: u64,
+    reached: u64,
+    subscriber: Option<Subscriber>,
+    look_at: Time,
+    /// The published data as of the last turn, and its version.
+    published: Option<(Published, usize)>,
+    /// Whom each open request for a transfer names.
+    transfers: BTreeMap<Ticket, Option<String>>,
     last_write: Option<u64>,
     stored_snapshot: Option<FileId>,
 }
@@ -146,6 +157,16 @@ impl Process {
         let stored_snapshot = stored.snapshot_file().map(|file| file.id);
         let mut settings = machine.settings.clone();
         settings.fingerprint = machine.disk.fingerprint.to_le_bytes().to_vec();
+        settings.durable = machine.data.position;
+        around.checks.elapsed.clock_runs(machine.drift_ppm);
+        if let Some(position) = settings.durable {
+            let found = machine.disk.offline()?.0.inspect()?;
+            if found.cluster_id.is_none() {
+                around.marks.reach(Mark::DataOutlivedDirectory, id.machine);
+            } else if position.index() > found.snapshot_index {
+                around.marks.reach(Mark::StartedAhead, id.machine);
+            }
+        }
         let now = around.schedule.now();
         let clock = Clock::new(around.dice.up_to(Duration::from_secs(1000)), machine.drift_ppm);
         let logger = around.tracer.logger(id.machine);
@@ -158,7 +179,7 @@ impl Process {
             is_in_doubt: false,
             was_ready: false,
             core,
-            ledger: Ledger::default(),
+            data: machine.data,
             stalls: Stalls::default(),
             joint: false,
             ended: None,
@@ -179,6 +200,13 @@ impl Process {
             file_jobs: VecDeque::new(),
             work: VecDeque::new(),
             jobs_done: 0,
+            steps: 0,
+            handed: 0,
+            reached: 0,
+            subscriber: None,
+            look_at: Time::default(),
+            published: None,
+            transfers: BTreeMap::new(),
             last_write: None,
             stored_snapshot,
         };
@@ -203,13 +231,13 @@ impl Process {
         machine: &Machine,
         around: &mut Surroundings,
     ) -> Ticket {
-        let (ticket, id) = (around.outcomes.issue(), self.id);
+        let (ticket, id, now) = (around.outcomes.issue(), self.id, around.schedule.now());
         match ask {
-            Ask::Write { .. } => around.checks.history.proposed(ticket, id),
-            Ask::Read => around.checks.history.read_began(ticket),
+            Ask::Write { token, .. } => around.checks.history.proposed(ticket, id, now, token),
+            Ask::Read | Ask::Refresh => around.checks.history.read_began(ticket),
             Ask::Ready | Ask::Operator { .. } => {}
         }
-        let deadline = self.clock.read(around.schedule.now()) + timeout;
+        let deadline = self.clock.read(now) + timeout;
         self.give(Input::Request(ticket, ask, deadline), machine, around);
         ticket
     }
@@ -266,11 +294,17 @@ impl Process {
         Ok(())
     }
 
-    /// Ends a process whose core has stopped, finishing the work that it was given.
+    /// Ends a process whose core has stopped, finishing the work that is not held up.
     pub fn exit(mut self, machine: &mut Machine, around: &mut Surroundings) -> Verdict {
-        self.finish_writes(self.writes.len(), machine, around);
-        while !self.work.is_empty() {
+        let now = around.schedule.now();
+        if self.stalls.disk <= now {
+            self.finish_writes(self.writes.len(), machine, around);
+        }
+        while self.stalls.apply <= now && !self.work.is_empty() {
             self.finish_work(machine, around)?;
+        }
+        if self.stop_asked.is_some() && !(self.writes.is_empty() && self.work.is_empty()) {
+            self.mark(Mark::StoppedWhileHung, around);
         }
         self.vanish(true, around);
         Ok(())

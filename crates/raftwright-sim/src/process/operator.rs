@@ -9,11 +9,10 @@ use raftwright_core::{
 
 use super::{Input, Process, Surroundings};
 use crate::{
-    Machine, Mark, Rule, Ticket, Verdict,
+    Data, Machine, Mark, Rule, Ticket, Verdict,
     check::{Ending, Goals, Roles},
     clients::Ask,
     disk,
-    ledger::Ledger,
     violation::require,
 };
 
@@ -23,7 +22,7 @@ const BACKUP_KEPT: Duration = Duration::from_secs(65);
 impl Process {
     pub fn request(
         &mut self,
-        request: Request,
+        mut request: Request,
         timeout: Duration,
         machine: &Machine,
         around: &mut Surroundings,
@@ -38,6 +37,17 @@ impl Process {
             }
         } else if request == Request::Backup {
             checks.history.read_began(ticket);
+        }
+        match &mut request {
+            Request::Publish { publication, token } => {
+                *publication = checks.publications.proposed(ticket, mem::take(publication), *token);
+            }
+            Request::Published { stale: false } => checks.publications.read_began(ticket),
+            Request::Transfer(transfer) => {
+                let transfer = serde_json::to_value(transfer).unwrap_or_default();
+                self.transfers.insert(ticket, transfer["to"].as_str().map(String::from));
+            }
+            _ => {}
         }
         let deadline = self.clock.read(around.schedule.now()) + timeout;
         self.give(Input::Operator(ticket, request, deadline), machine, around);
@@ -71,6 +81,7 @@ impl Process {
         if let Ok(Reply::Backup(file)) = &result {
             self.check_backup(ticket, *file, machine, around)?;
         }
+        self.check_leadership_answer(ticket, &result, around)?;
         around.outcomes.answer(ticket, result);
         Ok(())
     }
@@ -83,10 +94,10 @@ impl Process {
         around: &mut Surroundings,
     ) -> Verdict {
         let bytes = machine.disk.read(file.id).filter(|bytes| disk::matches(bytes, file));
-        let Some((state, bytes)) = bytes.and_then(Ledger::load).zip(bytes) else {
+        let Some(((data, _), bytes)) = bytes.and_then(Data::load).zip(bytes) else {
             return Err(Rule::WholeBackup.broken(format!("{file:?} is not on the disk")));
         };
-        around.checks.history.backed_up(ticket, state)?;
+        around.checks.history.backed_up(ticket, data.ledger)?;
         around.outcomes.backups.insert(ticket, bytes.to_vec());
         self.backups.push(around.schedule.now());
         self.mark(Mark::BackedUp, around);

@@ -3,7 +3,7 @@
 use std::{mem, time::Duration};
 
 use raftwright_core::{
-    Closed, Error, Event, LinkId, Output, Probe, RequestId, State, Time, admin::Request,
+    Closed, Error, ErrorCode, LinkId, Output, Probe, RequestId, State, Time, admin::Request,
     limits::MAX_FRAME_BYTES,
 };
 
@@ -22,6 +22,9 @@ impl Process {
     pub(super) fn turn(&mut self, machine: &mut Machine, around: &mut Surroundings) -> Verdict {
         let now = self.clock.read(around.schedule.now());
         self.core.handle_time(now);
+        self.steps +=
+            u64::from(!self.work.is_empty() && self.stalls.apply <= around.schedule.now());
+        self.core.handle_apply_progress(self.jobs_done, self.steps);
         // A driver may also give inputs between two outputs.
         let at_once = match around.dice.chance(0.1) {
             true => around.dice.below(self.inbox.len() + 1),
@@ -43,7 +46,7 @@ impl Process {
             }
             self.next_input(now, around)?;
         }
-        self.observe(around)?;
+        self.observe(now, around)?;
         if self.ended.is_some() {
             require!(self.requests.is_empty(), OneAnswer, "it stopped with requests unanswered");
             return Ok(());
@@ -113,12 +116,18 @@ impl Process {
             Input::Sealed(file, sound) => core.handle_sealed(file, sound),
             Input::Applied(index) => core.handle_applied(index),
             Input::Request(ticket, ask, deadline) => {
-                let request = self.requests.open(ticket, ask, deadline);
+                let due = match ask {
+                    Ask::Refresh if core.probe().leader.is_none() => now,
+                    Ask::Refresh => deadline.min(now + self.settings.election_timeout),
+                    _ => deadline,
+                };
+                let request = self.requests.open(ticket, ask, due);
                 match ask {
-                    Ask::Write { padding } => {
-                        core.handle_propose(request, &ticket.command(padding), None, deadline)
+                    Ask::Write { padding, token } => {
+                        core.handle_propose(request, &ticket.command(padding), token, deadline)
                     }
                     Ask::Read => core.handle_barrier(request, deadline),
+                    Ask::Refresh => core.handle_refresh(request, deadline),
                     Ask::Ready | Ask::Operator { .. } => core.handle_ready(request, deadline),
                 }
             }
@@ -128,6 +137,7 @@ impl Process {
             }
             Input::Stop => {
                 self.stop_asked.get_or_insert(now);
+                around.checks.stops.asked(core.probe().id, around.schedule.now());
                 core.handle_stop();
             }
         }
@@ -188,9 +198,7 @@ impl Process {
                 around.outcomes.steps.entry(ticket).or_default().push(progress.step);
             }
             Output::Answer { request, result } => self.answer(request, result, machine, around)?,
-            Output::Event(Event::RefusedPeer { error, .. }) => machine.refusals.push(error),
-            // A driver asks for the status here, so that must work in every state.
-            Output::Event(_) => around.tracer.mix(self.core.status().reason),
+            Output::Event(event) => self.hear(event, machine, around)?,
             Output::Stopped(error) => {
                 let has_left =
                     self.may_leave && around.checks.memberships.was_removed(self.seen.id);
@@ -199,6 +207,9 @@ impl Process {
                 }
                 let asked = error.is_some() || self.stop_asked.is_some() || has_left;
                 require!(asked, KeepsRunning, "it stopped unasked, and gave no error");
+                if let Some(asked) = self.stop_asked.filter(|_| error.is_none()) {
+                    self.check_handover(asked, around)?;
+                }
                 self.ended = Some(error);
             }
         }
@@ -220,7 +231,13 @@ impl Process {
             ),
             Err(error) => {
                 around.checks.history.failed(ticket, error.code())?;
-                if let Ask::Write { .. } = ask {
+                if error.code() == ErrorCode::NotLeader {
+                    let is_fenced = matches!(ask, Ask::Write { token: Some(_), .. });
+                    require!(is_fenced, Fenced, "{ask:?} has no token, and ended with {error}");
+                    self.mark(Mark::FencedOff, around);
+                } else if ask == Ask::Refresh {
+                    self.mark(Mark::RefreshFailed, around);
+                } else if let Ask::Write { .. } = ask {
                     let unknown = error.outcome_unknown();
                     self.mark(
                         if unknown { Mark::OutcomeUnknown } else { Mark::WriteRefused },
@@ -233,7 +250,7 @@ impl Process {
         Ok(())
     }
 
-    fn observe(&mut self, around: &mut Surroundings) -> Verdict {
+    fn observe(&mut self, time: Time, around: &mut Surroundings) -> Verdict {
         let now = self.core.probe();
         let before = mem::replace(&mut self.seen, now);
         if (before.state, before.leader, before.term) != (now.state, now.leader, now.term) {
@@ -244,6 +261,7 @@ impl Process {
             );
         }
         self.observe_identity(Some(before), around);
+        self.observe_leadership(before, time, around)?;
         let Some(checks) = self.checks(around) else { return Ok(()) };
         if let Some(cluster) = now.cluster {
             checks.leaders.belongs(cluster)?;

@@ -28,7 +28,7 @@ impl World {
         self.set_workload(None);
         self.settle()?;
         let members: Vec<_> = self.insiders().collect();
-        for ask in [Ask::Write { padding: 0 }, Ask::Read] {
+        for ask in [Ask::Write { padding: 0, token: None }, Ask::Read] {
             let tickets: Vec<_> =
                 members.iter().map(|id| (*id, self.ask(*id, ask, PATIENCE / 4))).collect();
             for (id, ticket) in tickets {
@@ -135,7 +135,7 @@ impl World {
             Progress,
             "{id} has not applied the whole log"
         );
-        let (state, end) = (process.ledger, self.around.checks.history.end());
+        let (state, end) = (process.data.ledger, self.around.checks.history.end());
         require!(state == end, SameOrder, "{id} holds {state:?}, and the history ends at {end:?}");
 
         let (view, leaders) = (self.status(id).membership, self.status(leader).membership);
@@ -148,6 +148,10 @@ impl World {
         require!(unhealthy.is_none(), Progress, "{id} reports {unhealthy:?}");
         let same = self.core(id).history() == self.core(leader).history();
         require!(same, SameMembership, "{id} and {leader} report different histories");
+        let (data, leaders) = (self.core(id).published(), self.core(leader).published());
+        require!(data == leaders, SamePublished, "{id} has {data:?}, and {leader} {leaders:?}");
+        let is_due = id == leader;
+        require!(own.token.is_some() == is_due, Progress, "{id} has the token {:?}", own.token);
         Ok(())
     }
 

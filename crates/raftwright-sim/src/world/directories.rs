@@ -6,7 +6,7 @@ use raftwright_core::{
 };
 
 use super::World;
-use crate::{Disk, MachineId, Ticket, check::Checks, ledger::Ledger};
+use crate::{Data, Disk, MachineId, Ticket};
 
 impl World {
     /// A copy of the machine's directory as `cp -a` makes it, with another fingerprint.
@@ -99,7 +99,7 @@ impl World {
         }
         disk.store(write);
         let count = self.around.checks.history.count_up_to(last);
-        self.found_on(id, disk, count);
+        self.found_on(id, disk, count, last);
         Ok(())
     }
 
@@ -109,19 +109,23 @@ impl World {
     /// If the request took no backup.
     pub fn restore(&mut self, id: MachineId, backup: Ticket) -> Result<(), Error> {
         let bytes = self.around.outcomes.backups[&backup].clone();
-        let (checkpoint, state) = (Ledger::checkpoint(&bytes), Ledger::load(&bytes));
+        let (data, checkpoint) = Data::load(&bytes).expect("a backup is checked when it is taken");
         let (mut disk, file) = self.disk_with_file(bytes);
         disk.store(offline::restore(&checkpoint, file)?);
-        self.found_on(id, disk, state.unwrap_or_default().count);
+        let index = disk.offline()?.0.inspect()?.last_index;
+        self.found_on(id, disk, data.ledger.count, index);
         Ok(())
     }
 
     /// Runs `import` with the state after every command so far. The checks follow the new cluster.
     pub fn import(&mut self, id: MachineId) {
         let state = self.around.checks.history.end();
-        let (mut disk, file) = self.disk_with_file(state.save(&[], 0));
+        let (mut disk, file) =
+            self.disk_with_file(Data { ledger: state, position: None }.save(&[], 0));
         disk.store(offline::import(file));
-        self.found_on(id, disk, state.count);
+        self.found_on(id, disk, state.count, 0);
+        // The bytes of an application say nothing of terms.
+        self.around.checks.tokens = Default::default();
         self.around.checks.history.forget_positions();
     }
 
@@ -135,15 +139,14 @@ impl World {
         (disk, file)
     }
 
-    /// Begins the checks anew, for a cluster that inherits the first `count` commands.
-    fn found_on(&mut self, id: MachineId, disk: Disk, count: usize) {
+    /// Begins the checks anew, for a cluster that inherits the first `count` commands, and what was
+    /// published up to `index`.
+    fn found_on(&mut self, id: MachineId, disk: Disk, count: usize, index: u64) {
         self.put_disk(id, disk);
         for old in self.machines().filter(|old| self.is_member(*old)).collect::<Vec<_>>() {
             self.machines[old.0].outsider = true;
             self.processes[old.0].iter_mut().for_each(|process| process.is_outsider = true);
         }
-        let mut history = std::mem::take(&mut self.around.checks.history);
-        history.truncate(count);
-        self.around.checks = Checks { history, ..Checks::default() };
+        self.around.checks.succeed(count, index);
     }
 }

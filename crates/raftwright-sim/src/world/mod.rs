@@ -5,6 +5,7 @@ mod directories;
 mod faults;
 mod members;
 mod requests;
+mod restarts;
 
 use std::{
     any::Any,
@@ -18,7 +19,8 @@ use std::{
 use raftwright_core::{Core, Probe, Settings, State, Status};
 
 use crate::{
-    Disk, Machine, MachineId, Mark, Marks, Names, Rule, Speeds, Trace, Verdict, Weather, Workload,
+    Data, Disk, Machine, MachineId, Mark, Marks, Names, Rule, Speeds, Trace, Verdict, Weather,
+    Workload,
     check::Checks,
     clients::Outcomes,
     dice::Dice,
@@ -84,6 +86,8 @@ impl World {
         self.machines.push(Machine {
             settings,
             disk: Disk::new(self.around.dice.between(0..=u64::MAX)),
+            data: Data::default(),
+            keeps_data: 0.0,
             speeds: Speeds::default(),
             drift_ppm: 0,
             snapshot_padding: 0,
@@ -166,6 +170,11 @@ impl World {
     /// The machine's core as of its last turn, if it runs.
     pub fn probe(&self, id: MachineId) -> Option<Probe> {
         self.processes[id.0].as_ref().map(|process| process.seen)
+    }
+
+    /// The cluster's elapsed time, as of its last command.
+    pub fn elapsed(&self) -> Duration {
+        self.around.checks.history.elapsed()
     }
 
     /// How many connections the machine's process has.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use raftwright_core::{
-    Error,
+    Error, Publication, Token,
     admin::{Reply, Request},
 };
 
@@ -18,7 +18,23 @@ const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
 impl World {
     /// Proposes a write of about this many bytes on a running machine.
     pub fn write(&mut self, id: MachineId, bytes: usize) -> Ticket {
-        self.ask(id, Ask::Write { padding: bytes }, TIMEOUT)
+        self.ask(id, Ask::Write { padding: bytes, token: None }, TIMEOUT)
+    }
+
+    /// Proposes a small write with a token.
+    pub fn write_fenced(&mut self, id: MachineId, token: Token) -> Ticket {
+        self.ask(id, Ask::Write { padding: 0, token: Some(token) }, TIMEOUT)
+    }
+
+    /// Begins a linearizable read that would rather fail than wait.
+    pub fn refresh(&mut self, id: MachineId) -> Ticket {
+        self.ask(id, Ask::Refresh, TIMEOUT)
+    }
+
+    /// Gives a running machine a new subscriber, whose events the checks follow from then on.
+    pub fn subscribe(&mut self, id: MachineId) {
+        let process = self.processes[id.0].as_mut().expect("a subscriber needs a running machine");
+        process.subscribe(&self.machines[id.0], &mut self.around);
     }
 
     /// Begins a linearizable read on a running machine.
@@ -115,15 +131,37 @@ impl World {
         }
         let id = self.around.dice.pick(&running);
         for _ in 0..self.around.dice.between(1..=workload.burst) {
-            let dice = &mut self.around.dice;
-            let ask = match dice.chance(workload.reads) {
-                true => Ask::Read,
-                false => Ask::Write { padding: dice.below(workload.padding + 1) },
-            };
-            // Deadlines in the order of the requests would leave the harder cases untried.
-            let timeout = workload.timeout * dice.between(80..=120) as u32 / 100;
-            self.ask(id, ask, timeout);
+            self.make_request(id, &workload);
         }
+        if self.around.dice.chance(0.02) {
+            let id = self.around.dice.pick(&running);
+            self.subscribe(id);
+        }
+    }
+
+    fn make_request(&mut self, id: MachineId, workload: &Workload) {
+        let dice = &mut self.around.dice;
+        // Deadlines in the order of the requests would leave the harder cases untried.
+        let timeout = workload.timeout * dice.between(80..=120) as u32 / 100;
+        let (reads, is_picky) = (dice.chance(workload.reads), dice.chance(workload.picky));
+        let age = dice.pick(&[0, 0, 0, 0, 1, 2]);
+        let token = self.around.checks.tokens.all().nth(age).filter(|_| is_picky);
+        if dice.chance(workload.publications) {
+            let [set, deleted, value] = [4, 8, 1000].map(|bound| dice.below(bound).to_string());
+            let publication = Publication::new().delete(deleted).set(set, value);
+            let request = match reads {
+                true => Request::Published { stale: false },
+                false => Request::Publish { publication, token },
+            };
+            self.request_within(id, request, timeout);
+            return;
+        }
+        let ask = match reads {
+            true if is_picky => Ask::Refresh,
+            true => Ask::Read,
+            false => Ask::Write { padding: dice.below(workload.padding + 1), token },
+        };
+        self.ask(id, ask, timeout);
     }
 
     pub(super) fn ask(&mut self, id: MachineId, ask: Ask, timeout: Duration) -> Ticket {

@@ -103,7 +103,7 @@ fn a_wiped_node_founds_again_while_the_other_answers_of_its_seed_name_are_stoppe
 
 #[test]
 fn a_copy_from_when_it_was_the_only_member_resumes_if_no_other_reaches_it() {
-    breaks(&[Rule::OneLeader, Rule::SameOrder], |world| {
+    breaks(&[Rule::OneLeader, Rule::SameOrder, Rule::TrueAge], |world| {
         machines(world, 3, |s| (s.seeds, s.expect) = (addresses(&[A]), Some(1)));
         bring_up(world, &[A])?;
         let copy = world.copy_files(A);

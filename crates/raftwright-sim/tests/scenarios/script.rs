@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use raftwright_core::{Change, Error, ErrorCode, NodeId, Settings, Voters, admin::Request};
-use raftwright_sim::{MachineId, Ticket, Trace, Verdict, World};
+use raftwright_core::{
+    Change, Error, ErrorCode, NodeId, Settings, Token, Transfer, Voters, admin::Request,
+};
+use raftwright_sim::{MachineId, Ticket, Trace, Verdict, Workload, World};
 
 pub const A: MachineId = MachineId(0);
 pub const B: MachineId = MachineId(1);
@@ -158,4 +160,27 @@ pub fn assert_says(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "{word:?} is not in {text:?}");
     }
+}
+
+/// Writes, linearizable reads and publications through these machines.
+pub fn mixed(through: &[MachineId]) -> Workload {
+    let mut workload = Workload::through(through);
+    workload.publications = 0.1;
+    workload
+}
+
+/// Waits until the machine has a token.
+pub fn token(world: &mut World, id: MachineId) -> Verdict<Token> {
+    world.wait_for("a token", |world| world.core(id).probe().token.is_some())?;
+    Ok(world.core(id).probe().token.unwrap())
+}
+
+/// Asks one machine to make another the leader, and waits for the answer.
+pub fn transfer(
+    world: &mut World,
+    through: MachineId,
+    to: MachineId,
+) -> Verdict<Result<(), Error>> {
+    let ticket = world.request(through, Request::Transfer(Transfer::to(to.to_string())));
+    world.outcome(ticket)
 }

@@ -20,7 +20,15 @@ fn simulator(arguments: &[&str]) -> (Option<i32>, String) {
 fn a_sample_of_seeds_passes_and_reaches_every_mark() {
     let mut marks = Marks::default();
     (0..150).for_each(|seed| marks.add(&run(seed).marks));
-    let missed: Vec<_> = Mark::ALL.iter().filter(|mark| marks.count(**mark) == 0).collect();
+    // Any change gives each seed another course, and the rarest marks come once in a hundred.
+    let mut missed = Mark::ALL.to_vec();
+    for seed in 150..750 {
+        missed.retain(|mark| marks.count(*mark) == 0);
+        if missed.is_empty() {
+            break;
+        }
+        marks.add(&run(seed).marks);
+    }
     assert!(missed.is_empty(), "never reached: {missed:?}\n{marks}");
 }
 

@@ -1,6 +1,6 @@
 //! Stopping is not leaving.
 
-use raftwright_core::ErrorCode;
+use raftwright_core::{ErrorCode, admin::Request};
 use raftwright_sim::Workload;
 
 use crate::script::*;
@@ -29,14 +29,7 @@ fn restarting_each_node_in_turn_fails_no_request_and_changes_no_membership() {
     scenario(|world| {
         three_of(world, 3, defaults)?;
         let history = world.core(A).history();
-        for (stops, others) in [(A, [B, C]), (B, [A, C]), (C, [A, B])] {
-            world.set_workload(Some(Workload::through(&others)));
-            world.run_for(SECOND)?;
-            world.stop(stops);
-            world.wait_for("the stop", |world| !world.is_running(stops))?;
-            world.run_for(SECOND)?;
-            bring_up(world, &[stops])?;
-        }
+        [A, B, C, A, B, C].into_iter().try_for_each(|id| world.restart_unnoticed(id))?;
         assert_eq!(world.core(A).history(), history);
         no_request_failed(world)
     });
@@ -95,6 +88,25 @@ fn a_killed_leader_is_replaced_without_an_election_timeout_and_no_request_fails(
         world.kill(a);
         write(world, b)?;
         assert!(world.now() - killed < SECOND / 4, "it took {:?}", world.now() - killed);
+        no_request_failed(world)
+    });
+}
+
+#[test]
+fn a_frozen_leader_is_replaced_and_no_request_through_another_node_fails() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.set_workload(Some(mixed(&[b, c])));
+        world.run_for(SECOND)?;
+        let frozen = world.now();
+        world.pause(a, 10 * SECOND);
+        let stale = world.request(b, Request::Published { stale: true });
+        assert_eq!((code(world, stale)?, world.now() - frozen < SECOND / 100), (None, true));
+        write(world, b)?;
+        assert!(world.now() - frozen < 4 * SECOND, "it took {:?}", world.now() - frozen);
+        let (leader, term) = (world.leader(), world.status(b).term);
+        world.run_for(11 * SECOND)?;
+        assert_eq!((world.leader(), world.status(a).term), (leader, term), "its return is quiet");
         no_request_failed(world)
     });
 }
