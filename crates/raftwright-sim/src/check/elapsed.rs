@@ -26,8 +26,9 @@ impl Elapsed {
         let lead =
             |(elapsed, at): (Duration, Duration)| elapsed.as_secs_f64() - rate * at.as_secs_f64();
         let slowest = *self.slowest.get_or_insert((elapsed, proposed));
+        let keeps_pace = lead((elapsed, now)) <= lead(slowest) + ROUNDING;
         require!(
-            lead((elapsed, now)) <= lead(slowest) + ROUNDING,
+            keeps_pace,
             TrueTime,
             "elapsed time went from {:?} to {elapsed:?} within {:?}",
             slowest.0,
