@@ -46,10 +46,10 @@ pub struct Flags {
     /// A label that every member can read; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     tag: Vec<String>,
-    /// Serve /kv, /status, /healthz, /readyz and /metrics here
+    /// Serve /kv, /lock, /status, /healthz, /readyz and /metrics here
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
-    /// Allow /kv beyond loopback, and --listen there without credentials: open to all who reach them
+    /// Allow /kv and /lock beyond loopback, and --listen there without credentials: open to all who reach them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     insecure: Option<String>,
     /// Here disks change address and are never cloned, so a new address alone is a restart
