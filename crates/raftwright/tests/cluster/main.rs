@@ -4,6 +4,7 @@ mod admin;
 mod ages;
 mod backups;
 mod batches;
+mod behaviours;
 mod changes;
 mod directory;
 mod durable;

@@ -1,0 +1,126 @@
+//! Membership, the admin client, and the offline operations.
+
+use std::{fs, time::Duration};
+
+use raftwright::{
+    Admin, Change, Error, Node, PolicyChange, Publication, Transfer, Voters, offline,
+    security::{Credentials, keygen},
+    testing::Cluster,
+};
+
+use super::counter::{Counter, add, start, three, total};
+use crate::rig::{PATIENCE, Site, copy_tree, eventually, voters};
+
+/// The guards count healthy voters, and a leader takes a moment to hear from each.
+fn await_health(node: &Node<Counter>) {
+    eventually("every member is healthy", || {
+        node.status().membership.is_some_and(|it| it.members.iter().all(|member| member.healthy))
+    });
+}
+
+pub fn grow_from_three_to_five() -> Result<String, Error> {
+    let cluster = Cluster::start_with(3, Counter::default, |it| it.voters(Voters::Manual))?;
+    let sites = [Site::new(), Site::new()];
+    let _n4 = Node::start(sites[0].joiner("n4", &[]), Counter::default())?;
+    let _n5 = Node::start(sites[1].joiner("n5", &[]), Counter::default())?;
+    let n1 = cluster.node(0);
+    let change = Change::new().add(&sites[0].address).add(&sites[1].address);
+    let plan = n1.plan(&change).wait()?;
+    let grown = n1.change(change).wait()?;
+    n1.barrier().wait()?;
+    let history = n1.history();
+    assert_eq!(history.last().map(|entry| entry.voters.len()), Some(5));
+    let had_four = history.iter().any(|entry| entry.voters.len() == 4);
+    Ok(results!(plan.voters_before.len(), plan.voters_after.len(), voters(&grown).len(), had_four))
+}
+
+pub fn membership_refusals() -> Result<String, Error> {
+    let (cluster, silent) = (three()?, Site::new());
+    let (n1, n3) = (cluster.node(0), cluster.node(2));
+    await_health(n1);
+    let change = |change| n1.change(change).wait().map(drop);
+    Ok(results!(
+        change(Change::new().remove("nobody")),
+        change(Change::new().remove("n3")),
+        change(Change::new().demote("n3").if_version(1000)),
+        change(Change::new().add(&silent.address)),
+        n3.leave(false).wait().map(drop),
+        n3.leave(true).wait().map(drop),
+        n3.stopped().wait()
+    ))
+}
+
+pub fn cloned_directory() -> Result<String, Error> {
+    let (mut cluster, site) = (three()?, Site::new());
+    cluster.stop(2)?;
+    copy_tree(&cluster.data_dir(2), &site.data_dir());
+    cluster.restart(2)?;
+    cluster.ready()?;
+    let copy = |name| Node::start(site.joiner(name, &[cluster.address(0)]), Counter::default());
+    Ok(results!(
+        copy("n9").map(drop),
+        copy("n3")?.stopped().wait(),
+        cluster.node(0).status().membership.map(|membership| voters(&membership).len())
+    ))
+}
+
+pub fn admin() -> Result<String, Error> {
+    let cluster = three()?;
+    await_health(cluster.node(0));
+    let mut admin = cluster.admin(0)?;
+    let (name, count) = (admin.status()?.name, voters(&admin.members()?).len());
+    let safe = admin.safe_to_stop().map(drop);
+    admin.set_policy(PolicyChange::new().stable_for(Duration::from_secs(2)))?;
+    cluster.node(0).barrier().wait()?;
+    let stable_for = admin.policy()?.stable_for.as_secs();
+    admin.publish(Publication::new().set("k", "v"))?;
+    let value = admin.published(false)?.get("k").map(|found| found.value.clone());
+    let members = admin.transfer(Transfer::to("n2"))?.members;
+    let leader = members.into_iter().find(|member| member.leader).map(|member| member.name);
+    Ok(results!(name, count, safe, stable_for, value, leader))
+}
+
+pub fn secrets() -> Result<String, Error> {
+    let (site, secret) = (Site::new(), keygen()?);
+    let _node = start(site.config().secret(&secret), Counter::default())?;
+    let ask = |credentials: Credentials| {
+        Admin::connect_with(&site.address, &credentials, Some(PATIENCE))?.status().map(drop)
+    };
+    let another = Credentials::secret(keygen()?);
+    Ok(results!(ask(Credentials::secret(secret)), ask(another), ask(Credentials::none())))
+}
+
+pub fn backup_restore_and_import() -> Result<String, Error> {
+    let [first, restored, imported, junk] = [(); 4].map(|()| Site::new());
+    let file = first.root.path().join("backup");
+    let node = start(first.config(), Counter::default())?;
+    add(&node, 7)?;
+    node.backup(&file).wait()?;
+    node.stop()?;
+
+    offline::restore(restored.data_dir(), &file)?;
+    offline::import(imported.data_dir(), &b"9"[..])?;
+    fs::write(&file, "junk").unwrap();
+    let read = |site: &Site| total(&start(site.config(), Counter::default())?);
+    let refused = offline::restore(junk.data_dir(), &file).map(drop);
+    Ok(results!(read(&restored), read(&imported), refused))
+}
+
+pub fn offline_operations() -> Result<String, Error> {
+    let mut cluster = three()?;
+    let (n1, n2) = (cluster.data_dir(0), cluster.data_dir(1));
+    add(cluster.node(0), 4)?;
+    total(cluster.node(0))?;
+    let running = offline::inspect(&n1).map(drop);
+    (0..3).try_for_each(|number| cluster.stop(number))?;
+
+    let members = offline::inspect(&n1)?.members.len();
+    let in_doubt = offline::mark_restored(&n1)?.in_doubt;
+    let vouched = offline::vouch(&n1).map(drop);
+    offline::recover(&n1)?;
+    cluster.restart(0)?;
+    cluster.ready()?;
+    offline::reset(&n2)?;
+    let cluster_id = offline::inspect(&n2)?.cluster_id.map(|id| id.to_string());
+    Ok(results!(running, members, in_doubt, vouched, total(cluster.node(0)), cluster_id))
+}
