@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 
 use raftwright::State;
+use raftwright::{Consistency, StateMachine, kv::Store, testing};
 use raftwright_cli::local::{Cluster, Node};
 use rustix::process::Signal;
 use serde_json::Value;
@@ -219,10 +220,10 @@ fn a_restore_replaces_a_nodes_data_only_with_a_sound_backup() {
 
 #[test]
 fn an_import_from_a_file_or_standard_input_founds_a_cluster_with_its_data() {
-    // The key-value store's snapshot at revision 1, with one entry.
-    let revision = &1u64.to_le_bytes()[..];
-    let snapshot =
-        [b"RWKV\x01", revision, b"\x01", revision, revision, b"\x01\0\0\0k\x02\0\0\0in\0"].concat();
+    let (source, mut snapshot) = (testing::Cluster::start(1, Store::new).unwrap(), Vec::new());
+    source.node(0).kv().put("k", "in").wait().unwrap();
+    let captured = source.node(0).read(Consistency::Linearizable, Store::snapshot).wait();
+    captured.unwrap().unwrap().write_to(&mut snapshot).unwrap();
     for from_stdin in [false, true] {
         let mut cluster = cluster(1);
         let file = cluster.directory().join("snapshot");
