@@ -186,7 +186,9 @@ impl<M: StateMachine> Node<M> {
         outcome.of_stop()
     }
 
-    pub(crate) fn begin_stop(&self) {
+    /// Begins a [`stop`](Self::stop), and never blocks. An executor can then wait for
+    /// [`stopped`](Self::stopped), and several nodes can stop at once.
+    pub fn begin_stop(&self) {
         if !fork::is_child() {
             self.shared.inbox.close(None);
             self.shared.notifier.send(Notice::Stop);

@@ -121,7 +121,7 @@ fn judge<O>(
     let (first, last) = (commands[0].position, commands[wanted - 1].position);
     let method = if outputs.is_one_by_one() { "apply" } else { "apply_batch" };
     let finding = match result {
-        Ok(()) if given == wanted || outputs.is_one_by_one() && outputs.is_halted() => {
+        Ok(()) if given == wanted || given < wanted && outputs.is_halted() => {
             return Ok(());
         }
         Err(how) if given < wanted => {

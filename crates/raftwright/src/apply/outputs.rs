@@ -45,8 +45,9 @@ impl<'a, O> Outputs<'a, O> {
         self.is_one_by_one
     }
 
-    /// Whether the node has ended, and waits only for the apply thread.
-    pub(crate) fn is_halted(&self) -> bool {
+    /// Whether the node has ended, and waits only for the apply thread. A long batch may then return
+    /// early, having pushed the outputs of just the commands that it applied.
+    pub fn is_halted(&self) -> bool {
         self.pace.is_halted()
     }
 
