@@ -1,0 +1,21 @@
+"""A replicated counter. Run it with a config file on each machine, and each run adds one."""
+
+import sys
+
+import raftwright
+
+
+class Counter(raftwright.Replicated):
+    def __init__(self) -> None:
+        self.total = 0
+
+    @raftwright.replicated
+    def add(self, amount: int) -> int:
+        self.total += amount
+        return self.total
+
+
+counter = Counter()
+with raftwright.Node(counter, sys.argv[1]) as node:
+    node.ready()
+    print(counter.add(1))

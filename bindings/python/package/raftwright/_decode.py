@@ -1,0 +1,42 @@
+"""The native module's JSON as dataclasses, guided by their annotations."""
+
+import dataclasses
+import functools
+import json
+from datetime import timedelta
+from types import UnionType
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+
+from . import _native
+from .errors import BY_CODE, Error
+from .values import Token
+
+T = TypeVar("T")
+
+_fields = functools.cache(get_type_hints)
+
+
+def decode(kind: type[T], text: str) -> T:
+    """The value of this type that `text` describes."""
+    return cast(T, convert(kind, json.loads(text)))
+
+
+def convert(kind: Any, value: Any) -> Any:
+    """As `decode`, from parsed JSON."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if value is None else convert(arguments[0], value)
+    if origin in (tuple, list):
+        return origin(convert(arguments[0], item) for item in value)
+    if origin is dict:
+        return {key: convert(arguments[1], item) for key, item in value.items()}
+    if origin is not None:
+        return value
+    if kind is Error:
+        return BY_CODE[value["code"]](value["message"])
+    if kind is timedelta:
+        return timedelta(seconds=_native.seconds(value))
+    if kind is not Token and dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        hints, names = _fields(kind), (field.name for field in dataclasses.fields(kind))
+        return kind(*(convert(hints[name], value[name]) for name in names))
+    return kind(value)

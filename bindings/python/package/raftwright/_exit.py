@@ -1,0 +1,50 @@
+"""Stops the nodes that still run when the interpreter exits, and then keeps their threads out."""
+
+import atexit
+import os
+import weakref
+from typing import Protocol
+
+from . import _native
+from .errors import StoppedError
+
+
+class _Node(Protocol):
+    def _begin_stop(self) -> None: ...
+    def _halt(self) -> None: ...
+
+
+_nodes: weakref.WeakValueDictionary[int, _Node] = weakref.WeakValueDictionary()
+_is_exiting = False
+# A forked child has its parent's nodes, and none of their threads.
+_process: int | None = None
+
+
+def check() -> None:
+    """Refuses a start that nothing would stop."""
+    if _is_exiting:
+        raise StoppedError("the interpreter is exiting, so no node can start; start it earlier")
+
+
+def register(node: _Node) -> None:
+    """Has the node stopped at exit, without keeping it alive."""
+    global _process
+    _process = os.getpid()
+    _nodes[id(node)] = node
+
+
+@atexit.register
+def _stop_all() -> None:
+    global _is_exiting
+    _is_exiting = True
+    if _process != os.getpid():
+        return
+    try:
+        nodes = [node for reference in _nodes.valuerefs() if (node := reference()) is not None]
+        # Together, so that none waits for a quorum that the others have taken away.
+        for node in nodes:
+            node._begin_stop()
+        for node in nodes:
+            node._halt()
+    finally:
+        _native.close_gate()

@@ -1,0 +1,159 @@
+"""The requests that a node and an admin client have in common."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, TypeVar
+
+from ._calls import OnProgress, Resource, request
+from ._decode import decode
+from .config import PolicyKeys, as_text, listed
+from .errors import NotLeaderError
+from .values import BackupInfo, Duration, Membership, Plan, Policy, StrPath, Token, Voters
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from . import _native
+
+T = TypeVar("T")
+
+UNFENCED = Token(1)
+"""The default of a `token`, told by identity. With `None` as the default, the token of a node that
+does not lead would send a write without its fence."""
+
+
+def fence_of(token: Token) -> int | None:
+    """The fencing number to send with a write."""
+    if token is UNFENCED:
+        return None
+    if token is None:
+        raise NotLeaderError(
+            "the token is None, as on a node that does not lead, so the write did not apply"
+        )
+    if not isinstance(token, Token):
+        raise TypeError(f"expected a Token, not {type(token).__name__}")
+    return token.fence
+
+
+class Steps(TypedDict, total=False):
+    """A change of membership. Each step takes one address or member, or several."""
+
+    add: str | Iterable[str]
+    add_learner: str | Iterable[str]
+    promote: str | Iterable[str]
+    demote: str | Iterable[str]
+    remove: str | Iterable[str]
+    if_version: int | None
+    force: bool
+
+
+def _change(steps: Mapping[str, object]) -> dict[str, object]:
+    return {
+        step: [it.strip() if isinstance(it, str) else it for it in listed(value)]
+        if isinstance(value, Iterable)
+        else value
+        for step, value in steps.items()
+    }
+
+
+class Operator(Resource):
+    """Membership, policy and backups. These work on any member, and may take 60 s by default."""
+
+    @property
+    def _asked(self) -> _native.Node | _native.Admin:
+        raise NotImplementedError
+
+    async def _ask(
+        self,
+        kind: type[T],
+        question: object,
+        timeout: Duration | None,
+        on_progress: OnProgress | None = None,
+    ) -> T:
+        worded = question if isinstance(question, Path) else json.dumps(question)
+        if on_progress is not None and not callable(on_progress):
+            raise TypeError(f"on_progress must be a function, not {type(on_progress).__name__}")
+        return decode(kind, await self._result(self._asked.ask(worded, timeout), on_progress))
+
+    async def _publish(
+        self, values: Mapping[str, str | None], token: Token, timeout: Duration | None
+    ) -> None:
+        question = {"publish": {"publication": dict(values), "token": fence_of(token)}}
+        await self._result(self._asked.ask(json.dumps(question), timeout))
+
+    @request
+    async def plan(self, *, timeout: Duration | None = None, **steps: Unpack[Steps]) -> Plan:
+        """What `change` would do with these steps, or why it would refuse. It changes nothing."""
+        return await self._ask(Plan, {"plan": _change(steps)}, timeout)
+
+    @request
+    async def change(
+        self,
+        *,
+        on_progress: OnProgress | None = None,
+        timeout: Duration | None = None,
+        **steps: Unpack[Steps],
+    ) -> Membership:
+        """Makes any mix of `add`, `add_learner`, `promote`, `demote` and `remove` as one change.
+
+        Newcomers are named by address, and members by name or ID. With `if_version`, it is refused
+        if anything else has changed the membership. `force` allows going below `min_voters`, or to
+        a failure tolerance of zero. `on_progress` is called by the thread or task that waits.
+        """
+        return await self._ask(Membership, {"change": _change(steps)}, timeout, on_progress)
+
+    @request
+    async def leave(
+        self,
+        *,
+        force: bool = False,
+        on_progress: OnProgress | None = None,
+        timeout: Duration | None = None,
+    ) -> Membership:
+        """Removes the node for good, and then ends it. To restart a node, stop it instead."""
+        return await self._ask(Membership, {"leave": {"force": force}}, timeout, on_progress)
+
+    @request
+    async def scale(
+        self,
+        voters: Voters,
+        *,
+        force: bool = False,
+        on_progress: OnProgress | None = None,
+        timeout: Duration | None = None,
+    ) -> Membership:
+        """Sets the `voters` policy, and waits for the voters to follow it."""
+        question = {"scale": {"keys": {"voters": as_text("voters", voters)}, "force": force}}
+        return await self._ask(Membership, question, timeout, on_progress)
+
+    @request
+    async def set_policy(
+        self, *, force: bool = False, timeout: Duration | None = None, **keys: Unpack[PolicyKeys]
+    ) -> Policy:
+        """Changes these keys of the policy, and gives all of it. It does not wait for autopilot."""
+        texts = {key: as_text(key, value) for key, value in keys.items() if value is not None}
+        return await self._ask(Policy, {"set_policy": {"keys": texts, "force": force}}, timeout)
+
+    @request
+    async def transfer(
+        self,
+        to: str | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        timeout: Duration | None = None,
+    ) -> Membership:
+        """Moves leadership to the named voter, or to the best other one."""
+        return await self._ask(Membership, {"transfer": to}, timeout, on_progress)
+
+    @request
+    async def safe_to_stop(self, *, timeout: Duration | None = None) -> Membership:
+        """Raises `WouldLoseQuorumError` unless the cluster keeps its quorum without the node."""
+        return await self._ask(Membership, "safe_to_stop", timeout)
+
+    @request
+    async def backup(self, path: StrPath, *, timeout: Duration | None = None) -> BackupInfo:
+        """Saves a snapshot with every acknowledged write, for `offline.restore`."""
+        return await self._ask(BackupInfo, Path(path), timeout)

@@ -1,0 +1,234 @@
+"""An object whose decorated methods run on every node."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, BinaryIO, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+
+from ._native import Command, Handle
+from ._operator import UNFENCED, fence_of
+from .codec import Codec, Json
+from .errors import MisuseError, Refusal
+from .machine import Snapshot, StateMachine
+from .node import BaseNode
+from .values import Duration, Token
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# What Python raises for a wrong argument. Each follows from the state and the arguments alone, so
+# it is the same on every node.
+_REFUSALS = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
+# In a snapshot, the attributes of the empty state that are gone. No attribute has this name.
+_DELETED = "-"
+
+
+class _Passed(Refusal):
+    """Carries another exception to the caller."""
+
+    def _exception(self) -> BaseException:
+        return cast(BaseException, self.args[0])
+
+
+class _Link:
+    """What an object has besides its state."""
+
+    node: BaseNode[Any] | None = None
+    applying_thread: int | None = None
+    empty_state: bytes | None = None
+
+
+class Replicated(StateMachine[Any]):
+    """A state machine that is an ordinary object. Its attributes are its state.
+
+    A call of a `@replicated` method, on any node, runs once on every node and in the same order.
+    Change the attributes only in such methods, and let those depend only on state and arguments.
+
+    Two class keywords adjust it, as in `class Bank(Replicated, codec=cbor2)`. `codec` encodes the
+    arguments and the state. `refusals` is the exceptions, besides `Refusal`, that are raised to the
+    caller while the node runs on: by default `TypeError`, `ValueError`, `LookupError`,
+    `ArithmeticError` and `AttributeError`. Any other stops the node.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_raftwright")
+
+    _raftwright: _Link
+    __codec: ClassVar[Codec] = Json()
+    __refusals: ClassVar[tuple[type[Exception], ...]] = _REFUSALS
+    __methods: ClassVar[dict[str, replicated[..., Any]]] = {}
+
+    def __init_subclass__(
+        cls,
+        *,
+        codec: Codec | None = None,
+        refusals: tuple[type[Exception], ...] | None = None,
+        **keywords: Any,
+    ) -> None:
+        super().__init_subclass__(**keywords)
+        cls.__codec = codec or cls.__codec
+        cls.__refusals = cls.__refusals if refusals is None else tuple(refusals)
+        members = [member for base in reversed(cls.__mro__) for member in vars(base).items()]
+        cls.__methods = {name: it for name, it in members if isinstance(it, replicated)}
+        for name in cls.__methods.keys() & dir(Replicated):
+            raise TypeError(
+                f"the node itself calls `{name}`; give the replicated method another name"
+            )
+
+    def apply(self, command: Command, /) -> Any:
+        """Runs the method that the command names."""
+        name, arguments, keywords = self.__codec.loads(command.data)
+        method = self.__methods.get(name)
+        if method is None:
+            raise RuntimeError(f"this {type(self).__name__} has no replicated method {name!r}")
+        link = _link_of(self)
+        link.applying_thread = threading.get_ident()
+        try:
+            return method.function(self, *arguments, **keywords)
+        except Refusal:
+            raise
+        except self.__refusals as refusal:
+            # The caller's own class took these arguments. If this one does not, it is another
+            # version, and to skip the call here would let the nodes differ.
+            method.signature.bind(self, *arguments, **keywords)
+            raise _Passed(refusal) from None
+        finally:
+            link.applying_thread = None
+
+    def snapshot(self) -> Snapshot:
+        """Encodes every attribute. To leave some out, override this and `restore`."""
+        deleted = sorted(self.__empty_state().keys() - vars(self).keys())
+        return self.__encode({**vars(self), _DELETED: deleted} if deleted else dict(vars(self)))
+
+    def restore(self, file: BinaryIO, /) -> None:
+        """Replaces the attributes. One that is newer than the snapshot starts afresh."""
+        state = {**self.__empty_state(), **self.__codec.loads(file.read())}
+        for name in state.pop(_DELETED, ()):
+            state.pop(name, None)
+        self.__dict__ = state
+
+    def __empty_state(self) -> dict[str, Any]:
+        encoded = _link_of(self).empty_state
+        return {} if encoded is None else self.__codec.loads(encoded)
+
+    def __encode(self, value: object) -> bytes:
+        encoded = self.__codec.dumps(value)
+        return encoded.encode() if isinstance(encoded, str) else encoded
+
+    def _command(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> bytes:
+        command = self.__encode([name, arguments, keywords])
+        # Once in the log, what cannot be decoded would stop every node.
+        _, _, _ = self.__codec.loads(command)
+        return command
+
+    def _check(self) -> None:
+        kind = type(self)
+        if kind.snapshot is Replicated.snapshot:
+            bases = (base for base in kind.__mro__ if base is not Replicated)
+            if any(vars(base).get("__slots__") for base in bases):
+                raise TypeError(f"a snapshot would miss the `__slots__` of {kind.__name__}")
+            # An attribute that cannot be encoded is found now, and not at the first snapshot.
+            link = _link_of(self)
+            link.empty_state = link.empty_state or self.__encode(dict(vars(self)))
+
+    def _attach(self, node: object) -> None:
+        assert isinstance(node, BaseNode)
+        node._takes_bytes = False
+        _link_of(self).node = node
+
+
+def _link_of(instance: Replicated) -> _Link:
+    # Made here, since a subclass's `__init__` need not call its base's.
+    try:
+        return instance._raftwright
+    except AttributeError:
+        instance._raftwright = _Link()
+        return instance._raftwright
+
+
+class replicated(Generic[P, T]):  # noqa: N801 - a decorator, as `property` is.
+    """Makes a method of a `Replicated` object run on every node."""
+
+    def __init__(self, function: Callable[Concatenate[Any, P], T]) -> None:
+        tests = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+        if not inspect.isfunction(function) or any(test(function) for test in tests):
+            raise TypeError("a replicated method must be a plain method: not `async`, no generator")
+        functools.update_wrapper(self, function)
+        self.function: Callable[..., T] = function
+        self.signature = inspect.signature(function)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if not issubclass(owner, Replicated):
+            raise TypeError(
+                f"{owner.__name__} has a replicated method, so must subclass Replicated"
+            )
+        self.name = name
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> replicated[P, T]: ...
+    @overload
+    def __get__(
+        self, instance: Replicated, owner: type | None = None
+    ) -> ReplicatedMethod[P, T]: ...
+    def __get__(self, instance: Replicated | None, owner: type | None = None) -> object:
+        return self if instance is None else ReplicatedMethod(self, instance, UNFENCED, None)
+
+    def __call__(self, instance: Replicated, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        return self.__get__(instance)(*arguments, **keywords)
+
+
+class ReplicatedMethod(Generic[P, T]):
+    """A replicated method of one object."""
+
+    __slots__ = ("_instance", "_method", "_timeout", "_token")
+
+    def __init__(
+        self, method: replicated[P, T], instance: Replicated, token: Token, timeout: Duration | None
+    ) -> None:
+        self._method = method
+        self._instance = instance
+        self._token = token
+        self._timeout = timeout
+
+    def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Runs the method on every node, and blocks for this node's result.
+
+        Inside another replicated method of the same object, it is an ordinary call.
+        """
+        if _link_of(self._instance).applying_thread == threading.get_ident():
+            return self._method.function(self._instance, *arguments, **keywords)
+        node = self._node()
+        node._check_may_block()
+        return node._block_for(self.submit(*arguments, **keywords))
+
+    def submit(self, /, *arguments: P.args, **keywords: P.kwargs) -> Handle[T]:
+        """Sends the call, and returns at once. Await the handle, or call its `result()`."""
+        method = self._method
+        try:
+            method.signature.bind(self._instance, *arguments, **keywords)
+        except TypeError as error:
+            raise TypeError(f"{method.function.__qualname__}(): {error}") from None
+        command = self._instance._command(method.name, list(arguments), keywords)
+        return self._node()._running.propose(command, fence_of(self._token), self._timeout)
+
+    def using(
+        self, *, token: Token = UNFENCED, timeout: Duration | None = None
+    ) -> ReplicatedMethod[P, T]:
+        """The same method, with the options of `Node.propose`."""
+        token = self._token if token is UNFENCED else token
+        timeout = self._timeout if timeout is None else timeout
+        return ReplicatedMethod(self._method, self._instance, token, timeout)
+
+    def _node(self) -> BaseNode[Any]:
+        node = _link_of(self._instance).node
+        if node is None:
+            raise MisuseError(
+                f"{self._method.function.__qualname__} is replicated, and no node has started with "
+                "this object; give it to a Node first"
+            )
+        return node
+
+    def __repr__(self) -> str:
+        return f"<replicated method {self._method.function.__qualname__} of {self._instance!r}>"

@@ -1,0 +1,83 @@
+"""A write with its options."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypedDict
+
+from .. import _native
+from ..values import Data, Duration
+from ._values import Lock
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Options(TypedDict, total=False):
+    """A time to live, and conditions that must all hold."""
+
+    ttl: Duration | None
+    if_absent: bool
+    if_value: Data
+    if_revision: int
+    if_holding: Lock
+
+
+def parts_of(lock: Lock) -> tuple[bytes, int]:
+    """A lock as the native module takes it."""
+    if not isinstance(lock, Lock):
+        raise TypeError(f"expected a Lock, not {type(lock).__name__}")
+    return lock.name, lock.fence
+
+
+class Write:
+    """A write for `kv.write` or `kv.submit`. Make one with the class methods.
+
+    Each takes `ttl`, `if_absent`, `if_value`, `if_revision` and `if_holding`, where they fit it.
+    """
+
+    def __init__(self, action: str, key: Data, value: Data, options: Options) -> None:
+        for name, given in options.items():
+            if name not in Options.__annotations__:
+                raise TypeError(f"a write has no option {name!r}")
+            # A lock that was not acquired, or a key that was not found, must not lift a condition.
+            if given is None and name != "ttl":
+                raise TypeError(f"{name} is None; leave it out for a write without that condition")
+        if options.get("if_absent") and options.get("if_revision"):
+            raise TypeError("if_absent and if_revision cannot both hold; keep one")
+        revision = 0 if options.get("if_absent") else options.get("if_revision")
+        lock = parts_of(options["if_holding"]) if "if_holding" in options else None
+        ttl, previous = options.get("ttl"), options.get("if_value")
+        self._write = _native.Write(action, key, value, ttl, previous, revision, lock)
+        self._action = action
+
+    @classmethod
+    def put(cls, key: Data, value: Data, **options: Unpack[Options]) -> Write:
+        """Sets a key. Without `ttl` it lives for ever, even if it was to expire."""
+        return cls("put", key, value, options)
+
+    @classmethod
+    def append(cls, key: Data, value: Data, **options: Unpack[Options]) -> Write:
+        """Adds to the end of a key's value. Without `ttl` it expires when it would have."""
+        return cls("append", key, value, options)
+
+    @classmethod
+    def touch(cls, key: Data, **options: Unpack[Options]) -> Write:
+        """Keeps a key's value, and replaces its time to live by `ttl` or by none."""
+        return cls("touch", key, b"", options)
+
+    @classmethod
+    def delete(cls, key: Data, **options: Unpack[Options]) -> Write:
+        """Removes a key, if it exists."""
+        return cls("delete", key, b"", options)
+
+    @classmethod
+    def delete_prefix(cls, prefix: Data, **options: Unpack[Options]) -> Write:
+        """Removes the keys that start with `prefix`. Its only option is `if_holding`."""
+        return cls("delete_prefix", prefix, b"", options)
+
+    def encode(self) -> bytes:
+        """The command, for `node.propose` with a token."""
+        return self._write.encode()
+
+    def __repr__(self) -> str:
+        return f"<Write.{self._action}>"

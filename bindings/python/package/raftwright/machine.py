@@ -1,0 +1,80 @@
+"""What an application implements to replicate its own commands."""
+
+import abc
+from collections.abc import Callable, Iterable, Sequence
+from typing import BinaryIO, Generic, TypeAlias, TypeVar
+
+from ._native import Command, Position
+from .errors import Refusal
+from .values import Data
+
+Output_co = TypeVar("Output_co", covariant=True)
+
+Snapshot: TypeAlias = Data | Callable[[BinaryIO], object]
+"""A state in bytes, or a function that writes it to a file."""
+
+
+class Machine(Generic[Output_co]):
+    """What a node can host: a `StateMachine`, or `kv.Store`."""
+
+    __slots__ = ()
+
+
+class StateMachine(Machine[Output_co], abc.ABC):
+    """The state that a cluster replicates. The type parameter is what `apply` gives.
+
+    Give a node the machine in its empty state, the same on every node and at every start. The node
+    restores its latest snapshot and replays the commands after it, on a thread of its own. An
+    exception from any method stops that node with `StateMachineError`, and leaves the host running.
+    """
+
+    __slots__ = ()
+
+    def apply(self, command: Command, /) -> Output_co:
+        """Applies a committed command, and gives what its proposer gets.
+
+        The new state must depend only on the old one and on `command`, so read no clock and no
+        random number here. To turn a command down, raise a `Refusal`.
+        """
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def snapshot(self) -> Snapshot:
+        """Captures the state. Commands wait while this runs.
+
+        For a large state, return a function over a cheap copy of it. That is called on another
+        thread with a file to write, while commands go on being applied.
+        """
+
+    @abc.abstractmethod
+    def restore(self, file: BinaryIO, /) -> None:
+        """Replaces the whole state with a snapshot's, which may come from another node."""
+
+    def apply_batch(self, commands: Sequence[Command], /) -> Iterable[Output_co | Refusal]:
+        """Applies whatever commands were waiting, and yields one output or `Refusal` for each.
+
+        Override it to spend one transaction on many commands. No proposer or reader sees any of
+        them until it has ended. Each node divides the log into batches in its own way.
+        """
+        for command in commands:
+            try:
+                yield self.apply(command)
+            except Refusal as refusal:
+                yield refusal
+
+    def durable_position(self) -> Position | None:
+        """The last command that the machine has in its own storage, if it keeps any.
+
+        It is asked once, at the start, and only later commands are then applied. Store each
+        command's `position` atomically with its effect, and put it in snapshots too.
+        """
+        return None
+
+    def _check(self) -> None:
+        """Refuses to be hosted if a node would only fail later."""
+        kind = type(self)
+        if kind.apply is StateMachine.apply and kind.apply_batch is StateMachine.apply_batch:
+            raise TypeError(f"{kind.__name__} needs an `apply` method, or `apply_batch`")
+
+    def _attach(self, node: object) -> None:
+        """Learns of the node that has started with it."""

@@ -1,0 +1,406 @@
+"""A node of a cluster, for blocking code and for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
+
+from . import _exit, _native
+from ._adaptor import Adaptor
+from ._calls import AsyncResource, BlockingResource, OnProgress, request, run
+from ._decode import decode
+from ._logs import Logs
+from ._native import Handle
+from ._operator import UNFENCED, Operator, fence_of
+from .config import Config, Keys, resolve
+from .errors import Error, ForkedError, MisuseError, TimeoutError
+from .events import Event, _decode
+from .kv import AsyncClient, Client, Store
+from .machine import Machine, StateMachine
+from .stream import Stream, seconds
+from .values import (
+    Aged,
+    Data,
+    Duration,
+    HistoryEntry,
+    Policy,
+    PublishedValue,
+    Status,
+    StrPath,
+    Token,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+M_co = TypeVar("M_co", bound=Machine[Any], covariant=True)
+
+
+class _NotStarted:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise MisuseError("this node has not been started; `await` it, or use `async with`")
+
+
+class BaseNode(Operator, Generic[M_co]):
+    """What `Node` and `AsyncNode` have in common."""
+
+    name: str
+    """What people call this node."""
+    address: str
+    """The address that it advertises, with the real port if it was configured with 0."""
+
+    _running = cast("_native.Node", _NotStarted())
+    _process: int | None = None
+    _is_stopping = False
+    _is_halted = False
+    _takes_bytes = True
+
+    def __init__(
+        self,
+        machine: M_co,
+        config: Config | StrPath | None = None,
+        *,
+        logger: logging.Logger | None = None,
+        **keys: Unpack[Keys],
+    ) -> None:
+        """Starts a node with an empty state machine. It then listens, with or without a cluster.
+
+        `config` is a `Config` or a file's path, and keywords such as `data_dir` and `listen` beat
+        it. The log goes to `logger`, or to the one named "raftwright".
+        """
+        self._logger = logger or logging.getLogger("raftwright")
+        if isinstance(machine, StateMachine):
+            self._adaptor: Adaptor | None = Adaptor(machine, self._logger)
+        elif isinstance(machine, Store):
+            self._adaptor = None
+        else:
+            raise TypeError(
+                "a node needs an instance of StateMachine, Replicated or kv.Store, not "
+                f"{machine if isinstance(machine, type) else type(machine)}"
+            )
+        self._machine = machine
+        self._config = resolve(config, keys)
+        self._made()
+
+    def _start(self) -> None:
+        _exit.check()
+        if self._adaptor:
+            self._adaptor.check_unused()
+        self._logs = Logs(self._logger)
+        try:
+            self._running = _native.Node(self._config, self._adaptor, self._logs.native)
+        except Error as error:
+            self._logs.close()
+            self._explain(error)
+            raise
+        self._process = os.getpid()
+        _exit.register(self)
+        self.name, self.address = (status := self.status()).name, status.address
+        self._logs.start(self.name)
+        if self._adaptor:
+            self._adaptor.attach(self)
+
+    @property
+    def _asked(self) -> _native.Node:
+        return self._running
+
+    def _explain(self, error: Error) -> None:
+        """Gives an error that the state machine's failure led to that exception as its cause."""
+        follows = error.code in ("state_machine", "outcome_unknown", "stopped")
+        if follows and self._adaptor and self._adaptor.failure:
+            error.__cause__ = self._adaptor.failure
+
+    async def _result(self, handle: Handle[T], on_progress: OnProgress | None = None) -> T:
+        try:
+            return await super()._result(handle, on_progress)
+        except Error as error:
+            self._explain(error)
+            raise
+
+    def _block_for(self, handle: Handle[T]) -> T:
+        try:
+            return handle.result()
+        except Error as error:
+            self._explain(error)
+            raise
+
+    def _check_may_block(self) -> None:
+        """Refuses a blocking call where it would hold up this node's event loop."""
+
+    def submit(
+        self: BaseNode[Machine[T]],
+        command: Data,
+        *,
+        token: Token = UNFENCED,
+        timeout: Duration | None = None,
+    ) -> Handle[T]:
+        """Sends a command as `propose` does, and returns at once.
+
+        One thread's commands apply in the order that it sent them, and many can be in flight.
+        """
+        if not self._takes_bytes:
+            raise MisuseError("this node's commands are calls of its object's replicated methods")
+        fence = None if token is UNFENCED else fence_of(token)
+        return self._running.propose(command, fence, timeout)
+
+    async def _read(
+        self,
+        read: Callable[[M_co], T],
+        stale: bool,
+        max_age: Duration | None,
+        timeout: Duration | None,
+    ) -> Aged[T]:
+        if not callable(read) or inspect.iscoroutinefunction(read):
+            raise TypeError("a read takes a plain function, which is given the state machine")
+
+        def look(view: _native.View | None) -> T:
+            return read(self._machine if view is None else cast(M_co, Store._of(view)))
+
+        return Aged(*await self._result(self._running.read(look, (stale, max_age), timeout)))
+
+    @request
+    async def barrier(self, *, timeout: Duration | None = None) -> None:
+        """Waits until this node has applied every write that was acknowledged before the call."""
+        await self._result(self._running.barrier(timeout))
+
+    @request
+    async def ready(self, timeout: Duration | None = None) -> None:
+        """Waits until the node is a member, in touch with a leader and caught up.
+
+        By default it waits for ever, as a cluster waits for its seeds. `status` says for what.
+        """
+        await self._result(self._running.ready(timeout))
+
+    @request
+    async def publish(
+        self, values: Mapping[str, str | None], *, token: Token, timeout: Duration | None = None
+    ) -> None:
+        """Sets keys, and deletes those given as `None`, in the map that every member reads alike.
+
+        It is `NotLeaderError` once the leadership that `token` stands for has ended.
+        """
+        await self._publish(values, token, timeout)
+
+    @request
+    async def published(
+        self,
+        *,
+        stale: bool = False,
+        max_age: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> dict[str, PublishedValue]:
+        """What leaders have published, as fresh as a `read` with these options."""
+        text = await self._result(self._running.published((stale, max_age), timeout))
+        return decode(dict[str, PublishedValue], text)
+
+    def token(self) -> Token | None:
+        """This node's token if it leads, once it has applied every earlier leader's commands."""
+        fence = self._running.fence()
+        return None if fence is None else Token(fence)
+
+    def events(self) -> Stream[Event]:
+        """Subscribes to this node's events. The first ones describe its present state."""
+        return Stream(self, self._running.events(), _decode)
+
+    def status(self) -> Status:
+        """What the node is doing and why. It needs no leader, and answers after the end too."""
+        return decode(Status, self._running.status())
+
+    def history(self) -> list[HistoryEntry]:
+        """The recent changes of membership, oldest first."""
+        return decode(list[HistoryEntry], self._running.history())
+
+    def policy(self) -> Policy:
+        """The cluster's policy, as far as this node has applied the log."""
+        return decode(Policy, self._running.policy())
+
+    def age(self) -> timedelta | None:
+        """How old this node's state may be, or `None` until a leader has confirmed it."""
+        return self._running.age()
+
+    def metrics(self) -> str:
+        """Prometheus text, to be served as `METRICS_CONTENT_TYPE`."""
+        return self._running.metrics()
+
+    @request
+    async def stopped(self, timeout: Duration | None = None) -> None:
+        """Waits for the node's end. Unless that was a `stop` or a `leave`, it raises the cause."""
+        end = self._running.stopped()
+        if timeout is not None and not await self._wait(end, seconds(timeout)):
+            raise TimeoutError(f"the node still runs after {seconds(timeout)} s")
+        await self._result(end)
+
+    @request
+    async def stop(self) -> None:
+        """Stops the node, which stays a member, and raises its failure if it had one.
+
+        It hands leadership over, finishes accepted requests, and frees the port and the directory.
+        A second call gives the same result. An interrupted or cancelled stop goes on by itself.
+        """
+        await self._stop()
+
+    def _begin_stop(self) -> None:
+        self._is_stopping = True
+        self._running.begin_stop()
+
+    async def _stop(self) -> None:
+        self._running.may_wait()
+        self._begin_stop()
+        await self._wait(self._running.stopped())
+        try:
+            self._running.stop()
+        except Error as error:
+            self._explain(error)
+            raise
+        finally:
+            self._logs.close()
+
+    async def _leave(self, *, is_raising: bool) -> None:
+        # The node's failure must not hide the block's own exception, nor fail a child's exit.
+        with contextlib.suppress(Error if is_raising else ForkedError):
+            await self._stop()
+
+    def _halt(self, *, wait_for_log: bool = True) -> None:
+        """Stops with nobody to tell. A failure is in the log."""
+        self._is_halted = True
+        self._begin_stop()
+        with contextlib.suppress(Error):
+            self._running.stop()
+        self._logs.close(wait=wait_for_log)
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:
+        # After the exit's own stop, this module's names may be gone.
+        if self._process == getpid() and not self._is_halted:
+            was_running = not self._is_stopping
+            # The collector may run where a lock is held that a handler needs.
+            self._halt(wait_for_log=False)
+            if was_running:
+                message = f"{self!r} was dropped while it ran; use `with`, or call `stop`"
+                warnings.warn(message, ResourceWarning, stacklevel=2, source=self)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "name"):
+            return f"<{type(self).__name__}, not started>"
+        return f"<{type(self).__name__} {self.name} at {self.address}, {self.status().state}>"
+
+
+class Node(BaseNode[M_co], BlockingResource):
+    """One node of a cluster, whose requests block. Any thread may use it, and `with` stops it."""
+
+    async def _open(self) -> None:
+        self._start()
+
+    @property
+    def kv(self: Node[Store]) -> Client:
+        """The calls of the key-value store, if that is the state machine."""
+        return Client(self)
+
+    def propose(
+        self: Node[Machine[T]],
+        command: Data,
+        *,
+        token: Token = UNFENCED,
+        timeout: Duration | None = None,
+    ) -> T:
+        """Has a command applied on every member, at most once, and gives this node's output.
+
+        It works on any node. With a `token`, it applies only under that leadership. After
+        `OutcomeUnknownError` it may have applied; after any other `Error` it did not.
+        """
+        return self._block_for(self.submit(command, token=token, timeout=timeout))
+
+    def read(
+        self,
+        read: Callable[[M_co], T],
+        *,
+        stale: bool = False,
+        max_age: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> T:
+        """Calls `read` with the state machine, on this thread, while no command is applied.
+
+        It sees every acknowledged write. With `stale` it sees whatever this node has, even with no
+        leader, and with `max_age` it is `TooStaleError` rather than older.
+        """
+        return run(self._read(read, stale, max_age, timeout)).value
+
+    def read_with_age(
+        self,
+        read: Callable[[M_co], T],
+        *,
+        stale: bool = False,
+        max_age: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> Aged[T]:
+        """As `read`, with the age of what was read."""
+        return run(self._read(read, stale, max_age, timeout))
+
+
+class AsyncNode(BaseNode[M_co], AsyncResource):
+    """As `Node`, for asyncio. `await` starts it, and `async with` starts and stops it.
+
+    It belongs to no loop. Cancelling a task withdraws no write, and harms nothing.
+    """
+
+    async def _open(self) -> None:
+        starting = asyncio.get_running_loop().run_in_executor(None, self._start)
+        try:
+            await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            # A start cannot be withdrawn, and nobody else would stop this node.
+            with contextlib.suppress(Error):
+                await starting
+                await self._stop()
+            raise
+
+    def _check_may_block(self) -> None:
+        if asyncio._get_running_loop():
+            raise MisuseError(
+                "calling a replicated method would block the event loop, so nothing was sent; "
+                "write `await object.method.submit(...)`"
+            )
+
+    @property
+    def kv(self: AsyncNode[Store]) -> AsyncClient:
+        """As `Node.kv`."""
+        return AsyncClient(self)
+
+    async def propose(
+        self: AsyncNode[Machine[T]],
+        command: Data,
+        *,
+        token: Token = UNFENCED,
+        timeout: Duration | None = None,
+    ) -> T:
+        """As `Node.propose`."""
+        return await self._result(self.submit(command, token=token, timeout=timeout))
+
+    async def read(
+        self,
+        read: Callable[[M_co], T],
+        *,
+        stale: bool = False,
+        max_age: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> T:
+        """As `Node.read`. The function runs in the calling task."""
+        return (await self._read(read, stale, max_age, timeout)).value
+
+    async def read_with_age(
+        self,
+        read: Callable[[M_co], T],
+        *,
+        stale: bool = False,
+        max_age: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> Aged[T]:
+        """As `Node.read_with_age`."""
+        return await self._read(read, stale, max_age, timeout)

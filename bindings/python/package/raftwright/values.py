@@ -1,0 +1,176 @@
+"""What a node reports, as frozen dataclasses. Their fields are those of the command's JSON."""
+
+import enum
+import os
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from .errors import Error
+
+T_co = TypeVar("T_co", covariant=True)
+
+Data: TypeAlias = bytes | bytearray | memoryview | str
+"""Bytes, or text that is sent as UTF-8."""
+Duration: TypeAlias = float | timedelta
+"""Seconds or a `timedelta`. `math.inf` is for ever."""
+StrPath: TypeAlias = str | os.PathLike[str]
+Voters: TypeAlias = int | Literal["auto", "manual"]
+"""How many voters to have."""
+
+
+class State(str, enum.Enum):
+    """What a node is doing. Each equals its text, such as `"ready"`."""
+
+    FORMING = "forming"
+    JOINING = "joining"
+    IN_DOUBT = "in_doubt"
+    READY = "ready"
+    NO_LEADER = "no_leader"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+    __str__ = str.__str__
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Token:
+    """One term of leadership. It is not a lease: its holder may have been deposed unawares."""
+
+    fence: int
+    """The fencing number. Each later leader's is higher."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.fence < 2**64:
+            raise ValueError(f"no token has the fencing number {self.fence}")
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One member. `note` says why it is unhealthy, or why it does not vote."""
+
+    name: str
+    id: str
+    address: str
+    voter: bool
+    leader: bool
+    healthy: bool
+    lag: int
+    note: str | None
+    tags: dict[str, str] = field(hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    """The members and their health."""
+
+    version: int
+    joint: bool
+    failure_tolerance: int
+    members: tuple[Member, ...]
+
+    @property
+    def voters(self) -> tuple[str, ...]:
+        """The voters' names; while joint, those of the new set."""
+        return tuple(member.name for member in self.members if member.voter)
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """One node's state, with the `reason` unless it is ready, and its view of the cluster."""
+
+    name: str
+    id: str
+    address: str
+    cluster_id: str | None
+    term: int
+    state: State
+    reason: str | None
+    leader: str | None
+    commit_index: int
+    applied_index: int
+    membership: Membership | None
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryEntry:
+    """One past change of membership. `outgoing` is the old voters, if it was joint."""
+
+    version: int
+    voters: tuple[str, ...]
+    outgoing: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a change would do. Give `version` as its `if_version` to make just this one."""
+
+    version: int
+    steps: tuple[str, ...]
+    voters_before: tuple[str, ...]
+    voters_after: tuple[str, ...]
+    failure_tolerance_before: int
+    failure_tolerance_after: int
+    warnings: tuple[str, ...]
+    refusal: Error | None
+
+    def __str__(self) -> str:
+        steps = [f"  {number}. {step}" for number, step in enumerate(self.steps, 1)]
+        lines = [
+            f"From membership version {self.version}:",
+            *(steps or ["  no steps"]),
+            f"Voters: {', '.join(self.voters_before)} -> {', '.join(self.voters_after)}",
+            f"Failure tolerance: {self.failure_tolerance_before} -> {self.failure_tolerance_after}",
+            *(f"Warning: {warning}" for warning in self.warnings),
+        ]
+        if self.refusal:
+            lines.append(f"Would be refused: error[{self.refusal.code}]: {self.refusal}")
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What a change is waiting for. `total` is bytes or entries, or 0 if it has no measure."""
+
+    step: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """How autopilot keeps the voters."""
+
+    voters: Voters
+    min_voters: int
+    stable_for: timedelta
+    replace_after: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class PublishedValue:
+    """A published text, and the term that wrote it."""
+
+    value: str
+    term: int
+
+
+@dataclass(frozen=True, slots=True)
+class BackupInfo:
+    """A backup that has been saved."""
+
+    path: Path
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Aged(Generic[T_co]):
+    """What was read. It has every write that was acknowledged at least `age` before the read.
+
+    The age is `None` until a leader has confirmed the node's state.
+    """
+
+    value: T_co
+    age: timedelta | None

@@ -1,0 +1,81 @@
+//! `raftwright._native`, the private module under the Python package.
+//!
+//! It carries data and keeps the rules of the GIL. Whatever makes the API feel like Python is in the
+//! package, which gets most values from here as JSON.
+
+mod admin;
+mod arguments;
+mod command;
+mod config;
+mod handle;
+mod interpreter;
+mod kv;
+mod lent;
+mod logs;
+mod machine;
+mod node;
+mod offline;
+mod question;
+mod results;
+
+use pyo3::prelude::*;
+
+// Locks that are only ever taken under the GIL are assumed to be free, also after a fork.
+#[pymodule(gil_used = true)]
+mod _native {
+    use std::{ffi::OsString, io::Write, path::PathBuf};
+
+    use pyo3::{exceptions::PyValueError, prelude::*};
+    use raftwright::limits;
+    use raftwright_cli::Program;
+
+    use crate::results::raise;
+    #[pymodule_export]
+    use crate::{
+        admin::Admin,
+        command::{Command, Position},
+        config::Config,
+        handle::{Bell, Handle},
+        interpreter::close_gate,
+        kv::{Kv, View, Write as KvWrite},
+        lent::Lent,
+        logs::Logs,
+        node::Node,
+        offline::{import_state, offline, restore},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const METRICS_CONTENT_TYPE: &str = raftwright::METRICS_CONTENT_TYPE;
+    #[pymodule_export]
+    const MAX_COMMAND_BYTES: usize = limits::MAX_COMMAND_BYTES;
+    #[pymodule_export]
+    const MAX_KEY_BYTES: usize = raftwright::kv::MAX_KEY_BYTES;
+    #[pymodule_export]
+    const MAX_VALUE_BYTES: usize = raftwright::kv::MAX_VALUE_BYTES;
+
+    /// A new secret, for a cluster's nodes and admin clients to share.
+    #[pyfunction]
+    fn keygen() -> PyResult<String> {
+        raftwright::security::keygen().map_err(raise)
+    }
+
+    /// The seconds in a duration as the library writes it.
+    #[pyfunction]
+    fn seconds(text: &str) -> PyResult<f64> {
+        let duration = humantime::parse_duration(text);
+        Ok(duration.map_err(|error| PyValueError::new_err(error.to_string()))?.as_secs_f64())
+    }
+
+    /// Runs the `raftwright` command. `python` with `options` starts another copy of it.
+    #[pyfunction]
+    fn main(py: Python<'_>, python: PathBuf, options: Vec<OsString>, words: Vec<OsString>) -> u8 {
+        py.detach(|| {
+            let status = raftwright_cli::run(&Program::new(python).arguments(options), words);
+            // No Rust `main` ends to do this.
+            let _ = std::io::stdout().flush();
+            status
+        })
+    }
+}

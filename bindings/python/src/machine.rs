@@ -1,0 +1,115 @@
+//! A state machine that is written in Python. It calls the package's `Adaptor`.
+
+use std::{io::Read, sync::Arc};
+
+use parking_lot::Mutex;
+use pyo3::{intern, prelude::*, types::PyList};
+use raftwright::{Fatal, Outputs, Snapshot, StateMachine};
+
+use crate::{
+    command::{Command, Position},
+    interpreter::{self, Held, Instance, call},
+    lent::Lent,
+    results::{Object, refusal},
+};
+
+/// A clone calls the same object.
+#[derive(Clone)]
+pub struct Hosted {
+    /// It is locked only under the GIL, and emptied when the node's threads have been joined.
+    pub adaptor: Arc<Mutex<Option<Py<PyAny>>>>,
+    pub node: Instance,
+}
+
+impl Hosted {
+    /// Runs `run` on the adaptor, which is then given any exception to put into words.
+    fn call_back<T>(&self, run: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T, Fatal> {
+        let result = interpreter::enter(|py| {
+            let adaptor = self.adaptor.lock().as_ref()?.bind(py).clone();
+            Some(self.node.call_back(|| run(&adaptor)).map_err(|error| {
+                let exception = error.into_value(py);
+                let words = adaptor.getattr("fail").and_then(|fail| call(&fail, (exception,)));
+                let words = words.and_then(|words| words.extract::<String>());
+                Fatal::new(words.as_deref().unwrap_or("an exception that cannot be shown"))
+            }))
+        });
+        result.flatten().unwrap_or_else(|| Err(Fatal::new("the interpreter is exiting")))
+    }
+}
+
+impl StateMachine for Hosted {
+    type Output = Held;
+
+    fn apply(&mut self, _: raftwright::Command<'_>) -> Result<Held, Fatal> {
+        Err(Fatal::new("the node calls `apply_batch` instead"))
+    }
+
+    fn apply_batch(
+        &mut self,
+        commands: &[raftwright::Command<'_>],
+        outputs: &mut Outputs<'_, Held>,
+    ) -> Result<(), Fatal> {
+        self.call_back(|adaptor| {
+            let py = adaptor.py();
+            interpreter::keep_thread_state(py);
+            let commands = commands.iter().map(|command| Command::of(py, command));
+            let apply_batch = adaptor.getattr(intern!(py, "apply_batch"))?;
+            if !apply_batch.is_none() {
+                let made = call(&apply_batch, (PyList::new(py, commands)?,))?.try_iter()?;
+                while let Some(output) = interpreter::next(&made)? {
+                    outputs.push(Held::new(output));
+                }
+                return Ok(());
+            }
+            let (apply, refusal) = (adaptor.getattr(intern!(py, "apply"))?, refusal(py)?);
+            for command in commands {
+                if outputs.is_halted() {
+                    break;
+                }
+                outputs.push(Held::new(match call(&apply, (command,)) {
+                    Err(error) if error.is_instance(py, refusal) => {
+                        error.into_value(py).into_bound(py).into_any()
+                    }
+                    result => result?,
+                }));
+            }
+            Ok(())
+        })
+    }
+
+    fn snapshot(&self) -> Result<Snapshot, Fatal> {
+        let write =
+            self.call_back(|adaptor| call(&adaptor.getattr("snapshot")?, ()).map(Held::new))?;
+        let hosted = self.clone();
+        Ok(Snapshot::stream(move |to| {
+            hosted.call_back(|adaptor| {
+                let write = write.into_bound(adaptor.py());
+                Lent::writer(adaptor.py(), to, |to| call(&write, (to,)).map(drop))
+            })
+        }))
+    }
+
+    fn restore(&mut self, from: &mut dyn Read) -> Result<(), Fatal> {
+        self.call_back(|adaptor| {
+            interpreter::keep_thread_state(adaptor.py());
+            let restore = adaptor.getattr("restore")?;
+            Lent::reader(adaptor.py(), from, |from| call(&restore, (from,)).map(drop))
+        })
+    }
+
+    fn durable_position(&self) -> Result<Option<raftwright::Position>, Fatal> {
+        self.call_back(|adaptor| {
+            let position = call(&adaptor.getattr("durable_position")?, ())?;
+            Ok(position.extract::<Option<Position>>()?.map(|position| position.0))
+        })
+    }
+}
+
+/// What the proposer gets: the output, or for a `Refusal` its exception.
+pub fn output(py: Python<'_>, output: Held) -> Object<'_> {
+    let output = output.into_bound(py);
+    if output.get_type().is_subclass(refusal(py)?)? {
+        return Err(PyErr::from_value(call(&output.getattr("_exception")?, ())?));
+    }
+    Ok(output)
+}

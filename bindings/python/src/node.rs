@@ -1,0 +1,268 @@
+//! A running node, with a Python state machine or the key-value store.
+
+use std::{
+    num::NonZeroU64,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, prelude::*};
+use raftwright::{Aged, ChangeHandle, ErrorCode, Token, kv::Store};
+
+use crate::{
+    arguments::{Data, Freshness, Seconds},
+    config::Config,
+    handle::{Handle, INSIDE_CALLBACK, Kind},
+    interpreter::{Held, Instance, call},
+    kv::{self, View},
+    logs::Logs,
+    machine::{self, Hosted},
+    question::{Question, transfer},
+    results::{Object, as_json, as_none, json, misuse, raise},
+};
+
+pub enum Running {
+    Hosted(raftwright::Node<Hosted>),
+    Kv(raftwright::Node<Store>),
+}
+
+/// Runs the same code on either kind of node.
+macro_rules! on {
+    ($this:ident, $node:ident => $body:expr) => {
+        match $this.running() {
+            Running::Hosted($node) => $body,
+            Running::Kv($node) => $body,
+        }
+    };
+}
+
+/// Makes a request with this timeout, or else with its own default.
+macro_rules! within {
+    ($timeout:ident, $node:ident . $($request:tt)*) => {
+        match $timeout {
+            Some(Seconds(timeout)) => $node.with_timeout(timeout).$($request)*,
+            None => $node.$($request)*,
+        }
+    };
+}
+
+#[pyclass(frozen, module = "raftwright._native")]
+pub struct Node {
+    /// Only the drop takes it.
+    running: Option<Running>,
+    hosted: Hosted,
+    is_stopping: AtomicBool,
+}
+
+impl Node {
+    pub fn running(&self) -> &Running {
+        self.running.as_ref().expect("only the drop takes it")
+    }
+
+    pub fn instance(&self) -> Instance {
+        self.hosted.node
+    }
+
+    fn wait_for(&self, handle: raftwright::Handle<()>) -> Handle {
+        Handle::new(self.instance(), Kind::Read, handle, as_none)
+    }
+
+    fn change(&self, change: ChangeHandle) -> Handle {
+        Handle::with_progress(self.instance(), Kind::Write, change, as_json, ChangeHandle::progress)
+    }
+}
+
+#[pymethods]
+impl Node {
+    /// Without an adaptor it hosts the key-value store.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        config: &Config,
+        adaptor: Option<Py<PyAny>>,
+        logs: &Logs,
+    ) -> PyResult<Self> {
+        let (config, is_kv) = (config.0.clone().logger(logs.logger()), adaptor.is_none());
+        let hosted = Hosted { adaptor: Arc::new(Mutex::new(adaptor)), node: Instance::new() };
+        let running = py.detach(|| match is_kv {
+            true => raftwright::Node::start(config, Store::new()).map(Running::Kv),
+            false => raftwright::Node::start(config, hosted.clone()).map(Running::Hosted),
+        });
+        Ok(Self { running: Some(running.map_err(raise)?), hosted, is_stopping: false.into() })
+    }
+
+    fn propose(
+        &self,
+        command: Data,
+        fence: Option<NonZeroU64>,
+        timeout: Option<Seconds>,
+    ) -> Handle {
+        macro_rules! propose {
+            ($node:ident, $convert:expr) => {{
+                let handle = match fence.and_then(|fence| Token::new(fence.get())) {
+                    Some(token) => within!(timeout, $node.propose_fenced(token, command)),
+                    None => within!(timeout, $node.propose(command)),
+                };
+                Handle::new(self.instance(), Kind::Write, handle, $convert)
+            }};
+        }
+        match self.running() {
+            Running::Hosted(node) => propose!(node, machine::output),
+            Running::Kv(node) => propose!(node, |py, it| kv::written(py, it.map_err(raise)?)),
+        }
+    }
+
+    /// Gives the result of `read` and its age. `read` is given a store's view, or else `None`.
+    fn read(&self, read: Py<PyAny>, freshness: Freshness, timeout: Option<Seconds>) -> Handle {
+        let instance = self.instance();
+        // It runs inside a poll, and so under the GIL.
+        let run = move |view: Option<View>| {
+            let run = |py: Python<'_>| call(read.bind(py), (view,)).map(Bound::unbind);
+            instance.call_back(|| Python::attach(run))
+        };
+        match self.running() {
+            Running::Hosted(node) => {
+                let handle = within!(timeout, node.read(freshness.0, boxed(move |_| run(None))));
+                Handle::new(instance, Kind::Read, handle.with_age(), aged)
+            }
+            Running::Kv(node) => {
+                let run = boxed(move |store: &Store| run(Some(View(store.clone()))));
+                let handle = within!(timeout, node.read(freshness.0, run));
+                Handle::new(instance, Kind::Read, handle.with_age(), aged)
+            }
+        }
+    }
+
+    fn barrier(&self, timeout: Option<Seconds>) -> Handle {
+        self.wait_for(on!(self, node => within!(timeout, node.barrier())))
+    }
+
+    fn ready(&self, timeout: Option<Seconds>) -> Handle {
+        self.wait_for(on!(self, node => within!(timeout, node.ready())))
+    }
+
+    fn stopped(&self) -> Handle {
+        self.wait_for(on!(self, node => node.stopped()))
+    }
+
+    fn published(&self, freshness: Freshness, timeout: Option<Seconds>) -> Handle {
+        let handle = on!(self, node => within!(timeout, node.published(freshness.0)));
+        Handle::new(self.instance(), Kind::Read, handle, as_json)
+    }
+
+    fn ask(&self, question: Question, timeout: Option<Seconds>) -> PyResult<Handle> {
+        macro_rules! handle {
+            ($kind:ident, $request:expr) => {
+                Handle::new(self.instance(), Kind::$kind, $request, as_json)
+            };
+        }
+        Ok(on!(self, node => match question {
+            Question::Plan(change) => handle!(Read, within!(timeout, node.plan(&change))),
+            Question::Change(change) => self.change(within!(timeout, node.change(change))),
+            Question::Leave { force } => self.change(within!(timeout, node.leave(force))),
+            Question::Scale(keys) => {
+                let voters = keys.voters().map_err(raise)?;
+                self.change(within!(timeout, node.scale(voters, keys.force)))
+            }
+            Question::SetPolicy(keys) => {
+                let change = keys.change().map_err(raise)?;
+                handle!(Write, within!(timeout, node.set_policy(change)))
+            }
+            Question::SafeToStop => handle!(Read, within!(timeout, node.safe_to_stop())),
+            Question::Transfer(to) => self.change(within!(timeout, node.transfer(transfer(to)))),
+            Question::Publish { publication, token } => {
+                let token = token.ok_or_else(|| misuse("a node publishes with a token"))?;
+                handle!(Write, within!(timeout, node.publish(token, publication)))
+            }
+            Question::Backup(path) => handle!(Read, within!(timeout, node.backup(path))),
+        }))
+    }
+
+    /// A stream of JSON.
+    fn events(&self) -> Handle {
+        let mut events = on!(self, node => node.events());
+        let poll = move |context: &mut Context<'_>| {
+            Poll::Ready(ready!(events.poll_next(context)).ok_or_else(|| {
+                events.try_next().expect_err("the events have ended, and this says why")
+            }))
+        };
+        Handle::stream(self.instance(), poll, as_json)
+    }
+
+    fn status(&self, py: Python<'_>) -> String {
+        py.detach(|| json(on!(self, node => node.status())))
+    }
+
+    fn history(&self, py: Python<'_>) -> String {
+        py.detach(|| json(on!(self, node => node.history())))
+    }
+
+    fn policy(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| on!(self, node => node.policy())).map(json).map_err(raise)
+    }
+
+    fn metrics(&self, py: Python<'_>) -> String {
+        py.detach(|| on!(self, node => node.metrics()))
+    }
+
+    fn age(&self) -> Option<Duration> {
+        on!(self, node => node.age())
+    }
+
+    fn fence(&self) -> Option<u64> {
+        on!(self, node => node.token()).map(|token| token.fence())
+    }
+
+    /// Refuses a thread that the node is waiting for.
+    fn may_wait(&self) -> PyResult<()> {
+        if self.instance().is_calling() { Err(misuse(INSIDE_CALLBACK)) } else { Ok(()) }
+    }
+
+    fn begin_stop(&self) {
+        self.is_stopping.store(true, Relaxed);
+        on!(self, node => node.begin_stop());
+    }
+
+    fn stop(&self, py: Python<'_>) -> PyResult<()> {
+        let result = py.detach(|| on!(self, node => node.stop()));
+        let may_call = [ErrorCode::Timeout, ErrorCode::Misuse, ErrorCode::Forked];
+        if !result.as_ref().is_err_and(|error| may_call.contains(&error.code())) {
+            let adaptor = self.hosted.adaptor.lock().take();
+            drop(adaptor);
+            Held::release_dropped(py);
+        }
+        result.map_err(raise)
+    }
+
+    /// A state machine that refers to its node is a cycle, whose collection stops the node. From
+    /// then on the adaptor counts as in use, so that it is not cleared under a thread that calls it.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        match self.hosted.adaptor.try_lock() {
+            Some(adaptor) if !self.is_stopping.load(Relaxed) => visit.call(&*adaptor),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Node {
+    /// The drop is a stop, which waits for a thread that needs the GIL.
+    fn drop(&mut self) {
+        let running = self.running.take();
+        Python::try_attach(|py| py.detach(|| drop(running)));
+    }
+}
+
+type Read<M> = Box<dyn FnOnce(&M) -> PyResult<Py<PyAny>> + Send>;
+
+fn boxed<M>(read: impl FnOnce(&M) -> PyResult<Py<PyAny>> + Send + 'static) -> Read<M> {
+    Box::new(read)
+}
+
+fn aged(py: Python<'_>, read: Aged<PyResult<Py<PyAny>>>) -> Object<'_> {
+    (read.value?, read.age).into_bound_py_any(py)
+}

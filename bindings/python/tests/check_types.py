@@ -1,0 +1,31 @@
+"""What users' type checkers must infer. mypy checks this file, and nothing runs it."""
+
+from typing_extensions import assert_type
+
+from raftwright import AsyncNode, Handle, Membership, Node, kv
+from raftwright.testing import Cluster
+from rig import Counter
+from test_replicated import Bank
+
+
+def blocking(node: Node[Counter], store: Node[kv.Store], bank: Bank) -> None:
+    assert_type(node.propose("1"), int)
+    assert_type(node.submit("1"), Handle[int])
+    assert_type(node.read(lambda counter: counter.was_restored), bool)
+    assert_type(node.change(add=["a", "b"]), Membership)
+    assert_type(store.kv.get("k"), bytes | None)
+    assert_type(bank.deposit(1, 2), int)
+    assert_type(Cluster(Counter)[0], Node[Counter])
+
+    node.change(ad="a")  # type: ignore[call-arg]
+    node.propose("1", token=node.token())  # type: ignore[arg-type]
+    bank.deposit(1, "2")  # type: ignore[arg-type]
+    Node(Counter(), expect="3")  # type: ignore[arg-type]
+
+
+async def awaited(node: AsyncNode[Counter], store: AsyncNode[kv.Store], bank: Bank) -> None:
+    assert_type(await node.propose("1"), int)
+    assert_type(await node.change(remove="a"), Membership)
+    assert_type(await store.kv.get("k"), bytes | None)
+    assert_type(await bank.deposit.submit(1, 2), int)
+    assert_type(await AsyncNode(Counter()), AsyncNode[Counter])

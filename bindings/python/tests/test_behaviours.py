@@ -1,0 +1,352 @@
+"""The behaviours that every language shares. Each function yields the results of its line."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import raftwright
+from raftwright import Admin, Command, Node, Position, kv, offline
+from raftwright.events import Leading, NotLeading, State
+from raftwright.testing import Cluster
+from rig import PATIENCE, ROOT, Counter, alone, single, total, until, unused_address
+
+Results = Iterator[object]
+
+LINES = (ROOT / "bindings/behaviours.txt").read_text().splitlines()
+EXPECTED = dict(line.split(" = ") for line in LINES if line and not line.startswith("#"))
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_behaviour(name: str, tmp_path: Path) -> None:
+    assert " ".join(map(shown, globals()[name](tmp_path))) == EXPECTED[name]
+
+
+def shown(result: object) -> str:
+    if isinstance(result, bytes):
+        return result.decode()
+    return str(result).lower() if result is None or isinstance(result, bool) else str(result)
+
+
+def code(call: Callable[..., object], *arguments: object, **keywords: object) -> str:
+    try:
+        call(*arguments, **keywords)
+    except raftwright.Error as error:
+        return error.code
+    return "ok"
+
+
+def counters(**keys: Any) -> Cluster[Counter]:
+    return Cluster(Counter, request_timeout=PATIENCE, **keys)
+
+
+def stores() -> Cluster[kv.Store]:
+    return Cluster(kv.Store, request_timeout=PATIENCE)
+
+
+def membership(node: Node[Any]) -> raftwright.Membership:
+    return until(lambda: node.status().membership)
+
+
+def await_health(node: Node[Any]) -> None:
+    until(lambda: all(member.healthy for member in membership(node).members))
+
+
+def lead(node: Node[Any]) -> raftwright.Token:
+    node.transfer(node.name)
+    return until(node.token)
+
+
+def writes_through_every_node(_: Path) -> Results:
+    with counters() as cluster:
+        yield from (node.propose("1") for node in cluster)
+        yield cluster[0].read(total)
+        cluster[1].barrier()
+        yield cluster.machine(1).total
+
+
+def writes_in_flight_keep_their_order(_: Path) -> Results:
+    with counters() as cluster:
+        handles = [cluster[0].submit("1") for _ in range(1000)]
+        outputs = [handle.result() for handle in handles]
+        yield from (outputs == list(range(1, 1001)), outputs[-1])
+
+
+def restart_from_a_snapshot(_: Path) -> Results:
+    with counters(size=1, snapshot_every=10) as cluster:
+        for _count in range(100):
+            cluster[0].propose("1")
+        cluster.restart(0)
+        yield cluster[0].read(total)
+        yield cluster.machine(0).was_restored
+
+
+def durable_position_spares_the_replay(_: Path) -> Results:
+    class Durable(Counter):
+        position: Position | None = None
+        seen = 0
+
+        def apply(self, command: Command) -> int:
+            self.position, self.seen = command.position, self.seen + 1
+            return super().apply(command)
+
+        def durable_position(self) -> Position | None:
+            return self.position
+
+    counter = Durable()
+    with Cluster(lambda: counter, 1, request_timeout=PATIENCE) as cluster:
+        for _count in range(5):
+            cluster[0].propose("1")
+        counter.seen = 0
+        cluster.restart(0)
+        yield from (cluster[0].propose("1"), counter.seen)
+
+
+def oversized_command(directory: Path) -> Results:
+    with single(Counter(), directory) as node:
+        yield code(node.propose, bytes(raftwright.MAX_COMMAND_BYTES + 1))
+        yield node.propose("1")
+
+
+def failing_apply(_: Path) -> Results:
+    with counters(size=1) as cluster:
+        node = cluster[0]
+        yield from (code(node.propose, "fail"), code(node.stopped), code(node.propose, "1"))
+
+
+def wait_inside_apply(directory: Path) -> Results:
+    inner = []
+
+    class Waiting(Counter):
+        def apply(self, command: Command) -> int:
+            inner.append(code(node.propose, "1"))
+            return super().apply(command)
+
+    with single(Waiting(), directory) as node:
+        outer = node.propose("1")
+        yield from (*inner, outer)
+
+
+def calls_after_stop(directory: Path) -> Results:
+    node = single(Counter(), directory)
+    yield from (code(node.stop), code(node.stop), code(node.propose, "1"), node.status().state)
+
+
+def no_cluster_yet(directory: Path) -> Results:
+    with unused_address() as second, unused_address() as third:
+        config = alone(directory, expect=3, seeds=[second, third])
+        with Node(Counter(), config) as node:
+            yield code(node.propose, "1", timeout=0.2)
+            yield code(node.ready, timedelta(milliseconds=200))
+            yield node.status().state
+
+
+def bad_config(directory: Path) -> Results:
+    yield code(Node, Counter(), alone(directory), colour="red")
+    yield code(Node, Counter(), alone(directory), expect="three")
+    with single(Counter(), directory):
+        yield code(Node, Counter(), alone(directory))
+
+
+def stale_reads(_: Path) -> Results:
+    with counters() as cluster:
+        node = cluster[0]
+        node.propose("5")
+        node.read(total)
+        cluster.stop(1)
+        cluster.stop(2)
+        until(lambda: node.status().state is raftwright.State.NO_LEADER)
+        read = node.read_with_age(total, stale=True)
+        yield from (read.value, read.age is not None, code(node.read, total, max_age=0.001))
+
+
+def fencing(_: Path) -> Results:
+    with counters() as cluster:
+        n1, n2, _n3 = cluster
+        token = lead(n1)
+        yield n2.propose("1", token=token)
+        later = lead(n2)
+        yield from (code(n2.propose, "1", token=token), later.fence > token.fence)
+
+
+def publishing(_: Path) -> Results:
+    with counters() as cluster:
+        n1, n2, _n3 = cluster
+        token = lead(n1)
+        n1.publish({"a": "1", "b": "2"}, token=token)
+        n1.publish({"a": None}, token=token)
+        published = n2.published()
+        yield from (published.get("a"), published["b"].value, published["b"].term == token.fence)
+        lead(n2)
+        yield code(n1.publish, {"c": "3"}, token=token)
+
+
+def events(_: Path) -> Results:
+    with counters() as cluster:
+        n1, n2, _n3 = cluster
+        lead(n1)
+        n2.barrier()
+        stream = n2.events()
+        lead(n2)
+        n2.stop()
+        seen = list(stream)
+        yield seen[0].kind
+        yield from (it.kind for it in seen if isinstance(it, Leading | NotLeading))
+        yield [event.state for event in seen if isinstance(event, State)][-1]
+
+
+def transfer(_: Path) -> Results:
+    with counters() as cluster:
+        lead(cluster[2])
+        yield from (cluster[2].status().leader, code(cluster[2].transfer, "nobody"))
+
+
+def tags_and_metrics(directory: Path) -> Results:
+    with single(Counter(), directory, tags={"zone": "a"}) as node:
+        until(node.token)
+        yield membership(node).members[0].tags["zone"]
+        yield "raftwright_is_leader 1" in node.metrics()
+
+
+def grow_from_three_to_five(directory: Path) -> Results:
+    def newcomer(name: str) -> Node[Counter]:
+        return Node(Counter(), name=name, data_dir=directory / name, listen="127.0.0.1:0")
+
+    with counters(voters="manual") as cluster, newcomer("n4") as n4, newcomer("n5") as n5:
+        node, addresses = cluster[0], [n4.address, n5.address]
+        plan = node.plan(add=addresses)
+        yield from (len(plan.voters_before), len(plan.voters_after))
+        yield len(node.change(add=addresses).voters)
+        yield any(len(entry.voters) == 4 for entry in node.history())
+
+
+def membership_refusals(_: Path) -> Results:
+    with counters() as cluster, unused_address() as nowhere:
+        n1, _n2, n3 = cluster
+        await_health(n1)
+        yield code(n1.change, remove="nobody")
+        yield code(n1.change, remove="n3")
+        yield code(n1.change, demote="n3", if_version=membership(n1).version + 100)
+        yield code(n1.change, add=nowhere)
+        yield from (code(n3.leave), code(n3.leave, force=True), code(n3.stopped))
+
+
+def cloned_directory(directory: Path) -> Results:
+    with counters() as cluster:
+        cluster.stop(2)
+        copy = shutil.copytree(cluster.data_dir(2), directory / "copy")
+        cluster.restart(2)
+        cluster.ready()
+        config = cluster.config(2).replace(data_dir=copy, listen="127.0.0.1:0")
+        yield code(Node, Counter(), config, name="n9")
+        clone = Node(Counter(), config)
+        yield code(clone.stopped)
+        code(clone.stop)
+        yield len(membership(cluster[0]).voters)
+
+
+def admin(_: Path) -> Results:
+    with counters() as cluster, cluster.admin(0) as client:
+        await_health(cluster[0])
+        yield from (client.status().name, len(client.members().voters), code(client.safe_to_stop))
+        client.set_policy(stable_for=2)
+        cluster[0].barrier()
+        yield client.policy().stable_for.seconds
+        client.publish({"k": "v"})
+        yield client.published()["k"].value
+        yield from (member.name for member in client.transfer("n2").members if member.leader)
+
+
+def secrets(directory: Path) -> Results:
+    secret = raftwright.keygen()
+    with single(Counter(), directory, secret=secret) as node:
+        for given in (secret, raftwright.keygen(), None):
+            yield code(Admin, node.address, secret=given)
+
+
+def backup_restore_and_import(directory: Path) -> Results:
+    with single(Counter(), directory) as node:
+        node.propose("7")
+        backup = node.backup(directory / "backup")
+    offline.restore(directory / "restored/n1", backup.path)
+    offline.import_state(directory / "imported/n1", b"9")
+    for name in ("restored", "imported"):
+        with single(Counter(), directory / name) as node:
+            yield node.read(total)
+    (directory / "junk").write_text("junk" * 100)
+    yield code(offline.restore, directory / "never", directory / "junk")
+
+
+def offline_operations(_: Path) -> Results:
+    with counters() as cluster:
+        cluster[0].propose("4")
+        cluster[0].read(total)
+        n1 = cluster.data_dir(0)
+        yield code(offline.inspect, n1)
+        for number in range(3):
+            cluster.stop(number)
+        yield len(offline.inspect(n1).members)
+        yield from (offline.mark_restored(n1).in_doubt, code(offline.vouch, n1))
+        offline.recover(n1)
+        cluster.restart(0)
+        yield cluster[0].read(total)
+        now = offline.reset(cluster.data_dir(1)).now
+        yield now and now.cluster_id
+
+
+def kv_writes(_: Path) -> Results:
+    with stores() as cluster:
+        store = cluster[0].kv
+        store.put("k", "a")
+        store.append("k", "b")
+        yield store.get("k")
+        yield from (store.compare_and_set("k", "a", "c"), store.compare_and_set("k", "ab", "c"))
+        yield from (store.create("k", "x"), store.create("j", "x"))
+        store.delete("k")
+        yield store.get("k")
+
+
+def kv_revisions(_: Path) -> Results:
+    with stores() as cluster:
+        store = cluster[0].kv
+        first, second = store.put("k", "a"), store.put("k", "b")
+        yield second > first
+        for revision in (first, second):
+            yield bool(store.write(kv.Write.put("k", "c", if_revision=revision)))
+
+
+def kv_prefixes(_: Path) -> Results:
+    with stores() as cluster:
+        store = cluster[0].kv
+        for key in ("a/1", "a/2", "b/1"):
+            store.put(key, "v")
+        yield b",".join(entry.key for entry in store.scan("a/"))
+        yield store.delete_prefix("a/")
+        yield b",".join(entry.key for entry in store.scan())
+
+
+def kv_watch_and_time_to_live(_: Path) -> Results:
+    with stores() as cluster, cluster[0].kv.watch("k") as watch:
+        cluster[0].kv.put("k", "v", ttl=0.2)
+        for event in watch:
+            match event:
+                case kv.Put(entry):
+                    yield entry.value
+                case kv.Expired(b"k"):
+                    yield None
+                    break
+        yield cluster[0].kv.get("k")
+
+
+def kv_lock(_: Path) -> Results:
+    with stores() as cluster:
+        n1, n2 = cluster[0].kv, cluster[1].kv
+        first = n1.acquire("lock", 60)
+        yield from (first is not None, n2.acquire("lock", 60) is not None)
+        assert first
+        yield from (n1.renew(first, 60), n1.release(first))
+        second = n2.acquire("lock", 60)
+        yield from (second is not None, second and second.fence > first.fence, n1.renew(first, 60))

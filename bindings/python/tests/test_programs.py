@@ -1,0 +1,129 @@
+"""The command, the examples, the manual, and the other programs that use the package."""
+
+import contextlib
+import json
+import re
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+import raftwright
+import raftwright_build
+from raftwright import Node, kv
+from rig import ROOT, alone, line_of, process, run, unused_address
+
+EXAMPLES = ROOT / "bindings/python/examples"
+BLOCKS = {
+    f"{page}-{number}": block
+    for page in ("docs/python.md", "README.md")
+    for number, block in enumerate(
+        re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    )
+}
+
+
+def config_file(directory: Path, listen: str) -> Path:
+    file = directory / "node.toml"
+    file.write_text(f'name = "n1"\ndata_dir = "n1"\nlisten = "{listen}"\nexpect = 1\n')
+    return file
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_manuals_examples_run(block: str, tmp_path: Path) -> None:
+    source = BLOCKS[block]
+    with contextlib.ExitStack() as stack:
+        for address in set(re.findall(r"127\.0\.0\.1:74\d\d", source)):
+            source = source.replace(address, stack.enter_context(unused_address()))
+        run(tmp_path, "-W", "error", "-c", source, config_file(tmp_path, "127.0.0.1:0"))
+    assert "raftwright" in source
+
+
+def test_the_counter_counts_its_runs(tmp_path: Path) -> None:
+    with unused_address() as address:
+        arguments = EXAMPLES / "counter.py", config_file(tmp_path, address)
+        assert [run(tmp_path, *arguments) for _ in range(2)] == ["1\n", "2\n"]
+
+
+def test_the_service_publishes_as_leader_and_follows_the_members(tmp_path: Path) -> None:
+    with (
+        unused_address() as address,
+        process(tmp_path, EXAMPLES / "primary.py", config_file(tmp_path, address)) as service,
+    ):
+        lines = iter(lambda: line_of(service), None)
+        assert "published: primary=n1 replicas=" in lines
+        with Node(kv.Store(), alone(tmp_path / "second"), name="n2", seeds=address, expect=None):
+            assert "published: primary=n1 replicas=n2" in lines
+        service.terminate()
+        assert service.wait() == 0
+
+
+def test_the_mixed_demos_node_keeps_to_its_protocol(tmp_path: Path) -> None:
+    with unused_address() as address:
+        arguments = ROOT / "demo/mixed/node.py", config_file(tmp_path, address)
+        with process(tmp_path, *arguments) as node:
+            output, _ = node.communicate("add 2\nadd x\nread\n")
+        assert node.returncode == 0
+        assert re.fullmatch(r"ok 2\nerror misuse .*\nok 2\n", output)
+
+        with process(tmp_path, *arguments) as node:
+            print("read", file=node.stdin, flush=True)
+            assert line_of(node) == "ok 2"
+            node.terminate()
+            assert node.wait() == 0
+
+        arguments[1].write_text(arguments[1].read_text().replace('name = "n1"', 'name = "n9"'))
+        run(tmp_path, *arguments, status=78)
+
+
+def test_the_benchmark_prints_its_row(tmp_path: Path) -> None:
+    row = json.loads(run(tmp_path, ROOT / "benches/python/bench.py", tmp_path, "64", "0.2"))
+    assert (row["system"], row["workload"], row["in_flight"]) == ("raftwright-python", "write", 64)
+    assert 0 < row["p50_us"] <= row["p99_us"]
+
+
+def test_the_command_serves_and_operates(tmp_path: Path) -> None:
+    command = "-m", "raftwright"
+    assert run(tmp_path, *command, "--version") == f"raftwright {raftwright.__version__}\n"
+    run(tmp_path, *command, "no-such-command", status=2)
+    with (
+        unused_address() as address,
+        process(tmp_path, *command, "serve", "--config", config_file(tmp_path, address)) as serve,
+    ):
+        assert serve.stderr
+        assert any("ready" in line for line in serve.stderr)
+        status = json.loads(run(tmp_path, *command, "status", "--json", "--addr", address))
+        assert status["name"] == "n1"
+        serve.send_signal(signal.SIGINT)
+        assert serve.wait() == 0
+
+
+def test_ctrl_c_ends_a_command_that_waits(tmp_path: Path) -> None:
+    # A test runner in the background would pass SIGINT on as ignored.
+    source = """
+import signal
+from raftwright.__main__ import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        arguments = "status", "--timeout", "10m", "--addr", f"127.0.0.1:{silent.getsockname()[1]}"
+        with process(tmp_path, "-c", source, *arguments) as command, silent.accept()[0]:
+            command.send_signal(signal.SIGINT)
+            assert command.wait() == -signal.SIGINT
+
+
+def test_a_build_takes_the_cached_rocksdb_unless_told_of_another(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(ROOT)
+    environment = {"RAFTWRIGHT_BUILD_CACHE": str(tmp_path)}
+    version = re.findall(r'sys"\nversion = "[\d.]+\+(1\d\.[\d.]+)"', Path("Cargo.lock").read_text())
+    cached = tmp_path / f"rocksdb-{version[0]}-static"
+    cached.mkdir()
+    assert "ROCKSDB_LIB_DIR" not in raftwright_build.rocksdb(environment)
+    (cached / ".complete").touch()
+    assert raftwright_build.rocksdb(environment)["ROCKSDB_LIB_DIR"] == str(cached)
+    assert raftwright_build.rocksdb({**environment, "ROCKSDB_LIB_DIR": "/own"}) == {}
+    assert raftwright_build.libclang({"LIBCLANG_PATH": "/own"}) == {}
