@@ -1,4 +1,4 @@
-"""A replicated counter. Run it with a config file on each machine, and each run adds one."""
+"""A replicated counter. Run it with a config file on each machine, and type numbers to add."""
 
 import sys
 
@@ -18,4 +18,5 @@ class Counter(raftwright.Replicated):
 counter = Counter()
 with raftwright.Node(counter, sys.argv[1]) as node:
     node.ready()
-    print(counter.add(1))
+    for line in sys.stdin:
+        print(counter.add(int(line)))

@@ -38,8 +38,8 @@ impl Config {
         Self(self.0.clone().tag(key, value))
     }
 
-    fn data_dir(&self) -> PathBuf {
-        self.0.data_dir().into()
+    fn data_dir(&self) -> Option<PathBuf> {
+        Some(self.0.data_dir()).filter(|path| !path.as_os_str().is_empty()).map(Into::into)
     }
 
     fn validate(&self, py: Python<'_>) -> PyResult<()> {

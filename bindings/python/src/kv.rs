@@ -8,7 +8,9 @@ use std::{
 use pyo3::{
     IntoPyObjectExt,
     exceptions::PyValueError,
+    intern,
     prelude::*,
+    sync::PyOnceLock,
     types::{PyBytes, PyTuple},
 };
 use raftwright::kv::{
@@ -19,7 +21,7 @@ use raftwright::kv::{
 use crate::{
     arguments::{Data, Freshness, Seconds},
     handle::{Convert, Handle, Kind},
-    interpreter::{Instance, call},
+    interpreter::Instance,
     node::{Node, Running},
     results::{Object, as_is, misuse, raise},
 };
@@ -197,14 +199,26 @@ impl View {
     }
 }
 
+fn value_named<'py>(py: Python<'py>, name: &str) -> Object<'py> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    let import = || py.import("raftwright.kv._values").map(Bound::unbind);
+    MODULE.get_or_try_init(py, import)?.bind(py).getattr(name)
+}
+
+/// Fills a frozen dataclass without its `__init__`. Python code could run a signal handler, whose
+/// exception would take the place of a result that cannot be had again.
 fn make<'py>(
     py: Python<'py>,
     class: &str,
     fields: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error: Into<PyErr>>,
 ) -> Object<'py> {
-    static MODULE: pyo3::sync::PyOnceLock<Py<PyModule>> = pyo3::sync::PyOnceLock::new();
-    let module = MODULE.get_or_try_init(py, || py.import("raftwright.kv").map(Bound::unbind))?;
-    call(&module.bind(py).getattr(class)?, fields)
+    let (class, object) = (value_named(py, class)?, py.get_type::<PyAny>());
+    let value = object.call_method1(intern!(py, "__new__"), (&class,))?;
+    let names = class.getattr(intern!(py, "__match_args__"))?.cast_into::<PyTuple>()?;
+    for (name, field) in names.iter().zip(fields.into_pyobject(py).map_err(Into::into)?) {
+        object.call_method1(intern!(py, "__setattr__"), (&value, name, field))?;
+    }
+    Ok(value)
 }
 
 fn optional<T>(py: Python<'_>, value: Option<T>, convert: Convert<T>) -> Object<'_> {
@@ -235,7 +249,7 @@ pub fn written(py: Python<'_>, it: Written) -> Object<'_> {
         Outcome::LockLost => "lock_lost",
         other => return Err(unknown(other)),
     };
-    let outcome = make(py, "Outcome", (outcome,))?;
+    let outcome = value_named(py, "OUTCOMES")?.get_item(outcome)?;
     make(py, "Written", (outcome, it.revision, it.length, it.deleted, it.more))
 }
 

@@ -84,7 +84,9 @@ impl End {
     fn write(self, bytes: &[u8]) -> io::Result<()> {
         let Self::Writer(mut to) = self else { return Err(io::ErrorKind::Unsupported.into()) };
         // SAFETY: as in `read`.
-        unsafe { to.as_mut() }.write_all(bytes)
+        let to = unsafe { to.as_mut() };
+        // Python has its own buffer, and only a write past this one learns of the node's end.
+        to.write_all(bytes).and_then(|()| to.flush())
     }
 }
 

@@ -105,11 +105,12 @@ impl StateMachine for Hosted {
     }
 }
 
-/// What the proposer gets: the output, or for a `Refusal` its exception.
+/// What the proposer gets: the output, a `Refusal`, or the exception that one carries.
 pub fn output(py: Python<'_>, output: Held) -> Object<'_> {
     let output = output.into_bound(py);
     if output.get_type().is_subclass(refusal(py)?)? {
-        return Err(PyErr::from_value(call(&output.getattr("_exception")?, ())?));
+        let carried = output.getattr("_carried")?;
+        return Err(PyErr::from_value(if carried.is_none() { output } else { carried }));
     }
     Ok(output)
 }

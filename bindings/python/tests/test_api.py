@@ -88,6 +88,8 @@ def test_keywords_beat_variables_which_beat_the_file(
     assert secret not in repr(config)
     with pytest.raises(InvalidConfigError, match="listen"):
         config.validate()
+    with pytest.raises(InvalidConfigError, match="data_dir"):
+        offline.inspect(Config().data_dir)
 
     config = config.replace(stable_for=0.25, replace_after=timedelta(minutes=2), movable=True)
     with Node(kv.Store(), config, listen="127.0.0.1:0", tags={"b": "2,3"}, seeds=[]) as node:

@@ -210,10 +210,13 @@ def test_a_node_that_is_garbage_stops(in_a_cycle: bool, tmp_path: Path) -> None:
     node = single(counter, tmp_path)
     node.propose("1")
     vars(counter)["node"] = node if in_a_cycle else None
-    reference = weakref.ref(counter)
-    with pytest.warns(ResourceWarning, match="dropped while it ran"):
+    with pytest.warns(ResourceWarning, match="dropped while it ran") as warnings:
         del node, counter
-        until(lambda: gc.collect() >= 0 and reference() is None)
+        until(lambda: gc.collect() >= 0 and len(warnings))
+    # The warning refers to the node.
+    warnings.clear()
+    gc.collect()
+    assert not [it for it in gc.get_objects() if type(it) is Counter and "node" in vars(it)]
     with single(Counter(), tmp_path) as node:
         assert node.read(total) == 1
 

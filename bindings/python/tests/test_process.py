@@ -157,3 +157,29 @@ def test_a_peer_that_dies_mid_write_raises_no_sigpipe(tmp_path: Path) -> None:
             output, errors = first.communicate(f"{second.pid}\n")
             assert second.wait() == -signal.SIGKILL
         assert (first.returncode, output) == (0, "32\n"), errors
+
+
+def test_a_signal_handler_never_runs_in_place_of_a_result(tmp_path: Path) -> None:
+    source = """
+        def interrupt(*_):
+            global is_waiting
+            if is_waiting:
+                is_waiting = False
+                raise KeyboardInterrupt
+
+        is_waiting, interrupted = False, 0
+        with single(kv.Store(), here) as node:
+            handles = [node.kv.submit(kv.Write.put("k", "v")) for _ in range(20000)]
+            signal.signal(signal.SIGALRM, interrupt)
+            signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+            for handle in handles:
+                try:
+                    is_waiting = True
+                    handle.wait()
+                    is_waiting = False
+                except KeyboardInterrupt:
+                    interrupted += 1
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            print(interrupted > 0, sum(bool(handle.result()) for handle in handles))
+    """
+    assert run(tmp_path, *script(source)) == "True 20000\n"

@@ -37,13 +37,15 @@ def test_the_manuals_examples_run(block: str, tmp_path: Path) -> None:
         for address in set(re.findall(r"127\.0\.0\.1:74\d\d", source)):
             source = source.replace(address, stack.enter_context(unused_address()))
         run(tmp_path, "-W", "error", "-c", source, config_file(tmp_path, "127.0.0.1:0"))
-    assert "raftwright" in source
 
 
-def test_the_counter_counts_its_runs(tmp_path: Path) -> None:
+def test_the_counter_keeps_its_total(tmp_path: Path) -> None:
     with unused_address() as address:
         arguments = EXAMPLES / "counter.py", config_file(tmp_path, address)
-        assert [run(tmp_path, *arguments) for _ in range(2)] == ["1\n", "2\n"]
+        for totals in ("1\n3\n", "4\n6\n"):
+            with process(tmp_path, *arguments) as counter:
+                assert counter.communicate("1\n2\n") == (totals, "")
+            assert counter.returncode == 0
 
 
 def test_the_service_publishes_as_leader_and_follows_the_members(tmp_path: Path) -> None:

@@ -1,6 +1,7 @@
 """Replicated objects, and their codec."""
 
 import collections
+import copy
 import pickle
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -54,7 +55,7 @@ def test_calls_run_everywhere_and_survive_snapshots() -> None:
         assert [handle.result() for handle in handles] == list(range(1, 101))
         cluster.restart(0)
         for node in cluster:
-            assert node.read(lambda bank: dict(bank.balances)) == {1: 6, 2: 4, 3: 100}
+            assert node.read(copy.deepcopy) == Bank({1: 6, 2: 4, 3: 100})
 
 
 def test_a_bad_call_fails_at_its_caller_and_the_log_still_replays(tmp_path: Path) -> None:

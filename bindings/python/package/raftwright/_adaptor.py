@@ -16,6 +16,8 @@ from .values import Data
 
 # Each piece of a snapshot costs a copy, and a release of the GIL.
 _PIECE_BYTES = 1 << 20
+# The node sees progress, and a writer learns of a stop, only when this has been used up.
+_BUFFER_BYTES = 1 << 16
 _METHODS = ("apply", "apply_batch", "snapshot", "restore", "durable_position")
 
 # By `id`, since a machine need not be hashable.
@@ -65,14 +67,14 @@ class Adaptor:
         write = snapshot if callable(snapshot) else _writer_of(snapshot)
 
         def stream(lent: Lent) -> None:
-            with io.BufferedWriter(_File(lent, self._note_broken), _PIECE_BYTES) as file:
+            with io.BufferedWriter(_File(lent, self._note_broken), _BUFFER_BYTES) as file:
                 write(cast(BinaryIO, file))
 
         return stream
 
     def restore(self, lent: Lent) -> None:
         """As the machine's."""
-        with io.BufferedReader(_File(lent, self._note_broken), _PIECE_BYTES) as file:
+        with io.BufferedReader(_File(lent, self._note_broken), _BUFFER_BYTES) as file:
             self._machine.restore(cast(BinaryIO, file))
 
     def _note_broken(self) -> None:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any, BinaryIO, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, cast, overload
+from typing import Any, BinaryIO, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from ._native import Command, Handle
 from ._operator import UNFENCED, fence_of
@@ -29,8 +29,9 @@ _DELETED = "-"
 class _Passed(Refusal):
     """Carries another exception to the caller."""
 
-    def _exception(self) -> BaseException:
-        return cast(BaseException, self.args[0])
+    def __init__(self, exception: Exception) -> None:
+        super().__init__(exception)
+        self._carried = exception
 
 
 class _Link:
@@ -76,6 +77,10 @@ class Replicated(StateMachine[Any]):
             raise TypeError(
                 f"the node itself calls `{name}`; give the replicated method another name"
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the state, and no node."""
+        return vars(self)
 
     def apply(self, command: Command, /) -> Any:
         """Runs the method that the command names."""

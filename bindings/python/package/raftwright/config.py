@@ -106,11 +106,14 @@ class Config:
     @property
     def data_dir(self) -> Path:
         """The data directory, for the `offline` calls."""
-        return self._loaded.data_dir()
+        # An empty `Path` would mean the working directory.
+        if (path := self._loaded.data_dir()) is None:
+            raise InvalidConfigError("data_dir is not set; give the node's data directory")
+        return path
 
     def __repr__(self) -> str:
         # Any other key may be a secret.
-        return f"<Config for {str(self.data_dir)!r}>"
+        return f"<Config with data_dir={self._loaded.data_dir()!r}>"
 
 
 def resolve(config: Config | StrPath | None, keys: Mapping[str, object]) -> _native.Config:

@@ -24,9 +24,8 @@ class Refusal(Exception):  # noqa: N818 - it is an answer, and no fault.
     changed before stays changed, alike on every node.
     """
 
-    def _exception(self) -> BaseException:
-        """What the proposer gets."""
-        return self
+    _carried: BaseException | None = None
+    """What the proposer gets in its place."""
 
 
 class IdentityError(Error):

@@ -26,7 +26,7 @@ def seconds(duration: Duration) -> float:
 class Stream(Generic[T_co]):
     """Items in order, until the node ends or the stream is closed. `with` closes it.
 
-    It never holds up the node. A wait that is cancelled, interrupted or timed out loses no item.
+    It never holds up the node. A wait that is cancelled or timed out loses no item.
     """
 
     def __init__(self, node: object, handle: Handle[Any], convert: Callable[[Any], T_co]) -> None:

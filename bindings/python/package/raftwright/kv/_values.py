@@ -49,6 +49,9 @@ class Outcome(str, enum.Enum):
     __str__ = str.__str__
 
 
+OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+
+
 @dataclass(frozen=True, slots=True)
 class Written:
     """What came of a write. It is true if the write was made.
