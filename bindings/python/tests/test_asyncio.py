@@ -12,7 +12,7 @@ import pytest
 import raftwright
 from raftwright import AsyncAdmin, AsyncNode, Command, MisuseError, Progress, events, kv
 from raftwright.testing import AsyncCluster, Cluster
-from rig import PATIENCE, Counter, alone, single, total
+from rig import PATIENCE, Counter, alone, total
 from test_replicated import Bank
 
 
@@ -113,7 +113,7 @@ def test_a_cancelled_start_leaves_no_node(tmp_path: Path) -> None:
     with pytest.raises(MisuseError, match="not been started"):
         node.status()
     asyncio.run(main())
-    single(Counter(), tmp_path).stop()
+    assert node.status().state == "stopped"
 
 
 def test_a_replicated_method_is_awaited_and_never_blocks_the_loop(tmp_path: Path) -> None:

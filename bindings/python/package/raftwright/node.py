@@ -46,6 +46,9 @@ M_co = TypeVar("M_co", bound=Machine[Any], covariant=True)
 
 class _NotStarted:
     def __getattr__(self, name: str) -> NoReturn:
+        # `inspect` and `help` probe for special names.
+        if name.startswith("_"):
+            raise AttributeError(name)
         raise MisuseError("this node has not been started; `await` it, or use `async with`")
 
 
