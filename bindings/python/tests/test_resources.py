@@ -1,7 +1,7 @@
 """Nothing leaks, and snapshots stream. Each is measured in an interpreter of its own."""
 
 import json
-import sys
+import platform
 from pathlib import Path
 
 import pytest
@@ -9,7 +9,7 @@ import pytest
 from rig import run, script
 
 pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"),
+    pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it asks /proc and glibc"),
     pytest.mark.timeout(1800),
 ]
 
@@ -23,6 +23,13 @@ def test_starts_and_stops_leak_nothing(full: bool, tmp_path: Path) -> None:
     rounds = 1000 if full else 40
     source = f"""{PROBES}
         import asyncio, ctypes, gc, json
+
+        class Heap(ctypes.Structure):
+            names = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+            _fields_ = [(name, ctypes.c_int) for name in names.split()]
+
+        libc = ctypes.CDLL(None)
+        libc.mallinfo.restype = Heap
 
         class Heavy(Counter):
             def __init__(self):
@@ -50,9 +57,11 @@ def test_starts_and_stops_leak_nothing(full: bool, tmp_path: Path) -> None:
             # An admin call's thread ends just after its answer.
             tasks = Path("/proc/self/task")
             until(lambda: not any("raft-admin" in name_of(task) for task in tasks.iterdir()))
-            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+            libc.malloc_trim(0)
+            heap = libc.mallinfo()
+            in_use = (heap.hblkhd + heap.uordblks) >> 10
             count = lambda name: len(os.listdir(f"/proc/self/{{name}}"))
-            return [count("task"), count("fd"), len(gc.get_objects()), kib("VmRSS")]
+            return [count("task"), count("fd"), len(gc.get_objects()), in_use, kib("VmRSS")]
 
         def name_of(task):
             with contextlib.suppress(OSError):
@@ -63,11 +72,14 @@ def test_starts_and_stops_leak_nothing(full: bool, tmp_path: Path) -> None:
             before = measure(10)
             print(json.dumps([after - it for after, it in zip(measure({rounds}), before)]))
     """
-    threads, descriptors, objects, kib = json.loads(run(tmp_path, *script(source), timeout=1700))
-    print(f"{rounds} rounds: {threads=} {descriptors=} {objects=} {kib=}")
+    growth = json.loads(run(tmp_path, *script(source), timeout=1700))
+    threads, descriptors, objects, heap_kib, resident_kib = growth
+    print(f"{rounds} rounds: {threads=} {descriptors=} {objects=} {heap_kib=} {resident_kib=}")
     assert (threads, descriptors) == (0, 0)
     assert objects < 30
-    assert kib < 4096
+    assert heap_kib < 256
+    # This also grows by the free space in malloc's arenas, so it only catches leaked mappings.
+    assert resident_kib < 16 << 10
 
 
 def test_a_snapshot_streams_both_ways(full: bool, tmp_path: Path) -> None:
