@@ -139,6 +139,16 @@ impl<T> Ticket<T> {
         let state = self.0.upgrade().map(|task| mem::replace(&mut *task.state.lock(), State::Gone));
         !matches!(state, None | Some(State::Gone))
     }
+
+    /// As [`cancel`](Self::cancel), but an output that has been made is left to be drained.
+    pub fn cancel_if_waiting(&self) -> bool {
+        let Some(task) = self.0.upgrade() else { return false };
+        let mut state = task.state.lock();
+        let future =
+            matches!(*state, State::Waiting(_)).then(|| mem::replace(&mut *state, State::Gone));
+        drop(state);
+        future.is_some()
+    }
 }
 
 #[cfg(test)]
@@ -199,6 +209,14 @@ mod tests {
         end(10);
         assert_eq!(drained(&queue, 9), (vec![(3, 30)], false));
         assert!(!kept.cancel());
+    }
+
+    #[test]
+    fn a_gentle_cancel_loses_no_output() {
+        let queue = Queue::new().unwrap();
+        assert!(queue.submit(1, future::pending()).cancel_if_waiting());
+        assert!(!queue.submit(2, future::ready(20)).cancel_if_waiting());
+        assert_eq!(drained(&queue, 9), (vec![(2, 20)], false));
     }
 
     #[test]

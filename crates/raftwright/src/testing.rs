@@ -28,6 +28,7 @@ use std::{
     fmt, io,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -45,7 +46,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 ///
 /// Methods that take a number panic if there is no such node. Those that wait fail after a minute.
 pub struct Cluster<M: StateMachine> {
-    // Fields drop in order: the nodes stop before their directory goes.
     places: Vec<Place<M>>,
     founders: usize,
     machine: Box<dyn Fn() -> M + Send + Sync>,
@@ -54,7 +54,7 @@ pub struct Cluster<M: StateMachine> {
 }
 
 struct Place<M: StateMachine> {
-    node: Option<Node<M>>,
+    node: Option<Arc<Node<M>>>,
     port: Port,
 }
 
@@ -109,9 +109,15 @@ impl<M: StateMachine> Cluster<M> {
         }
     }
 
+    /// A node that another thread can keep, or `None` if it is stopped. The cluster still stops it,
+    /// and a restart makes another.
+    pub fn share(&self, number: usize) -> Option<Arc<Node<M>>> {
+        self.places[number].node.clone()
+    }
+
     /// The nodes that are not stopped.
     pub fn nodes(&self) -> impl Iterator<Item = &Node<M>> {
-        self.places.iter().filter_map(|place| place.node.as_ref())
+        self.places.iter().filter_map(|place| place.node.as_deref())
     }
 
     /// A node's address, which it keeps across restarts.
@@ -175,8 +181,9 @@ impl<M: StateMachine> Cluster<M> {
     /// Starts a node again from its data directory, stopping it first if need be. It does not wait
     /// for the node to be [`ready`](Self::ready), since that may need others to be restarted.
     pub fn restart(&mut self, number: usize) -> Result<(), Error> {
-        self.places[number].node = None;
-        self.places[number].node = Some(Node::start(self.config(number), (self.machine)())?);
+        let _ = self.stop(number);
+        let node = Node::start(self.config(number), (self.machine)())?;
+        self.places[number].node = Some(Arc::new(node));
         Ok(())
     }
 
@@ -199,6 +206,7 @@ impl<M: StateMachine> Drop for Cluster<M> {
     /// Stops the nodes together, so that none waits for a quorum that the others have taken away.
     fn drop(&mut self) {
         self.nodes().for_each(Node::begin_stop);
+        self.nodes().for_each(|node| _ = node.stop());
     }
 }
 
