@@ -1,0 +1,194 @@
+// Throughput and latency through the leader, from C. The three nodes and the client share one
+// process, and it prints one row of JSON:
+//
+//     bench DIR IN_FLIGHT SECONDS
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <err.h>
+#include <inttypes.h>
+#include <raftwright.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { NODES = 3, COMMAND_BYTES = 128, BATCH = 1024, WARM_UP_US = 300000 };
+// Latencies are counted by the microsecond up to here, and by the millisecond beyond.
+enum { FINE_US = 20000, BUCKETS = FINE_US + 10000 };
+
+static raftwright_error_t *error;
+static uint32_t latencies[BUCKETS];
+
+static void check(raftwright_code_t code) {
+    if (code) errx(1, "error[%s]: %s", raftwright_code_name(code), raftwright_error_message(error));
+}
+
+static bool query(uintptr_t total, raftwright_bytes_t question, raftwright_context_t *context) {
+    (void)question;
+    return !raftwright_context_output(context, raftwright_bytes((void *)total, 8), NULL);
+}
+
+static bool apply(uintptr_t total, const raftwright_command_t *commands, size_t count,
+                  raftwright_context_t *context) {
+    (void)commands;
+    while (count--) {
+        ++*(uint64_t *)total;
+        raftwright_context_output(context, raftwright_bytes((void *)total, 8), NULL);
+    }
+    return true;
+}
+
+static bool snapshot(uintptr_t total, uintptr_t captured, raftwright_context_t *context) {
+    (void)total;
+    return !raftwright_context_write(context, raftwright_bytes((void *)captured, 8), NULL);
+}
+
+static bool capture(uintptr_t total, uintptr_t *captured, raftwright_context_t *context) {
+    (void)context;
+    void *copy = malloc(8);
+    if (copy) *captured = (uintptr_t)memcpy(copy, (void *)total, 8);
+    return copy;
+}
+
+static void release_capture(uintptr_t total, uintptr_t captured) {
+    (void)total;
+    free((void *)captured);
+}
+
+static bool restore(uintptr_t total, raftwright_context_t *context) {
+    size_t len;
+    return !raftwright_context_read(context, (uint8_t *)total, 8, &len, NULL) && len == 8;
+}
+
+static uint64_t now_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000000) + now.tv_nsec / 1000;
+}
+
+// Starts the founders, with every setting at its default.
+static void start(const char *directory, raftwright_node_t **nodes) {
+    static struct {
+        _Alignas(64) uint64_t value;
+    } totals[NODES];
+    int ports[NODES], holders[NODES];
+    for (int i = 0; i < NODES; i++) {
+        struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+        socklen_t len = sizeof at;
+        holders[i] = socket(AF_INET, SOCK_STREAM, 0);
+        if (bind(holders[i], (void *)&at, len) || getsockname(holders[i], (void *)&at, &len)) {
+            err(1, "no free port");
+        }
+        ports[i] = ntohs(at.sin_port);
+    }
+    for (int i = 0; i < NODES; i++) {
+        char text[256], *data_dir;
+        snprintf(text, sizeof text,
+                 "name = 'n%d'\nlisten = '127.0.0.1:%d'\nexpect = 3\n"
+                 "seeds = ['127.0.0.1:%d', '127.0.0.1:%d', '127.0.0.1:%d']",
+                 i + 1, ports[i], ports[0], ports[1], ports[2]);
+        if (asprintf(&data_dir, "%s/n%d", directory, i + 1) < 0) err(1, "asprintf");
+        raftwright_state_machine_t machine = {.size = sizeof machine,
+                                              .user = (uintptr_t)&totals[i].value,
+                                              .apply = apply,
+                                              .query = query,
+                                              .capture = capture,
+                                              .snapshot = snapshot,
+                                              .release_capture = release_capture,
+                                              .restore = restore};
+        raftwright_config_t *config = raftwright_config_new();
+        check(raftwright_config_text(config, text, &error));
+        check(raftwright_config_set(config, "data_dir", data_dir, &error));
+        close(holders[i]);
+        check(raftwright_node_start(config, &machine, &nodes[i], &error));
+        raftwright_config_free(config);
+        free(data_dir);
+    }
+}
+
+static uint64_t token_of(raftwright_node_t *node) {
+    uint64_t token;
+    check(raftwright_node_token(node, &token, &error));
+    return token;
+}
+
+// Keeps writes in flight until `end`, waits for the last, and gives their number. A write's tag is
+// its place in `began`.
+static uint64_t pipeline(raftwright_node_t *leader, size_t in_flight, uint64_t end) {
+    static const uint8_t command[COMMAND_BYTES] = "x";
+    static raftwright_completion_t batch[BATCH];
+    raftwright_bytes_t bytes = raftwright_bytes(command, sizeof command);
+    uint64_t *began = calloc(in_flight + 1, sizeof *began), now = now_us(), written = 0;
+    if (!began) err(1, "calloc");
+    memset(latencies, 0, sizeof latencies);
+    for (size_t tag = 1; tag <= in_flight; tag++) {
+        began[tag] = now;
+        check(raftwright_propose(leader, RAFTWRIGHT_OPTIONS(.tag = tag), bytes, NULL, &error));
+    }
+    for (size_t count; in_flight > 0; written += count) {
+        check(raftwright_node_poll(leader, RAFTWRIGHT_FOREVER, batch, BATCH, &count, &error));
+        now = now_us();
+        for (size_t i = 0; i < count; i++) {
+            if (batch[i].code) errx(1, "a write failed: %s", (const char *)batch[i].bytes.data);
+            uint64_t tag = batch[i].tag, us = now - began[tag];
+            uint64_t bucket = us < FINE_US ? us : FINE_US + (us - FINE_US) / 1000;
+            latencies[bucket < BUCKETS ? bucket : BUCKETS - 1]++;
+            began[tag] = now;
+            if (now >= end) {
+                in_flight--;
+                continue;
+            }
+            check(raftwright_propose(leader, RAFTWRIGHT_OPTIONS(.tag = tag), bytes, NULL, &error));
+        }
+    }
+    free(began);
+    return written;
+}
+
+static uint64_t percentile_us(uint64_t total, unsigned percent) {
+    uint64_t bucket = 0, seen = latencies[0];
+    while (seen < (total * percent + 99) / 100) seen += latencies[++bucket];
+    return bucket < FINE_US ? bucket : FINE_US + (bucket - FINE_US + 1) * 1000;
+}
+
+static uint64_t total_of(raftwright_node_t *node) {
+    raftwright_reply_t *reply;
+    uint64_t total;
+    check(raftwright_query(node, NULL, raftwright_text(""), &reply, &error));
+    memcpy(&total, raftwright_reply_bytes(reply).data, sizeof total);
+    raftwright_reply_free(reply);
+    return total;
+}
+
+int main(int argc, char **argv) {
+    int in_flight = argc == 4 ? atoi(argv[2]) : 0;
+    double seconds = argc == 4 ? atof(argv[3]) : 0;
+    if (in_flight < 1 || !(seconds > 0)) errx(2, "give DIR IN_FLIGHT SECONDS");
+
+    raftwright_node_t *nodes[NODES];
+    start(argv[1], nodes);
+    for (int i = 0; i < NODES; i++) {
+        check(raftwright_ready(nodes[i], RAFTWRIGHT_OPTIONS(.timeout_ms = 60000), NULL, &error));
+    }
+    uint64_t written = total_of(nodes[0]), token = 0;
+    raftwright_node_t *leader = NULL;
+    for (int i = 0; !token; i++) {
+        if (i == 60000) errx(1, "no node leads");
+        usleep(1000);
+        token = token_of(leader = nodes[i % NODES]);
+    }
+
+    written += pipeline(leader, in_flight, now_us() + WARM_UP_US);
+    uint64_t began = now_us(), measured = pipeline(leader, in_flight, began + seconds * 1e6);
+    uint64_t per_second = measured * 1e6 / (now_us() - began);
+    for (int i = 0; i < NODES; i++) {
+        if (total_of(nodes[i]) != written + measured) errx(1, "n%d has another total", i + 1);
+    }
+    if (token_of(leader) != token) errx(1, "the leader changed, so the figures do not count");
+    for (int i = 0; i < NODES; i++) raftwright_node_free(nodes[i]);
+    printf(
+        "{\"system\": \"raftwright-c\", \"workload\": \"write\", \"in_flight\": %d, "
+        "\"per_second\": %" PRIu64 ", \"p50_us\": %" PRIu64 ", \"p99_us\": %" PRIu64 "}\n",
+        in_flight, per_second, percentile_us(measured, 50), percentile_us(measured, 99));
+    return 0;
+}

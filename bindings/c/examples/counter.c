@@ -1,0 +1,51 @@
+#include <raftwright.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static char total[24] = "0";
+
+static bool apply(uintptr_t user, const raftwright_command_t *commands, size_t count,
+                  raftwright_context_t *context) {
+    (void)user, (void)commands;
+    while (count--) {
+        snprintf(total, sizeof total, "%lld", atoll(total) + 1);
+        raftwright_context_output(context, raftwright_text(total), NULL);
+    }
+    return true;
+}
+
+static bool snapshot(uintptr_t user, uintptr_t captured, raftwright_context_t *context) {
+    (void)user, (void)captured;
+    return !raftwright_context_write(context, raftwright_text(total), NULL);
+}
+
+static bool restore(uintptr_t user, raftwright_context_t *context) {
+    (void)user;
+    size_t len;
+    memset(total, 0, sizeof total);
+    return !raftwright_context_read(context, (uint8_t *)total, sizeof total - 1, &len, NULL);
+}
+
+int main(int argc, char **argv) {
+    raftwright_state_machine_t machine = {
+        .size = sizeof machine, .apply = apply, .snapshot = snapshot, .restore = restore};
+    raftwright_config_t *config = raftwright_config_new();
+    raftwright_node_t *node = NULL;
+    raftwright_reply_t *reply;
+    raftwright_error_t *error;
+    if (!raftwright_config_file(config, argc > 1 ? argv[1] : "node.toml", &error) &&
+        !raftwright_node_start(config, &machine, &node, &error)) {
+        while (!raftwright_ready(node, NULL, NULL, &error)) {
+            if (raftwright_propose(node, NULL, raftwright_text("+1"), &reply, NULL)) continue;
+            dprintf(STDOUT_FILENO, "the count is %s\n", raftwright_reply_text(reply));
+            raftwright_reply_free(reply);
+            sleep(1);
+        }
+    }
+    fprintf(stderr, "%s\n", raftwright_error_message(error));
+    raftwright_error_free(error);
+    raftwright_node_free(node);
+    raftwright_config_free(config);
+    return 1;
+}

@@ -1,0 +1,435 @@
+// The C side of bindings/behaviours.txt, the list that every language passes alike.
+#include "rig.h"
+
+#define STALE RAFTWRIGHT_OPTIONS(.consistency = RAFTWRIGHT_STALE)
+#define STEP(action, subject) &(raftwright_step_t){RAFTWRIGHT_##action, subject}, 1
+#define PAIR(key, value) &(raftwright_pair_t){key, value}, 1
+
+BEHAVIOUR(writes_through_every_node) {
+    three(NULL);
+    for (int i = 0; i < 3; i++) say_reply(add(n[i], "1"));
+    say_reply(total(n[0]));
+    OK(raftwright_barrier(n[1], NULL, OUT));
+    say_reply(raftwright_query(n[1], STALE, TEXT(""), OUT));
+}
+
+BEHAVIOUR(writes_in_flight_keep_their_order) {
+    enum { COUNT = 1000 };
+    three(NULL);
+    raftwright_proposal_t proposals[COUNT];
+    for (int i = 0; i < COUNT; i++) proposals[i] = (raftwright_proposal_t){.tag = i + 1, .len = 1};
+    uint8_t ones[COUNT];
+    OK(raftwright_propose_many(n[0], proposals, COUNT, memset(ones, '1', COUNT), ERR));
+    int outputs[COUNT] = {0}, in_place = 0;
+    for (int i = 0; i < COUNT; i++) {
+        raftwright_completion_t done = completion(n[0]);
+        OK(done.code);
+        outputs[done.tag - 1] = atoi(raftwright_reply_text(done.reply));
+    }
+    for (int i = 0; i < COUNT; i++) in_place += outputs[i] == i + 1;
+    say_bool(in_place == COUNT);
+    say("%d", outputs[COUNT - 1]);
+}
+
+BEHAVIOUR(restart_from_a_snapshot) {
+    raftwright_config_t *config = SINGLE("data_dir", "n1", "snapshot_every", "10");
+    raftwright_node_t *node = start(config, machine_of(new_counter()));
+    for (int i = 0; i < 100; i++) OK(add(node, "1"));
+    OK(raftwright_node_free(node));
+    node = own_node(start(config, machine_of(new_counter())));
+    say_reply(total(node));
+    say_reply(raftwright_query(node, NULL, TEXT("restored"), OUT));
+}
+
+BEHAVIOUR(durable_position_spares_the_replay) {
+    raftwright_config_t *config = SINGLE("data_dir", "n1");
+    counter_t *before = new_counter(), *after = new_counter();
+    raftwright_node_t *node = start(config, machine_of(before));
+    for (int i = 0; i < 5; i++) OK(add(node, "1"));
+    OK(raftwright_node_free(node));
+    after->total = before->total, after->position = before->position;
+    node = own_node(start(config, machine_of(after)));
+    say_reply(add(node, "1"));
+    say_reply(raftwright_query(node, NULL, TEXT("applied"), OUT));
+}
+
+BEHAVIOUR(oversized_command) {
+    raftwright_node_t *node = single();
+    say_reply(add(node, format("%0*d", RAFTWRIGHT_MAX_COMMAND_BYTES + 1, 0)));
+    say_reply(add(node, "1"));
+}
+
+BEHAVIOUR(failing_apply) {
+    raftwright_node_t *node = single();
+    say_reply(add(node, "fail"));
+    say_code(raftwright_stopped(node, NULL, OUT));
+    say_reply(add(node, "1"));
+}
+
+static _Atomic raftwright_code_t inner_result;
+
+static bool propose_from_apply(const char *callback, raftwright_context_t *context) {
+    (void)context;
+    if (is(callback, "apply")) inner_result = raftwright_propose(n[0], NULL, TEXT("1"), NULL, NULL);
+    return true;
+}
+
+BEHAVIOUR(wait_inside_apply) {
+    counter_t *counter = new_counter();
+    counter->hook = propose_from_apply;
+    n[0] = own_node(start(SINGLE("data_dir", "n1"), machine_of(counter)));
+    raftwright_code_t outer = add(n[0], "1");
+    say_code(inner_result);
+    say_reply(outer);
+}
+
+BEHAVIOUR(calls_after_stop) {
+    raftwright_node_t *node = single();
+    say_code(raftwright_stop(node, NULL, OUT));
+    say_code(raftwright_stop(node, NULL, OUT));
+    say_reply(add(node, "1"));
+    say_text(status(node)->state_name);
+}
+
+BEHAVIOUR(no_cluster_yet) {
+    const char *seeds = format("%s,%s", free_address(), free_address());
+    raftwright_config_t *config = SINGLE("data_dir", "n1", "expect", "3", "seeds", seeds);
+    raftwright_node_t *node = own_node(start_only(config, machine_of(new_counter())));
+    say_code(raftwright_propose(node, RAFTWRIGHT_OPTIONS(.timeout_ms = 200), TEXT("1"), OUT));
+    say_code(raftwright_ready(node, RAFTWRIGHT_OPTIONS(.timeout_ms = 200), OUT));
+    say_text(status(node)->state_name);
+}
+
+static raftwright_code_t start_with_text(const char *text) {
+    raftwright_config_t *config = CONFIG("data_dir", "n1", "listen", free_address());
+    raftwright_state_machine_t machine = machine_of(new_counter());
+    raftwright_node_t *node;
+    OK(raftwright_config_text(config, text, ERR));
+    return raftwright_node_start(config, &machine, &node, ERR);
+}
+
+BEHAVIOUR(bad_config) {
+    say_code(start_with_text("colour = 'red'"));
+    say_code(start_with_text("expect = 'three'"));
+    single();
+    say_code(start_with_text("expect = 1"));
+}
+
+BEHAVIOUR(stale_reads) {
+    three(NULL);
+    OK(add(n[0], "5"));
+    OK(total(n[0]));
+    for (int i = 1; i < 3; i++) OK(raftwright_cluster_stop(cluster, i, ERR));
+    EVENTUALLY(status(n[0])->state == RAFTWRIGHT_STATE_NO_LEADER);
+    say_reply(raftwright_query(n[0], STALE, TEXT(""), OUT));
+    say_bool(raftwright_reply_age_ms(reply) != RAFTWRIGHT_FOREVER);
+    const raftwright_options_t *young =
+        RAFTWRIGHT_OPTIONS(.consistency = RAFTWRIGHT_MAX_AGE, .max_age_ms = 1);
+    say_reply(raftwright_query(n[0], young, TEXT(""), OUT));
+}
+
+BEHAVIOUR(fencing) {
+    three(NULL);
+    const raftwright_options_t *first = RAFTWRIGHT_OPTIONS(.token = lead(n[0]));
+    say_reply(raftwright_propose(n[1], first, TEXT("1"), OUT));
+    uint64_t second = lead(n[1]);
+    say_reply(raftwright_propose(n[1], first, TEXT("1"), OUT));
+    say_bool(second > first->token);
+}
+
+// Says a key's value in the reply, and gives its term.
+static uint64_t say_published(const char *key) {
+    const raftwright_published_t *published = raftwright_reply_published(reply);
+    for (size_t i = 0; i < published->count; i++) {
+        if (!is(published->values[i]->key, key)) continue;
+        say_text(published->values[i]->value);
+        return published->values[i]->term;
+    }
+    say_text(NULL);
+    return 0;
+}
+
+BEHAVIOUR(publishing) {
+    three(NULL);
+    const raftwright_options_t *fenced = RAFTWRIGHT_OPTIONS(.token = lead(n[0]));
+    OK(raftwright_publish(n[0], fenced, (raftwright_pair_t[]){{"a", "1"}, {"b", "2"}}, 2, OUT));
+    OK(raftwright_publish(n[0], fenced, PAIR("a", NULL), OUT));
+    OK(raftwright_published(n[1], NULL, OUT));
+    say_published("a");
+    say_bool(say_published("b") == fenced->token);
+    lead(n[1]);
+    say_code(raftwright_publish(n[0], fenced, PAIR("c", "3"), OUT));
+}
+
+BEHAVIOUR(events) {
+    three(NULL);
+    lead(n[0]);
+    OK(raftwright_barrier(n[1], NULL, OUT));
+    raftwright_stream_t *events;
+    OK(raftwright_events(n[1], &events, ERR));
+    lead(n[1]);
+    OK(raftwright_cluster_stop(cluster, 1, ERR));
+    const char *last = NULL;
+    for (int seen = 0; !raftwright_next(n[1], NULL, events, OUT); seen++) {
+        const raftwright_event_t *event = raftwright_reply_event(reply);
+        if (seen == 0) say_text(event->kind == RAFTWRIGHT_EVENT_STATE ? "state" : "another");
+        if (event->kind == RAFTWRIGHT_EVENT_LEADING) say("leading");
+        if (event->kind == RAFTWRIGHT_EVENT_NOT_LEADING) say("not_leading");
+        last = event->state_name ? format("%s", event->state_name) : NULL;
+    }
+    CHECK(raftwright_error_code(error) == RAFTWRIGHT_STOPPED);
+    say_text(last);
+    raftwright_stream_free(events);
+}
+
+BEHAVIOUR(transfer) {
+    three(NULL);
+    OK(raftwright_transfer(n[2], NULL, "n3", OUT));
+    say_text(status(n[2])->leader);
+    say_code(raftwright_transfer(n[2], NULL, "nobody", OUT));
+}
+
+BEHAVIOUR(tags_and_metrics) {
+    raftwright_config_t *config = SINGLE("data_dir", "n1");
+    OK(raftwright_config_tag(config, "zone", "a", ERR));
+    raftwright_node_t *node = own_node(start(config, machine_of(new_counter())));
+    const raftwright_member_t *member = status(node)->membership->members[0];
+    CHECK(member->tag_count == 1 && is(member->tags[0].key, "zone"));
+    say_text(member->tags[0].value);
+    OK(raftwright_metrics(node, NULL, OUT));
+    say_bool(strstr(raftwright_reply_text(reply), "raftwright_is_leader 1"));
+}
+
+BEHAVIOUR(grow_from_three_to_five) {
+    three(CONFIG("voters", "manual"));
+    raftwright_step_t steps[2];
+    for (int i = 0; i < 2; i++) {
+        const char *name = format("n%d", i + 4);
+        raftwright_config_t *config =
+            CONFIG("name", name, "data_dir", name, "listen", "127.0.0.1:0");
+        raftwright_node_t *node = own_node(start_only(config, machine_of(new_counter())));
+        steps[i] = (raftwright_step_t){RAFTWRIGHT_ADD, raftwright_node_address(node)};
+    }
+    OK(raftwright_plan(n[0], NULL, steps, 2, OUT));
+    const raftwright_plan_t *plan = raftwright_reply_plan(reply);
+    say("%zu %zu", plan->voters_before.count, plan->voters_after.count);
+    OK(raftwright_change(n[0], NULL, steps, 2, OUT));
+    say("%zu", raftwright_reply_membership(reply)->voter_count);
+    OK(raftwright_barrier(n[0], NULL, OUT));
+    OK(raftwright_history(n[0], NULL, OUT));
+    const raftwright_history_t *history = raftwright_reply_history(reply);
+    CHECK(history->entries[history->count - 1]->voters.count == 5);
+    bool had_four = false;
+    for (size_t i = 0; i < history->count; i++) had_four |= history->entries[i]->voters.count == 4;
+    say_bool(had_four);
+}
+
+BEHAVIOUR(membership_refusals) {
+    three(NULL);
+    await_health(n[0]);
+    say_code(raftwright_change(n[0], NULL, STEP(REMOVE, "nobody"), OUT));
+    say_code(raftwright_change(n[0], NULL, STEP(REMOVE, "n3"), OUT));
+    say_code(
+        raftwright_change(n[0], RAFTWRIGHT_OPTIONS(.if_version = 1000), STEP(DEMOTE, "n3"), OUT));
+    say_code(raftwright_change(n[0], NULL, STEP(ADD, free_address()), OUT));
+    say_code(raftwright_leave(n[2], NULL, OUT));
+    say_code(raftwright_leave(n[2], RAFTWRIGHT_OPTIONS(.force = true), OUT));
+    say_code(raftwright_stopped(n[2], NULL, OUT));
+}
+
+BEHAVIOUR(cloned_directory) {
+    three(NULL);
+    OK(raftwright_cluster_stop(cluster, 2, ERR));
+    CHECK(system(format("cp -R '%s' copy", data_dir(2))) == 0);
+    restart(2);
+    raftwright_config_t *config = CONFIG("name", "n9", "data_dir", "copy", "listen", free_address(),
+                                         "seeds", raftwright_node_address(n[0]));
+    raftwright_state_machine_t machine = machine_of(new_counter());
+    raftwright_node_t *copy;
+    say_code(raftwright_node_start(config, &machine, &copy, ERR));
+    OK(raftwright_config_set(config, "name", "n3", ERR));
+    copy = own_node(start_only(config, machine_of(new_counter())));
+    say_code(raftwright_stopped(copy, NULL, OUT));
+    CHECK(raftwright_code_is_identity(raftwright_error_code(error)));
+    say("%zu", status(n[0])->membership->voter_count);
+}
+
+BEHAVIOUR(admin) {
+    three(NULL);
+    await_health(n[0]);
+    raftwright_node_t *admin;
+    OK(raftwright_cluster_admin(cluster, 0, &admin, ERR));
+    say_text(status(own_node(admin))->name);
+    say("%zu", status(admin)->membership->voter_count);
+    say_code(raftwright_safe_to_stop(admin, NULL, OUT));
+    OK(raftwright_set_policy(admin, NULL, PAIR("stable_for", "2s"), OUT));
+    OK(raftwright_barrier(n[0], NULL, OUT));
+    OK(raftwright_policy(admin, NULL, OUT));
+    say("%g", raftwright_reply_policy(reply)->stable_for_ms / 1000.0);
+    OK(raftwright_publish(admin, NULL, PAIR("k", "v"), OUT));
+    OK(raftwright_published(admin, NULL, OUT));
+    say_published("k");
+    OK(raftwright_transfer(admin, NULL, "n2", OUT));
+    const raftwright_membership_t *membership = raftwright_reply_membership(reply);
+    for (size_t i = 0; i < membership->member_count; i++) {
+        if (membership->members[i]->leader) say_text(membership->members[i]->name);
+    }
+}
+
+static raftwright_config_t *with_new_secret(raftwright_config_t *config) {
+    OK(raftwright_keygen(OUT));
+    OK(raftwright_config_set(config, "secret", raftwright_reply_text(reply), ERR));
+    return config;
+}
+
+BEHAVIOUR(secrets) {
+    raftwright_config_t *config = with_new_secret(SINGLE("data_dir", "n1"));
+    const char *address =
+        raftwright_node_address(own_node(start(config, machine_of(new_counter()))));
+    raftwright_config_t *credentials[] = {config, with_new_secret(CONFIG(NULL)), NULL};
+    for (int i = 0; i < 3; i++) {
+        raftwright_node_t *admin;
+        raftwright_code_t code =
+            raftwright_admin_connect(address, credentials[i], PATIENCE_MS, &admin, ERR);
+        say_code(code ? code : raftwright_status(own_node(admin), NULL, OUT));
+    }
+}
+
+static bool read_file(uintptr_t file, uint8_t *buffer, size_t capacity, size_t *count) {
+    *count = fread(buffer, 1, capacity, (FILE *)file);
+    return !ferror((FILE *)file);
+}
+
+BEHAVIOUR(backup_restore_and_import) {
+    raftwright_node_t *node = single();
+    OK(add(node, "7"));
+    OK(raftwright_backup(node, NULL, "backup", OUT));
+    OK(raftwright_stop(node, NULL, OUT));
+    OK(raftwright_offline_restore("restored", "backup", OUT));
+    say_reply(total(own_node(start(SINGLE("data_dir", "restored"), machine_of(new_counter())))));
+
+    FILE *nine = fmemopen((char[]){"9"}, 1, "r");
+    OK(raftwright_offline_import("imported", read_file, (uintptr_t)nine, OUT));
+    fclose(nine);
+    say_reply(total(own_node(start(SINGLE("data_dir", "imported"), machine_of(new_counter())))));
+
+    CHECK(system("echo junk >junk") == 0);
+    say_code(raftwright_offline_restore("refused", "junk", OUT));
+}
+
+BEHAVIOUR(offline_operations) {
+    three(NULL);
+    const char *first = data_dir(0), *second = data_dir(1);
+    OK(add(n[0], "4"));
+    OK(total(n[0]));
+    say_code(raftwright_offline_inspect(first, OUT));
+    for (int i = 0; i < 3; i++) OK(raftwright_cluster_stop(cluster, i, ERR));
+    OK(raftwright_offline_inspect(first, OUT));
+    say("%zu", raftwright_reply_inspection(reply)->member_count);
+    OK(raftwright_offline_mark_restored(first, OUT));
+    say_bool(raftwright_reply_inspection(reply)->in_doubt);
+    say_code(raftwright_offline_vouch(first, OUT));
+    OK(raftwright_offline_plan_recovery(first, NULL, OUT));
+    OK(raftwright_offline_recover(first, NULL, OUT));
+    restart(0);
+    say_reply(total(n[0]));
+    OK(raftwright_offline_reset(second, OUT));
+    OK(raftwright_offline_inspect(second, OUT));
+    say_text(raftwright_reply_inspection(reply)->cluster_id ? "one" : NULL);
+}
+
+#define KV(call) (OK(call), raftwright_reply_kv(reply))
+#define WRITE(kind, name, ...)                                                             \
+    KV(raftwright_kv_write(n[0], NULL,                                                     \
+                           &(raftwright_kv_write_t){.size = sizeof(raftwright_kv_write_t), \
+                                                    .operation = RAFTWRIGHT_KV_##kind,     \
+                                                    .key = TEXT(name),                     \
+                                                    __VA_ARGS__},                          \
+                           OUT))
+
+static void say_done(const raftwright_kv_result_t *result) {
+    say_bool(result->outcome == RAFTWRIGHT_KV_DONE);
+}
+
+static uint64_t put(const char *key, const char *value) {
+    return KV(raftwright_kv_put(n[0], NULL, TEXT(key), TEXT(value), OUT))->revision;
+}
+
+BEHAVIOUR(kv_writes) {
+    three_kv();
+    put("k", "a");
+    CHECK(WRITE(APPEND, "k", .value = TEXT("b"))->length == 2);
+    say_reply(raftwright_kv_get(n[0], NULL, TEXT("k"), OUT));
+    say_done(WRITE(PUT, "k", .value = TEXT("c"), .conditions = RAFTWRIGHT_KV_IF_VALUE,
+                   .previous = TEXT("a")));
+    say_done(WRITE(PUT, "k", .value = TEXT("c"), .conditions = RAFTWRIGHT_KV_IF_VALUE,
+                   .previous = TEXT("ab")));
+    say_done(WRITE(PUT, "k", .value = TEXT("d"), .conditions = RAFTWRIGHT_KV_IF_REVISION));
+    say_done(WRITE(PUT, "j", .value = TEXT("d"), .conditions = RAFTWRIGHT_KV_IF_REVISION));
+    CHECK(WRITE(DELETE, "k", )->deleted == 1);
+    say_reply(raftwright_kv_get(n[0], NULL, TEXT("k"), OUT));
+    CHECK(raftwright_reply_kv(reply)->outcome == RAFTWRIGHT_KV_ABSENT);
+}
+
+BEHAVIOUR(kv_revisions) {
+    three_kv();
+    uint64_t first = put("k", "a"), second = put("k", "b");
+    say_bool(second > first);
+    say_done(WRITE(PUT, "k", .conditions = RAFTWRIGHT_KV_IF_REVISION, .revision = first));
+    say_done(WRITE(PUT, "k", .conditions = RAFTWRIGHT_KV_IF_REVISION, .revision = second));
+}
+
+// One key a page, to go through the paging too.
+static void say_keys(const char *prefix) {
+    const char *keys = "", *after = "";
+    do {
+        const raftwright_kv_result_t *page =
+            KV(raftwright_kv_scan(n[0], NULL, TEXT(prefix), TEXT(after), 1, OUT));
+        CHECK(page->entry_count == 1);
+        keys = format("%s,%.*s", keys, (int)page->entries->key.len, page->entries->key.data);
+        after = page->next.len ? format("%.*s", (int)page->next.len, page->next.data) : NULL;
+    } while (after);
+    say_text(keys + 1);
+}
+
+BEHAVIOUR(kv_prefixes) {
+    three_kv();
+    put("a/1", "v"), put("a/2", "v"), put("b/1", "v");
+    say_keys("a/");
+    say("%d", (int)WRITE(DELETE_PREFIX, "a/", )->deleted);
+    say_keys("");
+}
+
+BEHAVIOUR(kv_watch_and_time_to_live) {
+    three_kv();
+    raftwright_stream_t *watch;
+    OK(raftwright_kv_watch(n[0], NULL, TEXT("k"), &watch, ERR));
+    CHECK(KV(raftwright_next(n[0], NULL, watch, OUT))->event == RAFTWRIGHT_KV_EVENT_SYNCED);
+    CHECK(WRITE(PUT, "k", .value = TEXT("v"), .ttl_ms = 200)->outcome == RAFTWRIGHT_KV_DONE);
+    say_reply(raftwright_next(n[0], NULL, watch, OUT));
+    say_reply(raftwright_next(n[0], NULL, watch, OUT));
+    CHECK(raftwright_reply_kv(reply)->event == RAFTWRIGHT_KV_EVENT_EXPIRED);
+    say_reply(raftwright_kv_get(n[0], NULL, TEXT("k"), OUT));
+    raftwright_stream_free(watch);
+}
+
+static uint64_t say_acquired(raftwright_node_t *node) {
+    say_done(
+        KV(raftwright_kv_acquire(node, NULL, TEXT("lock"), TEXT("me"), 10 * PATIENCE_MS, 0, OUT)));
+    return raftwright_reply_kv(reply)->fence;
+}
+
+BEHAVIOUR(kv_lock) {
+    three_kv();
+    uint64_t first = say_acquired(n[0]);
+    CHECK(KV(raftwright_kv_holder(n[2], NULL, TEXT("lock"), OUT))->fence == first);
+    CHECK(is(raftwright_reply_text(reply), "me"));
+    say_acquired(n[1]);
+    say_done(KV(raftwright_kv_renew(n[0], NULL, TEXT("lock"), first, PATIENCE_MS, OUT)));
+    say_done(KV(raftwright_kv_release(n[0], NULL, TEXT("lock"), first, OUT)));
+    CHECK(WRITE(PUT, "k", .conditions = RAFTWRIGHT_KV_IF_HOLDING, .lock = TEXT("lock"),
+                .fence = first)
+              ->outcome == RAFTWRIGHT_KV_LOCK_LOST);
+    say_bool(say_acquired(n[1]) > first);
+    say_done(KV(raftwright_kv_renew(n[0], NULL, TEXT("lock"), first, PATIENCE_MS, OUT)));
+}

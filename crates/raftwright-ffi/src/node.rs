@@ -1,0 +1,221 @@
+//! The handle that requests are made of.
+
+use std::{
+    ffi::{CString, c_char},
+    mem,
+    sync::Arc,
+};
+
+use raftwright::{Error, kv::Store};
+
+use crate::{
+    admin::Remote,
+    argument::{c_string, milliseconds, required},
+    code::Code,
+    completions::Completions,
+    config::Config,
+    error::{ErrorOut, Result, give, guard, misuse},
+    fork::Process,
+    helper::Helper,
+    inside::Owner,
+    machine::{Accepted, Callbacks, Machine},
+    mailbox::Mailbox,
+    request::{Work, block_on, ready},
+};
+
+/// A node to make requests of: one in this process, or through `raftwright_admin_connect`, one
+/// elsewhere. Any number of threads may use it at once.
+pub struct Node {
+    pub(crate) target: Target,
+    pub(crate) owner: Owner,
+    pub(crate) completions: Completions,
+    pub(crate) mailbox: Option<Arc<Mailbox>>,
+    pub(crate) helper: Helper,
+    process: Process,
+    address: CString,
+    /// A testing cluster's node outlives its handles.
+    stops_when_freed: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    Machine(Arc<raftwright::Node<Machine>>),
+    Kv(Arc<raftwright::Node<Store>>),
+    Admin(Arc<Remote>),
+}
+
+/// Evaluates the same code for a local node with either kind of state machine.
+macro_rules! local {
+    ($target:expr, |$node:ident| $body:expr) => {
+        match $target {
+            $crate::node::Target::Machine($node) => $body,
+            $crate::node::Target::Kv($node) => $body,
+            $crate::node::Target::Admin(_) => return Err($crate::node::not_local()),
+        }
+    };
+}
+pub(crate) use local;
+
+pub(crate) fn not_local() -> Error {
+    misuse("this handle is an admin client, and the call needs a node in this process")
+}
+
+impl Node {
+    /// A handle on something that has a life of its own.
+    pub(crate) fn attach(target: Target, owner: Owner) -> Result<Self> {
+        Ok(Self::new(target, owner, Completions::new()?))
+    }
+
+    fn new(target: Target, owner: Owner, completions: Completions) -> Self {
+        let address = c_string(match &target {
+            Target::Machine(node) => node.address(),
+            Target::Kv(node) => node.address(),
+            Target::Admin(remote) => &remote.address,
+        });
+        Self {
+            target,
+            owner,
+            completions,
+            mailbox: None,
+            helper: Helper::default(),
+            process: Process::current(),
+            address,
+            stops_when_freed: false,
+        }
+    }
+
+    /// The handle, for a call that never waits.
+    pub(crate) fn to_look(node: Option<&Self>) -> Result<&Self> {
+        let node = required(node, "node")?;
+        node.process.check().map(|()| node)
+    }
+
+    /// The handle, for a call that may wait on the node.
+    pub(crate) fn to_ask(node: Option<&Self>) -> Result<&Self> {
+        let node = Self::to_look(node)?;
+        node.owner.check_outside().map(|()| node)
+    }
+
+    pub(crate) fn stop(&self, is_submitted: bool) -> Result<Work> {
+        local!(&self.target, |_node| ());
+        let target = self.target.clone();
+        let stop = move || local!(target, |node| node.stop()).map(Into::into);
+        // With a mailbox, this thread must be free to run the last callbacks.
+        if is_submitted || self.mailbox.is_some() { self.helper.run(stop) } else { ready(stop()) }
+    }
+
+    fn close(&self) {
+        self.completions.cancel_all();
+        if self.stops_when_freed {
+            let _ = self.stop(false).and_then(|stop| block_on(self, stop, None));
+        }
+        if let Some(mailbox) = &self.mailbox {
+            mailbox.close();
+        }
+        // An admin client's call may have a minute to go, and uses nothing of the host's.
+        if !matches!(&self.target, Target::Admin(remote) if remote.is_busy()) {
+            self.helper.join();
+        }
+    }
+}
+
+/// Starts a node, and returns once it listens, with or without a cluster. The struct is copied, and
+/// if its `size` is right, `release` is called even if this fails. Free the node with
+/// `raftwright_node_free`. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn raftwright_node_start(
+    config: Option<&Config>,
+    machine: *const Callbacks,
+    node: Option<&mut *mut Node>,
+    error: ErrorOut<'_>,
+) -> Code {
+    guard(error, || {
+        // SAFETY: the header's contract.
+        let accepted = unsafe { Accepted::new(machine) }?;
+        let (out, config) = (required(node, "node")?, required(config, "config")?.load()?);
+        let (owner, completions) = (Owner::new(), Completions::new()?);
+        let mailbox = accepted.0.callbacks_in_poll.then(|| Arc::new(completions.mailbox()));
+        let started =
+            raftwright::Node::start(config, Machine::new(accepted, owner, mailbox.clone()))
+                .inspect_err(|_| mailbox.iter().for_each(|mailbox| mailbox.close()))?;
+        let node = Node::new(Target::Machine(Arc::new(started)), owner, completions);
+        *out = give(Node { mailbox, stops_when_freed: true, ..node });
+        Ok(())
+    })
+}
+
+/// As `raftwright_node_start`, with the built-in key-value store as the state machine. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_kv_start(
+    config: Option<&Config>,
+    node: Option<&mut *mut Node>,
+    error: ErrorOut<'_>,
+) -> Code {
+    guard(error, || {
+        let (out, config) = (required(node, "node")?, required(config, "config")?.load()?);
+        let completions = Completions::new()?;
+        let started = raftwright::Node::start(config, Store::new())?;
+        let node = Node::new(Target::Kv(Arc::new(started)), Owner::new(), completions);
+        *out = give(Node { stops_when_freed: true, ..node });
+        Ok(())
+    })
+}
+
+/// Frees a handle that no other thread is using, with its descriptor and its unread completions. A
+/// node that the handle started is stopped first; call `raftwright_stop` to learn how that went.
+/// It frees nothing, and says why, inside one of the node's callbacks or in a forked child.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn raftwright_node_free(node: *mut Node) -> Code {
+    guard(None, || {
+        // SAFETY: the header's contract.
+        let Some(shared) = (unsafe { node.as_ref() }) else { return Ok(()) };
+        Node::to_ask(Some(shared))?.close();
+        // SAFETY: it came from `give`, and the callbacks that could use it have ended.
+        mem::drop(unsafe { Box::from_raw(node) });
+        Ok(())
+    })
+}
+
+/// The address that the node advertises, with the real port if it was given 0, or NULL for NULL. The
+/// handle owns the text. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_node_address(node: Option<&Node>) -> *const c_char {
+    node.map_or(std::ptr::null(), |node| node.address.as_ptr())
+}
+
+/// This node's token if it leads, and else 0. A token is also a fencing number, which only grows. It
+/// is not a lease, so send it with what the leader does. It never blocks. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_node_token(
+    node: Option<&Node>,
+    token: Option<&mut u64>,
+    error: ErrorOut<'_>,
+) -> Code {
+    guard(error, || {
+        let held = local!(&Node::to_look(node)?.target, |node| node.token());
+        *required(token, "token")? = held.map_or(0, |token| token.fence());
+        Ok(())
+    })
+}
+
+/// How old this node's state may be, or `RAFTWRIGHT_FOREVER` if no leader has confirmed it since it
+/// started. It never blocks. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_node_age(
+    node: Option<&Node>,
+    age_ms: Option<&mut u64>,
+    error: ErrorOut<'_>,
+) -> Code {
+    guard(error, || {
+        let age = local!(&Node::to_look(node)?.target, |node| node.age());
+        *required(age_ms, "age_ms")? = milliseconds(age);
+        Ok(())
+    })
+}
+
+/// Fails as a request would from this thread: inside one of the node's callbacks, or in a forked
+/// child. It is for a host that waits for completions by its own means. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_node_may_wait(node: Option<&Node>, error: ErrorOut<'_>) -> Code {
+    guard(error, || Node::to_ask(node).map(drop))
+}

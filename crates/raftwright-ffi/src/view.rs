@@ -1,0 +1,463 @@
+//! Replies as C structs. A host reaches each through a pointer, so each can grow at its end.
+
+use std::{any::Any, ffi::c_char, ptr};
+
+use libc::size_t;
+use raftwright::{
+    Event, HistoryEntry, Membership, Plan, Policy, Progress, Published, State, Status, Voters,
+    offline::Inspection,
+};
+
+use crate::{
+    argument::{Pair, Text, c_string, milliseconds},
+    code::{self, Code, RAFTWRIGHT_OK},
+};
+
+/// State: it has found no cluster, and waits for its seeds.
+pub const RAFTWRIGHT_STATE_FORMING: u32 = 1;
+/// State: it waits to be admitted, or is catching up, or has stalled.
+pub const RAFTWRIGHT_STATE_JOINING: u32 = 2;
+/// State: its data directory may have been moved, copied or restored.
+pub const RAFTWRIGHT_STATE_IN_DOUBT: u32 = 3;
+/// State: it is a member, in touch with a leader, and caught up.
+pub const RAFTWRIGHT_STATE_READY: u32 = 4;
+/// State: it is a member, and in touch with no leader.
+pub const RAFTWRIGHT_STATE_NO_LEADER: u32 = 5;
+/// State: it was stopped.
+pub const RAFTWRIGHT_STATE_STOPPED: u32 = 6;
+/// State: an error stopped it.
+pub const RAFTWRIGHT_STATE_FAILED: u32 = 7;
+
+/// Event: this node's `state` has changed, for the `reason`.
+pub const RAFTWRIGHT_EVENT_STATE: u32 = 1;
+/// Event: this node is in touch with another `leader` at `address` in `term`, or with none.
+pub const RAFTWRIGHT_EVENT_LEADER: u32 = 2;
+/// Event: this node leads, with `token`.
+pub const RAFTWRIGHT_EVENT_LEADING: u32 = 3;
+/// Event: this node no longer leads. It had `token`.
+pub const RAFTWRIGHT_EVENT_NOT_LEADING: u32 = 4;
+/// Event: the `membership` has changed.
+pub const RAFTWRIGHT_EVENT_MEMBERSHIP: u32 = 5;
+/// Event: a member of `membership` has become healthy or unhealthy.
+pub const RAFTWRIGHT_EVENT_HEALTH: u32 = 6;
+/// Event: the `published` data has changed.
+pub const RAFTWRIGHT_EVENT_PUBLISHED: u32 = 7;
+/// Event: a node was turned away, with `code`, for the `reason`.
+pub const RAFTWRIGHT_EVENT_REFUSED_PEER: u32 = 8;
+/// Event: this node has `received` part of a snapshot of `size` bytes.
+pub const RAFTWRIGHT_EVENT_SNAPSHOT: u32 = 9;
+/// Event: events were missed. The present state follows.
+pub const RAFTWRIGHT_EVENT_LAGGED: u32 = 10;
+
+/// One member.
+#[repr(C)]
+pub struct MemberView {
+    name: *const c_char,
+    id: u64,
+    address: *const c_char,
+    /// Whether it votes; while joint, whether it is in the new set.
+    voter: bool,
+    leader: bool,
+    /// Whether it answers the leader and keeps up.
+    healthy: bool,
+    /// The committed log entries that it had not applied when it last reported.
+    lag: u64,
+    /// Why it is unhealthy or does not vote, or NULL.
+    note: *const c_char,
+    tags: *const Pair,
+    tag_count: size_t,
+}
+
+/// The members and their health.
+#[repr(C)]
+pub struct MembershipView {
+    /// Grows with every change.
+    version: u64,
+    /// Whether the cluster is between two sets of voters.
+    joint: bool,
+    /// How many more healthy voters could fail with a quorum left.
+    failure_tolerance: u32,
+    /// By name.
+    members: *const *const MemberView,
+    member_count: size_t,
+    /// How many of them vote.
+    voter_count: size_t,
+}
+
+/// One node's state, and its view of the cluster.
+#[repr(C)]
+pub struct StatusView {
+    name: *const c_char,
+    id: u64,
+    address: *const c_char,
+    /// 0 until it is a member.
+    cluster_id: u64,
+    term: u64,
+    /// `RAFTWRIGHT_STATE_*`.
+    state: u32,
+    /// The same as every language spells it, such as "no_leader".
+    state_name: *const c_char,
+    /// Why it is not ready, or NULL.
+    reason: *const c_char,
+    /// The leader's name, or NULL.
+    leader: *const c_char,
+    commit_index: u64,
+    applied_index: u64,
+    /// NULL until it knows the members.
+    membership: *const MembershipView,
+}
+
+/// Some strings.
+#[repr(C)]
+pub struct Texts {
+    items: *const *const c_char,
+    count: size_t,
+}
+
+/// What a change would do.
+#[repr(C)]
+pub struct PlanView {
+    /// The membership that it was planned on, for `if_version`.
+    version: u64,
+    steps: Texts,
+    voters_before: Texts,
+    voters_after: Texts,
+    failure_tolerance_before: u32,
+    failure_tolerance_after: u32,
+    warnings: Texts,
+    /// What the change would fail with, or `RAFTWRIGHT_OK`.
+    refusal: Code,
+    /// NULL without a refusal.
+    refusal_message: *const c_char,
+}
+
+/// What a change is waiting for.
+#[repr(C)]
+pub struct ProgressView {
+    step: *const c_char,
+    done: u64,
+    /// 0 if the step cannot be measured.
+    total: u64,
+}
+
+/// How autopilot keeps the voters.
+#[repr(C)]
+pub struct PolicyView {
+    /// How many voters to hold, or 0 for "auto" and "manual".
+    voters: u32,
+    /// Whether no voter is changed unasked.
+    manual: bool,
+    min_voters: u32,
+    stable_for_ms: u64,
+    replace_after_ms: u64,
+}
+
+/// One past change of membership.
+#[repr(C)]
+pub struct HistoryEntryView {
+    version: u64,
+    voters: Texts,
+    /// The old voters, if it entered the joint state.
+    outgoing: Texts,
+    reason: *const c_char,
+}
+
+/// The recent changes of membership, oldest first.
+#[repr(C)]
+pub struct HistoryView {
+    entries: *const *const HistoryEntryView,
+    count: size_t,
+}
+
+/// One published value.
+#[repr(C)]
+pub struct PublishedValueView {
+    key: *const c_char,
+    value: *const c_char,
+    /// The term that wrote it.
+    term: u64,
+}
+
+/// What leaders have published, by key.
+#[repr(C)]
+pub struct PublishedView {
+    values: *const *const PublishedValueView,
+    count: size_t,
+}
+
+/// Something that has happened. Its kind says which fields are filled; the rest are 0 or NULL.
+#[repr(C)]
+#[derive(Default)]
+pub struct EventView {
+    /// `RAFTWRIGHT_EVENT_*`. Pass over one that you do not know.
+    kind: u32,
+    state: u32,
+    state_name: *const c_char,
+    code: Code,
+    reason: *const c_char,
+    leader: *const c_char,
+    address: *const c_char,
+    term: u64,
+    token: u64,
+    membership: *const MembershipView,
+    published: *const PublishedView,
+    received: u64,
+    size: u64,
+}
+
+/// A member as a data directory records it.
+#[repr(C)]
+pub struct StoredMemberView {
+    name: *const c_char,
+    id: u64,
+    address: *const c_char,
+    voter: bool,
+}
+
+/// What a data directory holds. What it does not have yet is 0 or NULL.
+#[repr(C)]
+pub struct InspectionView {
+    name: *const c_char,
+    id: u64,
+    address: *const c_char,
+    cluster_id: u64,
+    /// What its next start will be.
+    verdict: *const c_char,
+    in_doubt: bool,
+    term: u64,
+    snapshot_index: u64,
+    commit_index: u64,
+    last_term: u64,
+    last_index: u64,
+    membership_version: u64,
+    members: *const *const StoredMemberView,
+    member_count: size_t,
+}
+
+impl PolicyView {
+    pub(crate) fn of(policy: &Policy) -> Self {
+        Self {
+            voters: if let Voters::Exactly(count) = policy.voters { count } else { 0 },
+            manual: policy.voters == Voters::Manual,
+            min_voters: policy.min_voters,
+            stable_for_ms: milliseconds(Some(policy.stable_for)),
+            replace_after_ms: milliseconds(Some(policy.replace_after)),
+        }
+    }
+}
+
+fn state_number(state: State) -> u32 {
+    match state {
+        State::Forming => RAFTWRIGHT_STATE_FORMING,
+        State::Joining => RAFTWRIGHT_STATE_JOINING,
+        State::InDoubt => RAFTWRIGHT_STATE_IN_DOUBT,
+        State::Ready => RAFTWRIGHT_STATE_READY,
+        State::NoLeader => RAFTWRIGHT_STATE_NO_LEADER,
+        State::Stopped => RAFTWRIGHT_STATE_STOPPED,
+        State::Failed => RAFTWRIGHT_STATE_FAILED,
+        _ => 0,
+    }
+}
+
+/// Owns what a reply's views point to.
+#[derive(Default)]
+pub(crate) struct Arena(Vec<Box<dyn Any>>);
+
+impl Arena {
+    pub fn array<T: 'static>(&mut self, items: Vec<T>) -> *const T {
+        let first = if items.is_empty() { ptr::null() } else { items.as_ptr() };
+        self.0.push(Box::new(items));
+        first
+    }
+
+    pub fn keep<T: 'static>(&mut self, item: T) -> *const T {
+        self.array(vec![item])
+    }
+
+    fn text(&mut self, text: &str) -> *const c_char {
+        self.array(c_string(text).into_bytes_with_nul()).cast()
+    }
+
+    fn optional(&mut self, text: &Option<String>) -> *const c_char {
+        text.as_ref().map_or(ptr::null(), |text| self.text(text))
+    }
+
+    fn texts(&mut self, texts: &[String]) -> Texts {
+        let items = texts.iter().map(|text| self.text(text)).collect();
+        Texts { items: self.array(items), count: texts.len() }
+    }
+
+    fn pointer<I, T: 'static>(
+        &mut self,
+        item: I,
+        view: impl FnOnce(&mut Self, I) -> T,
+    ) -> *const T {
+        let view = view(self, item);
+        self.keep(view)
+    }
+
+    fn pointers<I, T: 'static>(
+        &mut self,
+        items: impl IntoIterator<Item = I>,
+        view: impl Fn(&mut Self, I) -> T,
+    ) -> *const *const T {
+        let pointers = items.into_iter().map(|item| self.pointer(item, &view)).collect();
+        self.array(pointers)
+    }
+
+    pub fn membership(&mut self, membership: &Membership) -> MembershipView {
+        let members = self.pointers(&membership.members, |arena, member| {
+            let tags = member.tags.iter().map(|(key, value)| Pair {
+                key: Text::lend(arena.text(key)),
+                value: Text::lend(arena.text(value)),
+            });
+            let tags = tags.collect();
+            MemberView {
+                name: arena.text(&member.name),
+                id: member.id.get(),
+                address: arena.text(&member.address),
+                voter: member.voter,
+                leader: member.leader,
+                healthy: member.healthy,
+                lag: member.lag,
+                note: arena.optional(&member.note),
+                tags: arena.array(tags),
+                tag_count: member.tags.len(),
+            }
+        });
+        MembershipView {
+            version: membership.version,
+            joint: membership.joint,
+            failure_tolerance: membership.failure_tolerance,
+            members,
+            member_count: membership.members.len(),
+            voter_count: membership.members.iter().filter(|member| member.voter).count(),
+        }
+    }
+
+    pub fn status(&mut self, status: &Status) -> StatusView {
+        StatusView {
+            name: self.text(&status.name),
+            id: status.id.get(),
+            address: self.text(&status.address),
+            cluster_id: status.cluster_id.map_or(0, |id| id.get()),
+            term: status.term,
+            state: state_number(status.state),
+            state_name: self.text(&status.state.to_string()),
+            reason: self.optional(&status.reason),
+            leader: self.optional(&status.leader),
+            commit_index: status.commit_index,
+            applied_index: status.applied_index,
+            membership: (status.membership.as_ref())
+                .map_or(ptr::null(), |it| self.pointer(it, Self::membership)),
+        }
+    }
+
+    pub fn plan(&mut self, plan: &Plan) -> PlanView {
+        let refusal = plan.refusal.as_ref();
+        PlanView {
+            version: plan.version,
+            steps: self.texts(&plan.steps),
+            voters_before: self.texts(&plan.voters_before),
+            voters_after: self.texts(&plan.voters_after),
+            failure_tolerance_before: plan.failure_tolerance_before,
+            failure_tolerance_after: plan.failure_tolerance_after,
+            warnings: self.texts(&plan.warnings),
+            refusal: refusal.map_or(RAFTWRIGHT_OK, |error| code::number(error.code())),
+            refusal_message: refusal.map_or(ptr::null(), |error| self.text(error.message())),
+        }
+    }
+
+    pub fn progress(&mut self, progress: &Progress) -> ProgressView {
+        ProgressView { step: self.text(&progress.step), done: progress.done, total: progress.total }
+    }
+
+    pub fn history(&mut self, history: &[HistoryEntry]) -> HistoryView {
+        let entries = self.pointers(history, |arena, entry| HistoryEntryView {
+            version: entry.version,
+            voters: arena.texts(&entry.voters),
+            outgoing: arena.texts(&entry.outgoing),
+            reason: arena.text(&entry.reason),
+        });
+        HistoryView { entries, count: history.len() }
+    }
+
+    pub fn published(&mut self, published: &Published) -> PublishedView {
+        let values = self.pointers(published.iter(), |arena, (key, item)| PublishedValueView {
+            key: arena.text(key),
+            value: arena.text(&item.value),
+            term: item.term,
+        });
+        PublishedView { values, count: published.len() }
+    }
+
+    pub fn event(&mut self, event: &Event) -> EventView {
+        let of = |kind| EventView { kind, ..EventView::default() };
+        match event {
+            Event::State { state, reason, .. } => EventView {
+                state: state_number(*state),
+                state_name: self.text(&state.to_string()),
+                reason: self.optional(reason),
+                ..of(RAFTWRIGHT_EVENT_STATE)
+            },
+            Event::Leader { leader, address, term, .. } => EventView {
+                leader: self.optional(leader),
+                address: self.optional(address),
+                term: *term,
+                ..of(RAFTWRIGHT_EVENT_LEADER)
+            },
+            Event::Leading { token, .. } => {
+                EventView { token: token.fence(), ..of(RAFTWRIGHT_EVENT_LEADING) }
+            }
+            Event::NotLeading { token, .. } => {
+                EventView { token: token.fence(), ..of(RAFTWRIGHT_EVENT_NOT_LEADING) }
+            }
+            Event::Membership { membership, .. } => EventView {
+                membership: self.pointer(membership, Self::membership),
+                ..of(RAFTWRIGHT_EVENT_MEMBERSHIP)
+            },
+            Event::Health { membership, .. } => EventView {
+                membership: self.pointer(membership, Self::membership),
+                ..of(RAFTWRIGHT_EVENT_HEALTH)
+            },
+            Event::Published { published, .. } => EventView {
+                published: self.pointer(published, Self::published),
+                ..of(RAFTWRIGHT_EVENT_PUBLISHED)
+            },
+            Event::RefusedPeer { error, .. } => EventView {
+                code: code::number(error.code()),
+                reason: self.text(error.message()),
+                ..of(RAFTWRIGHT_EVENT_REFUSED_PEER)
+            },
+            Event::Snapshot { received, size, .. } => {
+                EventView { received: *received, size: *size, ..of(RAFTWRIGHT_EVENT_SNAPSHOT) }
+            }
+            Event::Lagged => of(RAFTWRIGHT_EVENT_LAGGED),
+            _ => EventView::default(),
+        }
+    }
+
+    pub fn inspection(&mut self, it: &Inspection) -> InspectionView {
+        InspectionView {
+            name: self.optional(&it.name),
+            id: it.id.map_or(0, |id| id.get()),
+            address: self.optional(&it.address),
+            cluster_id: it.cluster_id.map_or(0, |id| id.get()),
+            verdict: self.text(&it.verdict),
+            in_doubt: it.in_doubt,
+            term: it.term,
+            snapshot_index: it.snapshot_index,
+            commit_index: it.commit_index,
+            last_term: it.last_term,
+            last_index: it.last_index,
+            membership_version: it.membership_version,
+            members: self.pointers(&it.members, |arena, member| StoredMemberView {
+                name: arena.text(&member.name),
+                id: member.id.get(),
+                address: arena.text(&member.address),
+                voter: member.voter,
+            }),
+            member_count: it.members.len(),
+        }
+    }
+}
