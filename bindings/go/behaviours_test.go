@@ -1,0 +1,433 @@
+package raftwright_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"raftwright"
+	"raftwright/internal/check"
+	"raftwright/kv"
+	"raftwright/raftwrighttest"
+)
+
+func TestBehaviours(t *testing.T) {
+	list := check.Must(os.ReadFile("../behaviours.txt"))(t)
+	listed := 0
+	for _, line := range strings.Split(string(list), "\n") {
+		if line == "" || strings.HasPrefix(line, "#") {
+			continue
+		}
+		listed++
+		name, want, _ := strings.Cut(line, " = ")
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if behaviours[name] == nil {
+				t.Fatal("this behaviour has no function")
+			}
+			var words []string
+			for _, result := range behaviours[name](t, check.Context(t)) {
+				words = append(words, word(t, result))
+			}
+			check.Equal(t, strings.Join(words, " "), want)
+		})
+	}
+	check.Equal(t, listed, len(behaviours))
+}
+
+func word(t *testing.T, result any) string {
+	switch result := result.(type) {
+	case nil:
+		return "ok"
+	case error:
+		t.Log(result)
+		return string(raftwright.CodeOf(result))
+	case []byte:
+		return string(result)
+	}
+	return fmt.Sprint(result)
+}
+
+// either gives a call's error, or else its value.
+func either[T any](value T, err error) any {
+	if err != nil {
+		return err
+	}
+	return value
+}
+
+func optional(value []byte, exists bool, err error) any {
+	if err == nil && !exists {
+		return "none"
+	}
+	return either(value, err)
+}
+
+func publishedValue(published raftwright.Published, key string) any {
+	item, exists := published[key]
+	return optional([]byte(item.Value), exists, nil)
+}
+
+// durableCounter stands for storage that outlives its node.
+type durableCounter struct {
+	Counter
+	position raftwright.Position
+	seen     int
+}
+
+func (d *durableCounter) Apply(command raftwright.Command) ([]byte, error) {
+	d.position = command.Position
+	d.seen++
+	return d.Counter.Apply(command)
+}
+
+func (d *durableCounter) DurablePosition() (raftwright.Position, error) { return d.position, nil }
+
+// freeAddress is a loopback port where nothing listens.
+func freeAddress(t *testing.T) string {
+	listener := check.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func manual(t *testing.T) *raftwrighttest.Cluster[member] {
+	return raftwrighttest.Start(t, 3, func(config raftwright.Config) (member, error) {
+		config.Voters = raftwright.VotersManual
+		return startMember(config)
+	})
+}
+
+func keysOf(page kv.Page, err error) any {
+	var keys []string
+	for _, entry := range page.Entries {
+		keys = append(keys, entry.Key)
+	}
+	return either(strings.Join(keys, ","), err)
+}
+
+func store(t *testing.T) *kv.Node { return raftwrighttest.Start(t, 3, kv.Start).Node(0) }
+
+var behaviours = map[string]func(*testing.T, context.Context) []any{
+	"writes_through_every_node": func(t *testing.T, ctx context.Context) (results []any) {
+		cluster := three(t)
+		for _, node := range cluster.Nodes() {
+			results = append(results, either(node.add(ctx, "1")))
+		}
+		results = append(results, either(cluster.Node(0).total(ctx)))
+		n2 := cluster.Node(1)
+		check.OK(t, n2.Barrier(ctx))
+		check.Must(n2.Read(ctx, raftwright.Stale, func() { results = append(results, n2.state.Total) }))(t)
+		return results
+	},
+	"writes_in_flight_keep_their_order": func(t *testing.T, ctx context.Context) []any {
+		node, futures := three(t).Node(0), make([]*raftwright.Future, 1000)
+		for i := range futures {
+			futures[i] = node.Submit(ctx, []byte("1"))
+		}
+		inOrder, last := true, ""
+		for i, future := range futures {
+			last = string(check.Must(future.Wait(ctx))(t))
+			inOrder = inOrder && last == strconv.Itoa(i+1)
+		}
+		return []any{inOrder, last}
+	},
+	"restart_from_a_snapshot": func(t *testing.T, ctx context.Context) []any {
+		config := alone(t)
+		config.SnapshotEvery = 10
+		node := ready(t, config, nil)
+		for i := 0; i < 100; i++ {
+			check.Must(node.add(ctx, "1"))(t)
+		}
+		check.OK(t, node.Stop())
+		var restored atomic.Bool
+		node = ready(t, config, func(step string) error {
+			restored.CompareAndSwap(false, step == "Restore")
+			return nil
+		})
+		return []any{either(node.total(ctx)), restored.Load()}
+	},
+	"durable_position_spares_the_replay": func(t *testing.T, ctx context.Context) []any {
+		config, state := alone(t), new(durableCounter)
+		node := start(t, config, state)
+		for i := 0; i < 5; i++ {
+			check.Must(node.Propose(ctx, []byte("1")))(t)
+		}
+		check.OK(t, node.Stop())
+		state.seen = 0
+		node = start(t, config, state)
+		total := either(node.Propose(ctx, []byte("1")))
+		check.OK(t, node.Stop())
+		return []any{total, state.seen}
+	},
+	"oversized_command": func(t *testing.T, ctx context.Context) []any {
+		node := ready(t, alone(t), nil)
+		return []any{either(node.Propose(ctx, make([]byte, raftwright.MaxCommandBytes+1))), either(node.add(ctx, "1"))}
+	},
+	"failing_apply": func(t *testing.T, ctx context.Context) []any {
+		node := ready(t, alone(t), nil)
+		return []any{either(node.add(ctx, "fail")), end(t, node.Node), either(node.add(ctx, "1"))}
+	},
+	"wait_inside_apply": func(t *testing.T, ctx context.Context) []any {
+		own, inner := make(chan member, 1), make(chan any, 1)
+		node := ready(t, alone(t), func(step string) error {
+			if step == "1" {
+				inner <- either((<-own).add(ctx, "2"))
+			}
+			return nil
+		})
+		own <- node
+		outer := either(node.add(ctx, "1"))
+		return []any{check.Receive(t, inner), outer}
+	},
+	"calls_after_stop": func(t *testing.T, ctx context.Context) []any {
+		node := ready(t, alone(t), nil)
+		return []any{node.Stop(), node.Stop(), either(node.add(ctx, "1")), node.Status().State}
+	},
+	"no_cluster_yet": func(t *testing.T, ctx context.Context) []any {
+		config := alone(t)
+		config.Expect = 3
+		node, limit := start(t, config, new(counter)), 200*time.Millisecond
+		write, wait := check.Err(node.Propose(check.Within(t, limit), []byte("1"))), node.Ready(check.Within(t, limit))
+		check.Is(t, write, context.DeadlineExceeded)
+		check.Is(t, wait, context.DeadlineExceeded)
+		return []any{write, wait, node.Status().State}
+	},
+	"bad_config": func(t *testing.T, ctx context.Context) (results []any) {
+		config := alone(t)
+		for _, overrides := range []map[string]string{{"colour": "red"}, {"expect": "three"}} {
+			bad := config
+			bad.Overrides = overrides
+			results = append(results, check.Err(startMember(bad)))
+		}
+		ready(t, config, nil)
+		return append(results, check.Err(startMember(config)))
+	},
+	"stale_reads": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		n1 := cluster.Node(0)
+		check.Must(n1.add(ctx, "5"))(t)
+		check.Must(n1.total(ctx))(t)
+		check.OK(t, cluster.Stop(1))
+		check.OK(t, cluster.Stop(2))
+		check.Eventually(t, "n1 has no leader", func() bool { return n1.Status().State == raftwright.StateNoLeader })
+		var total int
+		age := check.Must(n1.Read(ctx, raftwright.Stale, func() { total = n1.state.Total }))(t)
+		return []any{total, age != raftwright.AgeUnknown, either(n1.Read(ctx, raftwright.MaxAge(time.Millisecond), func() {}))}
+	},
+
+	"fencing": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		n2, first := cluster.Node(1), lead(t, cluster.Node(0))
+		current := either(n2.ProposeFenced(ctx, first, []byte("1")))
+		second := lead(t, n2)
+		return []any{current, either(n2.SubmitFenced(ctx, first, []byte("1")).Wait(ctx)), second > first}
+	},
+	"publishing": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		n1, n2 := cluster.Node(0), cluster.Node(1)
+		token, both := lead(t, n1), raftwright.Publication{Set: map[string]string{"a": "1", "b": "2"}}
+		check.OK(t, n1.Publish(ctx, token, both))
+		check.OK(t, n1.Publish(ctx, token, raftwright.Publication{Delete: []string{"a"}}))
+		read := check.Must(n2.Published(ctx, raftwright.Linearizable))(t)
+		lead(t, n2)
+		return []any{publishedValue(read, "a"), publishedValue(read, "b"), read["b"].Term == uint64(token), n1.Publish(ctx, token, both)}
+	},
+	"events": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		lead(t, cluster.Node(0))
+		check.OK(t, cluster.Node(1).Barrier(ctx))
+		events := cluster.Node(1).Events(ctx)
+		lead(t, cluster.Node(1))
+		check.OK(t, cluster.Stop(1))
+		last := <-events
+		results := []any{last.Kind}
+		for last = range events {
+			if last.Kind == raftwright.EventLeading || last.Kind == raftwright.EventNotLeading {
+				results = append(results, last.Kind)
+			}
+		}
+		return append(results, last.State)
+	},
+	"transfer": func(t *testing.T, ctx context.Context) []any {
+		n3 := three(t).Node(2)
+		lead(t, n3)
+		return []any{n3.Status().Leader, either(n3.Transfer(ctx, "nobody"))}
+	},
+	"tags_and_metrics": func(t *testing.T, ctx context.Context) []any {
+		config := alone(t)
+		config.Tags = map[string]string{"zone": "a"}
+		node := ready(t, config, nil)
+		return []any{node.Status().Membership.Members[0].Tags["zone"], strings.Contains(node.Metrics(), "raftwright_is_leader 1")}
+	},
+
+	"grow_from_three_to_five": func(t *testing.T, ctx context.Context) []any {
+		n1 := manual(t).Node(0)
+		var change raftwright.Change
+		for _, name := range []string{"n4", "n5"} {
+			config := raftwright.Config{Name: name, DataDir: t.TempDir(), Listen: "127.0.0.1:0"}
+			change.Add = append(change.Add, start(t, config, new(counter)).Address())
+		}
+		plan := check.Must(n1.Plan(ctx, change))(t)
+		members := check.Must(n1.Change(ctx, change))(t)
+		history := n1.History()
+		check.Equal(t, len(history[0].Voters), 3)
+		hadFour := slices.ContainsFunc(history, func(entry raftwright.HistoryEntry) bool { return len(entry.Voters) == 4 })
+		return []any{len(plan.VotersBefore), len(plan.VotersAfter), len(members.Voters()), hadFour}
+	},
+	"membership_refusals": func(t *testing.T, ctx context.Context) (results []any) {
+		cluster := three(t)
+		n1, n3 := cluster.Node(0), cluster.Node(2)
+		awaitHealth(t, n1)
+		for _, change := range []raftwright.Change{
+			{Remove: []string{"nobody"}},
+			{Remove: []string{"n3"}},
+			{Demote: []string{"n3"}, IfVersion: n1.Status().Membership.Version + 100},
+			{Add: []string{freeAddress(t)}},
+		} {
+			results = append(results, check.Err(n1.Change(ctx, change)))
+		}
+		return append(results, check.Err(n3.Leave(ctx, false)), check.Err(n3.Leave(ctx, true)), end(t, n3.Node))
+	},
+	"cloned_directory": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		config := cluster.Config(2)
+		clone := filepath.Join(t.TempDir(), "clone")
+		check.OK(t, cluster.Stop(2))
+		check.OK(t, exec.Command("cp", "-a", config.DataDir, clone).Run())
+		check.OK(t, cluster.Restart(2))
+		check.OK(t, cluster.Ready())
+		config.DataDir, config.Listen, config.Name = clone, "127.0.0.1:0", "n9"
+		renamed := check.Err(startMember(config))
+		config.Name = "n3"
+		moved := end(t, start(t, config, new(counter)))
+		check.Equal(t, raftwright.CodeOf(moved).IsIdentity(), true)
+		return []any{renamed, moved, len(cluster.Node(0).Status().Membership.Voters())}
+	},
+	"admin": func(t *testing.T, ctx context.Context) []any {
+		n1 := three(t).Node(0)
+		awaitHealth(t, n1)
+		admin := connect(t, n1.Address())
+		name, voters := check.Must(admin.Status(ctx))(t).Name, check.Must(admin.Members(ctx))(t).Voters()
+		safe := check.Err(admin.SafeToStop(ctx))
+		check.Must(admin.SetPolicy(ctx, raftwright.PolicyChange{StableFor: 2 * time.Second}))(t)
+		check.OK(t, n1.Barrier(ctx))
+		check.OK(t, admin.Publish(ctx, raftwright.Publication{Set: map[string]string{"k": "v"}}))
+		published := check.Must(admin.Published(ctx, raftwright.Linearizable))(t)
+		policy, members := check.Must(admin.Policy(ctx))(t), check.Must(admin.Transfer(ctx, "n2"))(t).Members
+		leader := members[slices.IndexFunc(members, func(m raftwright.Member) bool { return m.Leader })]
+		return []any{name, len(voters), safe, policy.StableFor.Seconds(), publishedValue(published, "k"), leader.Name}
+	},
+	"secrets": func(t *testing.T, ctx context.Context) (results []any) {
+		config := alone(t)
+		config.Credentials.Secret = check.Must(raftwright.Keygen())(t)
+		node := ready(t, config, nil)
+		for _, secret := range []string{config.Credentials.Secret, check.Must(raftwright.Keygen())(t), ""} {
+			admin, err := raftwright.Connect(ctx, node.Address(), raftwright.Credentials{Secret: secret})
+			if err == nil {
+				_, err = admin.Status(ctx)
+				admin.Close()
+			}
+			results = append(results, err)
+		}
+		return results
+	},
+	"backup_restore_and_import": func(t *testing.T, ctx context.Context) []any {
+		node, backup := ready(t, alone(t), nil), filepath.Join(t.TempDir(), "backup")
+		check.Must(node.add(ctx, "7"))(t)
+		info := check.Must(node.Backup(ctx, backup))(t)
+		check.Equal(t, info.Bytes, check.Must(os.Stat(info.Path))(t).Size())
+		check.OK(t, node.Stop())
+		restored, imported := alone(t), alone(t)
+		check.Must(raftwright.Restore(restored.DataDir, backup))(t)
+		check.Must(raftwright.Import(imported.DataDir, strings.NewReader("9")))(t)
+		check.OK(t, os.WriteFile(backup, []byte(strings.Repeat("junk", 100)), 0o600))
+		return []any{
+			either(ready(t, restored, nil).total(ctx)),
+			either(ready(t, imported, nil).total(ctx)),
+			check.Err(raftwright.Restore(t.TempDir(), backup)),
+		}
+	},
+	"offline_operations": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		n1 := cluster.Config(0).DataDir
+		check.Must(cluster.Node(0).add(ctx, "4"))(t)
+		check.Must(cluster.Node(0).total(ctx))(t)
+		results := []any{check.Err(raftwright.Inspect(n1))}
+		for number := 0; number < 3; number++ {
+			check.OK(t, cluster.Stop(number))
+		}
+		results = append(results, len(check.Must(raftwright.Inspect(n1))(t).Members),
+			check.Must(raftwright.MarkRestored(n1))(t).InDoubt, check.Err(raftwright.Vouch(n1)))
+		check.Equal(t, check.Must(raftwright.PlanRecovery(n1, raftwright.Credentials{}))(t).Name, "n1")
+		check.Must(os.Stat(check.Must(raftwright.Recover(n1, raftwright.Credentials{}))(t).SetAside))(t)
+		check.OK(t, cluster.Restart(0))
+		check.OK(t, cluster.Ready())
+		id := check.Must(raftwright.Reset(cluster.Config(1).DataDir))(t).Now.ClusterID
+		return append(results, either(cluster.Node(0).total(ctx)), optional([]byte(id.String()), id != 0, nil))
+	},
+
+	"kv_writes": func(t *testing.T, ctx context.Context) []any {
+		node := store(t)
+		check.Must(node.Put(ctx, "k", []byte("a")))(t)
+		check.Equal(t, check.Must(node.Append(ctx, "k", []byte("b")))(t), 2)
+		results := []any{
+			optional(node.Get(ctx, "k")),
+			either(node.CompareAndSet(ctx, "k", []byte("a"), []byte("c"))),
+			either(node.CompareAndSet(ctx, "k", []byte("ab"), []byte("c"))),
+			either(node.Create(ctx, "k", nil)),
+			either(node.Create(ctx, "j", nil)),
+		}
+		check.Equal(t, check.Must(node.Delete(ctx, "k"))(t), true)
+		return append(results, optional(node.Get(ctx, "k")))
+	},
+	"kv_revisions": func(t *testing.T, ctx context.Context) []any {
+		node := store(t)
+		first, second := check.Must(node.Put(ctx, "k", nil))(t), check.Must(node.Put(ctx, "k", nil))(t)
+		isMadeAt := func(revision uint64) bool {
+			return check.Must(node.Write(ctx, kv.Put("k", nil).IfRevision(revision)))(t).Outcome == kv.Done
+		}
+		return []any{second > first, isMadeAt(first), isMadeAt(second)}
+	},
+	"kv_prefixes": func(t *testing.T, ctx context.Context) []any {
+		node := store(t)
+		for _, key := range []string{"a/1", "a/2", "b/1"} {
+			check.Must(node.Put(ctx, key, nil))(t)
+		}
+		return []any{
+			keysOf(node.Scan(ctx, kv.Scan{Prefix: "a/"})), either(node.DeletePrefix(ctx, "a/")), keysOf(node.Scan(ctx, kv.Scan{})),
+		}
+	},
+	"kv_watch_and_time_to_live": func(t *testing.T, ctx context.Context) (results []any) {
+		node := store(t)
+		events := check.Must(node.Watch(ctx, "k"))(t)
+		check.Equal(t, (<-events).Kind, kv.EventSynced)
+		check.Must(node.Write(ctx, kv.Put("k", []byte("v")).TTL(200*time.Millisecond)))(t)
+		for _, event := range []kv.Event{<-events, <-events} {
+			results = append(results, optional(event.Value, event.Kind != kv.EventExpired, nil))
+		}
+		return append(results, optional(node.Get(ctx, "k")))
+	},
+	"kv_lock": func(t *testing.T, ctx context.Context) (results []any) {
+		cluster := raftwrighttest.Start(t, 3, kv.Start)
+		n1, n2 := cluster.Node(0), cluster.Node(1)
+		take := func(node *kv.Node) kv.Lock {
+			lock, ok, err := node.TryAcquire(ctx, "lock", "", time.Minute)
+			results = append(results, either(ok, err))
+			return lock
+		}
+		first := take(n1)
+		take(n2)
+		results = append(results, either(n1.Renew(ctx, first, time.Minute)), either(n1.Release(ctx, first)))
+		second := take(n2)
+		return append(results, second.Fence > first.Fence, either(n1.Renew(ctx, first, time.Minute)))
+	},
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"raftwright"
+	"raftwright/internal/check"
+	"raftwright/raftwrighttest"
+)
+
+func request(s service, method, target string) (int, string) {
+	recorder := httptest.NewRecorder()
+	s.routes().ServeHTTP(recorder, httptest.NewRequest(method, target, nil))
+	return recorder.Code, strings.TrimSpace(recorder.Body.String())
+}
+
+func TestOnlyTheLeaderClosesRounds(t *testing.T) {
+	slog.SetDefault(check.Quiet)
+	ctx := check.Context(t)
+	cluster := raftwrighttest.Start(t, 3, start)
+	for i, option := range []string{"tea", "coffee", "tea"} {
+		status, _ := request(cluster.Node(i), "POST", "/vote?for="+option)
+		check.Equal(t, status, http.StatusOK)
+	}
+
+	old := check.Must(cluster.Leader())(t)
+	check.Eventually(t, "it has a token", func() bool { _, leads := cluster.Node(old).Token(); return leads })
+	token, _ := cluster.Node(old).Token()
+	check.Must(cluster.Node(old).Transfer(ctx, ""))(t)
+	check.Is(t, cluster.Node(old).closeRound(ctx, token), raftwright.ErrNotLeader)
+	_, state := request(cluster.Node(0), "GET", "/poll")
+	check.Equal(t, state, `{"round":1,"votes":{"coffee":1,"tea":2},"winner":""}`)
+
+	for _, s := range cluster.Nodes() {
+		go s.closeRounds(ctx, 10*time.Millisecond)
+	}
+	shows := func(s service, want string) {
+		t.Helper()
+		check.Eventually(t, want, func() bool { _, state := request(s, "GET", "/poll"); return state == want })
+	}
+	shows(cluster.Node(old), `{"round":2,"votes":{},"winner":"tea"}`)
+
+	check.OK(t, cluster.Stop(check.Must(cluster.Leader())(t)))
+	request(cluster.Nodes()[0], "POST", "/vote?for=water")
+	shows(cluster.Nodes()[1], `{"round":3,"votes":{},"winner":"water"}`)
+}

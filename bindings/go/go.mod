@@ -1,0 +1,3 @@
+module raftwright
+
+go 1.21

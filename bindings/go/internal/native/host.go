@@ -1,0 +1,218 @@
+package native
+
+// #include "shim.h"
+import "C"
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime/cgo"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+)
+
+// snapshotBuffer spares a cgo call for each small read or write.
+const snapshotBuffer = 64 << 10
+
+type cContext = *C.raftwright_context_t
+
+// Machine is a state machine, as the library's callbacks see it.
+type Machine interface {
+	Apply(*Batch) error
+	Snapshot() (io.WriterTo, error)
+	Restore(io.Reader) error
+	DurablePosition() (Position, error)
+}
+
+// Position is a command's place in its cluster's history.
+type Position struct {
+	ClusterID, Index uint64
+	Offset           uint32
+}
+
+// host is what the callbacks' cgo.Handle stands for.
+type host struct {
+	machine Machine
+	// state is locked to change the machine, and read-locked to look at it.
+	state sync.RWMutex
+	// broken says that a change failed halfway. state guards it, and batch.
+	broken bool
+	batch  Batch
+	// failure is the first error of any callback.
+	failure atomic.Pointer[error]
+}
+
+func hostOf(user C.uintptr_t) *host { return cgo.Handle(user).Value().(*host) }
+
+// protect turns a panic into an error with its stack, so that none unwinds through the library.
+func protect(call func() error) (err error) {
+	returned := false
+	defer func() {
+		// Under GODEBUG=panicnil=1 a panic's value may be nil.
+		if value := recover(); !returned {
+			err = fmt.Errorf("panic: %v\n\n%s", value, debug.Stack())
+		}
+	}()
+	err = call()
+	returned = true
+	return err
+}
+
+// answer gives the library a callback's result.
+func (h *host) answer(context cContext, err error) C.bool {
+	if err == nil {
+		return true
+	}
+	first := err
+	h.failure.CompareAndSwap(nil, &first)
+	// Unlike a call of its method, fmt survives an error that panics.
+	message := C.CString(strings.ToValidUTF8(strings.ReplaceAll(fmt.Sprint(err), "\x00", `\x00`), "\uFFFD"))
+	defer C.free(unsafe.Pointer(message))
+	return C.raftwright_context_fail(context, message)
+}
+
+// explain lets the node's failure match the state machine's own error.
+func (h *host) explain(err error) error {
+	if failure := h.failure.Load(); failure != nil && errors.Is(err, StateMachine) {
+		return Because(err, *failure)
+	}
+	return err
+}
+
+func (h *host) change(call func() error) error {
+	h.state.Lock()
+	defer h.state.Unlock()
+	err := protect(call)
+	h.broken = h.broken || err != nil
+	return err
+}
+
+// lockToRead read-locks the state, unless it returns an error.
+func (h *host) lockToRead(ctx context.Context, ended <-chan struct{}) error {
+	if !h.state.TryRLock() {
+		// A restore can take minutes, and a mutex knows no context.
+		locked, left := make(chan struct{}), make(chan struct{})
+		defer close(left)
+		go func() {
+			h.state.RLock()
+			select {
+			case locked <- struct{}{}:
+			case <-left:
+				h.state.RUnlock()
+			}
+		}()
+		select {
+		case <-locked:
+		case <-ended:
+			return stoppedNode()
+		case <-ctx.Done():
+			return Abandoned(ctx, Reads)
+		}
+	}
+	if h.broken {
+		h.state.RUnlock()
+		return h.explain(Errorf(StateMachine, "the state machine failed halfway through a change, "+
+			"and the node is ending; use another node"))
+	}
+	return nil
+}
+
+//export rwgoApply
+func rwgoApply(user C.uintptr_t, commands *C.raftwright_command_t, count C.size_t, context cContext) C.bool {
+	h := hostOf(user)
+	return h.answer(context, h.change(func() (err error) {
+		h.batch.begin(unsafe.Slice(commands, count), context)
+		// The outputs before a failure tell the library which command it was.
+		defer func() {
+			if refusal := h.batch.end(); err == nil {
+				err = refusal
+			}
+		}()
+		return h.machine.Apply(&h.batch)
+	}))
+}
+
+//export rwgoCapture
+func rwgoCapture(user C.uintptr_t, captured *C.uintptr_t, context cContext) C.bool {
+	h := hostOf(user)
+	h.state.RLock()
+	defer h.state.RUnlock()
+	return h.answer(context, protect(func() error {
+		snapshot, err := h.machine.Snapshot()
+		if err == nil && snapshot == nil {
+			err = errors.New("Snapshot returned neither a snapshot nor an error")
+		}
+		if err == nil {
+			*captured = C.uintptr_t(cgo.NewHandle(&capture{snapshot: snapshot}))
+		}
+		return err
+	}))
+}
+
+// capture is a snapshot that has yet to be released.
+type capture struct {
+	snapshot io.WriterTo
+	isClosed bool
+}
+
+func (c *capture) close() error {
+	closer, ok := c.snapshot.(io.Closer)
+	if !ok || c.isClosed {
+		return nil
+	}
+	c.isClosed = true
+	return protect(closer.Close)
+}
+
+//export rwgoSnapshot
+func rwgoSnapshot(user, captured C.uintptr_t, context cContext) C.bool {
+	capture := cgo.Handle(captured).Value().(*capture)
+	file := &snapshotFile{context: context}
+	err := protect(func() error {
+		to := bufio.NewWriterSize(file, snapshotBuffer)
+		if _, err := capture.snapshot.WriteTo(to); err != nil {
+			return err
+		}
+		return to.Flush()
+	})
+	file.close()
+	return hostOf(user).answer(context, errors.Join(err, capture.close()))
+}
+
+//export rwgoReleaseCapture
+func rwgoReleaseCapture(_, captured C.uintptr_t) {
+	handle := cgo.Handle(captured)
+	// If it is still open it was never written, and the node is ending anyway.
+	_ = handle.Value().(*capture).close()
+	handle.Delete()
+}
+
+//export rwgoRestore
+func rwgoRestore(user C.uintptr_t, context cContext) C.bool {
+	h := hostOf(user)
+	return h.answer(context, h.change(func() error {
+		file := &snapshotFile{context: context}
+		defer file.close()
+		return h.machine.Restore(bufio.NewReaderSize(file, snapshotBuffer))
+	}))
+}
+
+//export rwgoDurablePosition
+func rwgoDurablePosition(user C.uintptr_t, position *C.raftwright_position_t, context cContext) C.bool {
+	h := hostOf(user)
+	return h.answer(context, h.change(func() error {
+		durable, err := h.machine.DurablePosition()
+		position.cluster_id, position.index = C.uint64_t(durable.ClusterID), C.uint64_t(durable.Index)
+		position.offset = C.uint32_t(durable.Offset)
+		return err
+	}))
+}
+
+//export rwgoRelease
+func rwgoRelease(user C.uintptr_t) { cgo.Handle(user).Delete() }

@@ -1,0 +1,293 @@
+package native
+
+// #include "shim.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"runtime/cgo"
+	"sync"
+	"time"
+)
+
+// Node is a running node. Once it has ended, for whatever reason, it frees all that it has in C
+// and answers from its last report.
+type Node struct {
+	*handle
+	// identity is the handle's address, which is only ever compared.
+	identity cNode
+	address  string
+	host     *host
+	logs     logPump
+	// stopAsked has room for one, which is enough.
+	stopAsked chan struct{}
+
+	// subscribed guards adding to streams against the closing of ending.
+	subscribed sync.Mutex
+	streams    sync.WaitGroup
+	ending     chan struct{}
+
+	// These are set before the handle is closed.
+	last    report
+	endErr  error
+	stopErr error
+	done    chan struct{}
+}
+
+type report struct {
+	status, history []byte
+	metrics         string
+}
+
+// Start starts a node that hosts machine, or the key-value store if that is nil.
+func Start(config Config, handler slog.Handler, machine Machine) (*Node, error) {
+	n := &Node{
+		host:      &host{machine: machine},
+		stopAsked: make(chan struct{}, 1),
+		ending:    make(chan struct{}),
+		done:      make(chan struct{}),
+	}
+	var started cNode
+	err := config.with(func(config cConfig) (err error) {
+		if n.logs, err = startLogPump(config, handler); err != nil {
+			return err
+		}
+		return try(func(e *cError) cCode {
+			if machine == nil {
+				return C.raftwright_kv_start(config, &started, e)
+			}
+			return C.rwgo_start(config, C.uintptr_t(cgo.NewHandle(n.host)), &started, e)
+		})
+	})
+	if err == nil {
+		n.identity, n.address = started, C.GoString(C.raftwright_node_address(started))
+		n.handle, err = open(started)
+	}
+	if err != nil {
+		n.logs.flush()
+		return nil, n.host.explain(err)
+	}
+	go n.awaitEnd()
+	return n, nil
+}
+
+func stoppedNode() error {
+	return Errorf(Stopped, "the node has stopped; use another, or start it again")
+}
+
+func (n *Node) awaitEnd() {
+	end := new(Call)
+	stopped.submit(context.Background(), n.handle, end)
+	select {
+	case <-end.Done():
+	case <-n.stopAsked:
+	}
+	// Only this goroutine frees the handle, so it needs no lock to use it.
+	n.stopErr = n.host.explain(try(func(e *cError) cCode { return C.raftwright_stop(n.c, nil, nil, e) }))
+	<-end.Done()
+	n.endErr = n.host.explain(end.err)
+	n.last = report{n.Status(), n.History(), n.Metrics()}
+
+	n.subscribed.Lock()
+	close(n.ending)
+	n.subscribed.Unlock()
+	n.streams.Wait()
+
+	gone := stoppedNode()
+	if n.endErr != nil {
+		gone = Errorf(Stopped, "the node has stopped, after %v", n.endErr)
+	}
+	n.close(gone)
+	n.logs.flush()
+	close(n.done)
+}
+
+// Done is closed once the node has ended and freed everything.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// Err returns what ended the node, once Done is closed.
+func (n *Node) Err() error {
+	select {
+	case <-n.done:
+		return n.endErr
+	default:
+		return nil
+	}
+}
+
+// Stop stops the node. If the context ends first, the stop goes on.
+func (n *Node) Stop(ctx context.Context) error {
+	if ctx == nil {
+		return unsendable(ctx)
+	}
+	if err := n.MayWait(); err != nil {
+		return err
+	}
+	select {
+	case n.stopAsked <- struct{}{}:
+	default:
+	}
+	select {
+	case <-n.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-n.done:
+		return n.stopErr
+	default:
+		return Abandoned(ctx, Reads)
+	}
+}
+
+// MayWait refuses a goroutine that the node itself is waiting for. Such a one is locked to its
+// thread, so the thread's marks are its own.
+func (n *Node) MayWait() error {
+	n.life.RLock()
+	defer n.life.RUnlock()
+	if n.c == nil {
+		return nil
+	}
+	if C.rwgo_reading() == n.c {
+		return Errorf(Misuse, "the node was waited on from inside its Read, where each would wait "+
+			"for the other; wait after Read has returned")
+	}
+	return try(func(e *cError) cCode { return C.raftwright_node_may_wait(n.c, e) })
+}
+
+// Run makes a request of a node, and waits for it.
+func Run[T any](ctx context.Context, n *Node, request Request[T]) (value T, err error) {
+	if err := n.MayWait(); err != nil {
+		return value, err
+	}
+	return request.run(ctx, n.handle, new(Call))
+}
+
+// Write is a write that has been sent, or refused.
+type Write struct {
+	Call
+	node *Node
+}
+
+// Submit sends a command as write, which must be new. The token 0 fences nothing.
+func (n *Node) Submit(ctx context.Context, write *Write, token uint64, command []byte) {
+	write.node, write.effect = n, Writes
+	if timeout, ok := write.begin(ctx); ok {
+		n.submit(&write.Call, func(c cNode) error {
+			result := C.rwgo_propose(c, C.uint64_t(write.tag), timeout, C.uint64_t(token),
+				address(command), C.size_t(len(command)))
+			return takeError(result.code, result.error)
+		})
+	}
+}
+
+// Propose sends a command, and waits for its output.
+func (n *Node) Propose(ctx context.Context, token uint64, command []byte) ([]byte, error) {
+	if err := n.MayWait(); err != nil {
+		return nil, err
+	}
+	write := new(Write)
+	n.Submit(ctx, write, token, command)
+	if err := write.wait(ctx, nil); err != nil {
+		return nil, err
+	}
+	return write.output, nil
+}
+
+// Refuse ends a new write that will not be sent.
+func (w *Write) Refuse(err error) { w.fail(err) }
+
+// Wait returns the write's output. A wait that ends early can be repeated.
+func (w *Write) Wait(ctx context.Context) ([]byte, error) {
+	if !w.isFinished() {
+		err := w.node.MayWait()
+		if ctx == nil {
+			err = unsendable(ctx)
+		}
+		if refusal := (*Error)(nil); errors.As(err, &refusal) {
+			message := "the write was sent and may apply, but " + refusal.Message
+			return nil, &Error{Code: OutcomeUnknown, Message: message, causes: []error{refusal.Code}}
+		}
+	}
+	if err := w.wait(ctx, nil); err != nil {
+		return nil, err
+	}
+	return w.output, nil
+}
+
+// Read runs read while no command applies, once the state is fresh enough, and returns its age.
+func (n *Node) Read(ctx context.Context, consistency Consistency, read func()) (time.Duration, error) {
+	age, err := Run(ctx, n, Barrier(consistency))
+	if err == nil {
+		err = n.host.lockToRead(ctx, n.done)
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer n.host.state.RUnlock()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer C.rwgo_mark_reading(C.rwgo_mark_reading(n.identity))
+	read()
+	return age, nil
+}
+
+// Address returns what the node advertises.
+func (n *Node) Address() string { return n.address }
+
+// Token returns the node's token, or 0.
+func (n *Node) Token() uint64 {
+	var token C.uint64_t
+	_ = n.use(func(c cNode) error {
+		return try(func(e *cError) cCode { return C.raftwright_node_token(c, &token, e) })
+	})
+	return uint64(token)
+}
+
+// Age returns how old the node's state may be, or Forever.
+func (n *Node) Age() time.Duration {
+	var age C.uint64_t
+	err := n.use(func(c cNode) error {
+		return try(func(e *cError) cCode { return C.raftwright_node_age(c, &age, e) })
+	})
+	if err != nil {
+		return Forever
+	}
+	return fromMillis(age)
+}
+
+// local makes a call that the node answers within one turn of its protocol thread. After the node's
+// end it gives what last points to.
+func local[T any](n *Node, last *T, read func(cReply) T, call func(cNode, *cReply, *cError) cCode) T {
+	n.life.RLock()
+	defer n.life.RUnlock()
+	if n.c == nil {
+		return *last
+	}
+	// Such a call is refused only for arguments that this package never gives.
+	value, _ := ask(read, func(r *cReply, e *cError) cCode { return call(n.c, r, e) })
+	return value
+}
+
+// Status returns the node's status, as JSON.
+func (n *Node) Status() []byte {
+	return local(n, &n.last.status, replyJSON, func(c cNode, r *cReply, e *cError) cCode {
+		return C.raftwright_status(c, nil, r, e)
+	})
+}
+
+// History returns the recent changes of membership, as JSON.
+func (n *Node) History() []byte {
+	return local(n, &n.last.history, replyJSON, func(c cNode, r *cReply, e *cError) cCode {
+		return C.raftwright_history(c, nil, r, e)
+	})
+}
+
+// Metrics returns Prometheus text.
+func (n *Node) Metrics() string {
+	return local(n, &n.last.metrics, replyText, func(c cNode, r *cReply, e *cError) cCode {
+		return C.raftwright_metrics(c, nil, r, e)
+	})
+}

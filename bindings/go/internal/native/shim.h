@@ -1,0 +1,45 @@
+// What cgo cannot say in Go: function pointers, thread-local storage, and code that must run
+// without Go's scheduler.
+
+#ifndef RWGO_SHIM_H
+#define RWGO_SHIM_H
+
+#include <stdlib.h>
+
+#include <raftwright.h>
+
+// Returned by value, so that Go needs no heap for it.
+typedef struct {
+    raftwright_code_t code;
+    raftwright_error_t *error;
+} rwgo_result_t;
+
+// What comes before each log record's text in the pipe.
+typedef struct {
+    int64_t unix_ns;
+    uint32_t dropped; // Records that found the pipe full since the last that did not.
+    uint16_t level;
+    uint16_t length; // Of the message, keys and values, each with a NUL unless it was cut short.
+} rwgo_record_t;
+
+rwgo_result_t rwgo_propose(const raftwright_node_t *node, uint64_t tag, uint64_t timeout_ms,
+                           uint64_t token, const uint8_t *data, size_t length);
+
+raftwright_code_t rwgo_start(const raftwright_config_t *config, uintptr_t machine,
+                             raftwright_node_t **node, raftwright_error_t **error);
+
+raftwright_code_t rwgo_import(const char *data_dir, uintptr_t reader, raftwright_reply_t **reply,
+                              raftwright_error_t **error);
+
+// Takes over the pipe's end, which must not block, and closes it after the last record.
+raftwright_code_t rwgo_log_to(raftwright_config_t *config, uint32_t level, int pipe_end,
+                              raftwright_error_t **error);
+
+// An empty slice from Rust has a small address, which Go's stack must never hold. This gives NULL.
+raftwright_bytes_t rwgo_reply_bytes(const raftwright_reply_t *reply);
+
+// Marks this thread as inside a read of that node, or of none, and gives the earlier mark.
+const raftwright_node_t *rwgo_mark_reading(const raftwright_node_t *node);
+const raftwright_node_t *rwgo_reading(void);
+
+#endif

@@ -1,0 +1,63 @@
+package kv_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"raftwright/kv"
+	"raftwright/raftwrighttest"
+)
+
+func Example() {
+	cluster, err := raftwrighttest.NewCluster(3, kv.Start)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+	ctx, store := context.Background(), cluster.Node(0)
+
+	lock, err := store.Acquire(ctx, "painter", "worker 7", time.Minute)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer store.Release(ctx, lock)
+	written, err := store.Write(ctx, kv.Put("colour", []byte("red")).TTL(time.Hour).IfHolding(lock))
+	fmt.Println(written.Outcome, err)
+
+	value, exists, err := cluster.Node(1).Get(ctx, "colour")
+	fmt.Println(string(value), exists, err)
+	// Output:
+	// done <nil>
+	// red true <nil>
+}
+
+func ExampleClient_Watch() {
+	cluster, err := raftwrighttest.NewCluster(1, kv.Start)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+	store := cluster.Node(0)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+
+	events, err := store.Watch(ctx, "web/")
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := store.Write(ctx, kv.Put("web/a", []byte("up")).TTL(100*time.Millisecond)); err != nil {
+		log.Fatal(err)
+	}
+	for event := range events {
+		fmt.Printf("%s %q\n", event.Kind, event.Key)
+		if event.Kind == kv.EventExpired {
+			break
+		}
+	}
+	// Output:
+	// synced ""
+	// put "web/a"
+	// expired "web/a"
+}

@@ -1,0 +1,134 @@
+package raftwright
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Voters is how many voters a cluster should have: a number to hold, [VotersAuto] or
+// [VotersManual]. Zero means that it is not given.
+type Voters int
+
+const (
+	// VotersAuto grows to the largest odd number of willing nodes, up to seven.
+	VotersAuto Voters = -1
+	// VotersManual changes no voter unasked.
+	VotersManual Voters = -2
+)
+
+func (v Voters) String() string {
+	switch v {
+	case VotersAuto:
+		return "auto"
+	case VotersManual:
+		return "manual"
+	}
+	return strconv.Itoa(int(v))
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (v Voters) MarshalJSON() ([]byte, error) {
+	if v == VotersAuto || v == VotersManual {
+		return json.Marshal(v.String())
+	}
+	return json.Marshal(int(v))
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (v *Voters) UnmarshalJSON(text []byte) error {
+	switch string(text) {
+	case `"auto"`:
+		*v = VotersAuto
+	case `"manual"`:
+		*v = VotersManual
+	default:
+		return json.Unmarshal(text, (*int)(v))
+	}
+	return nil
+}
+
+// Policy is how autopilot keeps the voters. All members share it.
+type Policy struct {
+	// Voters is how many voters to have.
+	Voters Voters
+	// MinVoters is the floor, which only a forced change goes below.
+	MinVoters int
+	// StableFor is how long a learner must stay caught up before it can be promoted.
+	StableFor time.Duration
+	// ReplaceAfter is how long a voter may be silent before another node takes its vote.
+	ReplaceAfter time.Duration
+}
+
+// PolicyChange is the parts of a [Policy] to change. Those that are zero stay as they are; to set
+// a time to zero, give a negative one.
+type PolicyChange struct {
+	Voters       Voters
+	MinVoters    int
+	StableFor    time.Duration
+	ReplaceAfter time.Duration
+	// Force allows a number of voters that survives no failure, or that is below the floor, which
+	// then drops to it.
+	Force bool
+}
+
+func (c PolicyChange) settings() (s settings) {
+	if c.Voters != 0 {
+		s.text("voters", c.Voters.String())
+	}
+	s.number("min_voters", c.MinVoters)
+	if c.StableFor != 0 {
+		s.text("stable_for", durationText(max(c.StableFor, 0)))
+	}
+	if c.ReplaceAfter != 0 {
+		s.text("replace_after", durationText(max(c.ReplaceAfter, 0)))
+	}
+	return s
+}
+
+func decodePolicy(text []byte, err error) (Policy, error) {
+	fields, err := decode[struct {
+		Voters       Voters   `json:"voters"`
+		MinVoters    int      `json:"min_voters"`
+		StableFor    duration `json:"stable_for"`
+		ReplaceAfter duration `json:"replace_after"`
+	}](text, err)
+	stableFor, replaceAfter := time.Duration(fields.StableFor), time.Duration(fields.ReplaceAfter)
+	return Policy{fields.Voters, fields.MinVoters, stableFor, replaceAfter}, err
+}
+
+// durationText avoids the fractions and the "µs" of Go's own spelling.
+func durationText(d time.Duration) string {
+	if d%time.Millisecond == 0 {
+		return fmt.Sprintf("%dms", d.Milliseconds())
+	}
+	return fmt.Sprintf("%dns", d.Nanoseconds())
+}
+
+// duration reads the library's spelling, such as "1day 2h 500ms".
+type duration time.Duration
+
+var longUnits = map[string]time.Duration{
+	"day":   24 * time.Hour,
+	"month": 2_630_016 * time.Second,
+	"year":  31_557_600 * time.Second,
+}
+
+func (d *duration) UnmarshalText(text []byte) error {
+	*d = 0
+	for _, word := range strings.Fields(string(text)) {
+		name := strings.TrimLeft(word, "0123456789")
+		count, err := strconv.ParseInt(strings.TrimSuffix(word, name), 10, 64)
+		unit, isLong := longUnits[strings.TrimSuffix(name, "s")]
+		if err == nil && !isLong {
+			unit, err = time.ParseDuration("1" + name)
+		}
+		if err != nil {
+			return err
+		}
+		*d += duration(count) * duration(unit)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package raftwright
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+)
+
+// ID is a node's or a cluster's identity: a random number, shown as 16 hexadecimal digits. Zero
+// means none, and is null in JSON.
+type ID uint64
+
+func (id ID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
+
+// MarshalJSON implements [json.Marshaler].
+func (id ID) MarshalJSON() ([]byte, error) {
+	if id == 0 {
+		return []byte("null"), nil
+	}
+	return json.Marshal(id.String())
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (id *ID) UnmarshalText(text []byte) error {
+	number, err := strconv.ParseUint(string(text), 16, 64)
+	*id = ID(number)
+	return err
+}
+
+// State is what a node is doing.
+type State string
+
+// The states.
+const (
+	StateForming  State = "forming"   // It has found no cluster, and waits for its seeds.
+	StateJoining  State = "joining"   // It waits to be admitted, is catching up, or has stalled.
+	StateInDoubt  State = "in_doubt"  // Its directory may have been moved, copied or restored.
+	StateReady    State = "ready"     // It is a member, in touch with a leader, and caught up.
+	StateNoLeader State = "no_leader" // It is a member, and in touch with no leader.
+	StateStopped  State = "stopped"   // It was stopped.
+	StateFailed   State = "failed"    // An error stopped it.
+)
+
+// Status is one node's state, and its view of the cluster.
+type Status struct {
+	Name         string      `json:"name"`
+	ID           ID          `json:"id"`
+	Address      string      `json:"address"`    // What it advertises.
+	ClusterID    ID          `json:"cluster_id"` // Zero until it is a member.
+	Term         uint64      `json:"term"`
+	State        State       `json:"state"`
+	Reason       string      `json:"reason,omitempty"` // Why, unless the state is ready.
+	Leader       string      `json:"leader,omitempty"` // Its name, if the node is in touch with one.
+	CommitIndex  uint64      `json:"commit_index"`
+	AppliedIndex uint64      `json:"applied_index"`
+	Membership   *Membership `json:"membership"` // Nil until the node knows the members.
+}
+
+// Membership is the members and their health.
+type Membership struct {
+	// Version grows with every change.
+	Version uint64 `json:"version"`
+	// Joint is whether the cluster is between two sets of voters, and needs a majority of each.
+	Joint bool `json:"joint"`
+	// FailureTolerance is how many more healthy voters could fail with a quorum left.
+	FailureTolerance int `json:"failure_tolerance"`
+	// Members is in order of name.
+	Members []Member `json:"members"`
+}
+
+// Voters returns the names of the members that vote.
+func (m Membership) Voters() []string {
+	var names []string
+	for _, member := range m.Members {
+		if member.Voter {
+			names = append(names, member.Name)
+		}
+	}
+	return names
+}
+
+// Member is one member of a cluster.
+type Member struct {
+	Name    string            `json:"name"`
+	ID      ID                `json:"id"`
+	Address string            `json:"address"`
+	Voter   bool              `json:"voter"` // While joint, whether it is in the new set.
+	Leader  bool              `json:"leader"`
+	Healthy bool              `json:"healthy"`        // Whether it answers the leader and keeps up.
+	Lag     uint64            `json:"lag"`            // The committed entries that it has yet to apply.
+	Note    string            `json:"note,omitempty"` // Why it is unhealthy, or does not vote.
+	Tags    map[string]string `json:"tags"`
+}
+
+// HistoryEntry is one past change of membership.
+type HistoryEntry struct {
+	Version  uint64   `json:"version"`  // The membership version that it made.
+	Voters   []string `json:"voters"`   // The voters' names after it.
+	Outgoing []string `json:"outgoing"` // The old voters' names, if it entered the joint state.
+	Reason   string   `json:"reason"`
+}

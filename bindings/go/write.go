@@ -1,0 +1,62 @@
+package raftwright
+
+import (
+	"context"
+
+	"raftwright/internal/native"
+)
+
+// MaxCommandBytes is the length of the longest command.
+const MaxCommandBytes = 8 << 20
+
+// Propose sends a command to be applied on every member, and returns this node's output for it. It
+// works on any node, and the command applies at most once, whatever happens to the leader.
+//
+// After [ErrOutcomeUnknown] the command may have applied, or may yet. After any other error it did
+// not apply and never will: [ErrTooLarge], [ErrOverloaded], [ErrNoLeader] or [ErrTimeout] at the
+// deadline, [ErrStopped], or [ErrMisuse] from inside the state machine or a Read.
+func (n *Node) Propose(ctx context.Context, command []byte) ([]byte, error) {
+	return n.native.Propose(ctx, 0, command)
+}
+
+// ProposeFenced is [Node.Propose], but the command applies only if the leadership that token stands
+// for has not ended, and otherwise fails with [ErrNotLeader]. Any node may send it.
+func (n *Node) ProposeFenced(ctx context.Context, token Token, command []byte) ([]byte, error) {
+	if token == 0 {
+		return nil, native.NoToken()
+	}
+	return n.native.Propose(ctx, uint64(token), command)
+}
+
+// Submit is [Node.Propose] without the wait, so that one goroutine can keep many writes in flight.
+// Its commands apply in the order that it submitted them. The context gives the write its deadline,
+// and is not watched after Submit has returned.
+func (n *Node) Submit(ctx context.Context, command []byte) *Future {
+	future := new(Future)
+	n.native.Submit(ctx, &future.write, 0, command)
+	return future
+}
+
+// SubmitFenced is [Node.ProposeFenced] without the wait.
+func (n *Node) SubmitFenced(ctx context.Context, token Token, command []byte) *Future {
+	future := new(Future)
+	if token == 0 {
+		future.write.Refuse(native.NoToken())
+	} else {
+		n.native.Submit(ctx, &future.write, uint64(token), command)
+	}
+	return future
+}
+
+// Future is a write from [Node.Submit]. It needs no goroutine and no clean-up, and dropping it
+// withdraws nothing.
+type Future struct {
+	write native.Write
+}
+
+// Wait returns what [Node.Propose] would have. If the context ends first, it fails with
+// [ErrOutcomeUnknown], and a later Wait can still learn the outcome.
+func (f *Future) Wait(ctx context.Context) ([]byte, error) { return f.write.Wait(ctx) }
+
+// Done returns a channel that is closed once Wait would not block.
+func (f *Future) Done() <-chan struct{} { return f.write.Done() }
