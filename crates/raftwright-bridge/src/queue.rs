@@ -213,8 +213,9 @@ mod tests {
 
     #[test]
     fn a_gentle_cancel_loses_no_output() {
-        let queue = Queue::new().unwrap();
-        assert!(queue.submit(1, future::pending()).cancel_if_waiting());
+        let (queue, (future, end)) = (Queue::new().unwrap(), later());
+        assert!(queue.submit(1, future).cancel_if_waiting());
+        end(10);
         assert!(!queue.submit(2, future::ready(20)).cancel_if_waiting());
         assert_eq!(drained(&queue, 9), (vec![(2, 20)], false));
     }
