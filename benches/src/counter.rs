@@ -34,11 +34,17 @@ pub fn free_addresses() -> Result<Vec<String>> {
     listeners.into_iter().map(|listener| Ok(listener?.local_addr()?.to_string())).collect()
 }
 
-/// Starts one of the founders, with every setting at its default.
-pub fn start(directory: &Path, number: usize, addresses: &[String]) -> Result<Node<Counter>> {
+/// Starts one of the founders, with every other setting at its default.
+pub fn start(
+    directory: &Path,
+    number: usize,
+    addresses: &[String],
+    secret: Option<&str>,
+) -> Result<Node<Counter>> {
     let name = format!("n{}", number + 1);
     let listen = addresses.get(number).ok_or("there is no address for this node")?;
     let config = Config::new(directory.join(&name), listen).name(name).seeds(addresses);
+    let config = secret.into_iter().fold(config, Config::secret);
     Ok(Node::start(config.expect(addresses.len() as u32), Counter(0))?)
 }
 

@@ -24,7 +24,7 @@ const MIB: f64 = (1 << 20) as f64;
 /// A node's process. It prints a line when ready, and another after writing as many commands as
 /// each line of its input says. It stops when its input ends, so it never outlives its parent.
 pub fn serve(directory: &Path, number: usize, addresses: &[String]) -> Result<()> {
-    let node = counter::start(directory, number, addresses)?;
+    let node = counter::start(directory, number, addresses, None)?;
     node.with_timeout(Duration::from_secs(60)).ready().wait()?;
     println!("ready");
     for line in io::stdin().lines() {

@@ -1,11 +1,13 @@
 //! Measures a three-node cluster on loopback TCP, with every acknowledgement behind a real sync.
 
 mod counter;
+mod driver;
 mod footprint;
 mod gaps;
 mod latencies;
 mod load;
 mod processes;
+mod row;
 mod speed;
 mod steadiness;
 
@@ -30,6 +32,10 @@ struct Arguments {
     /// The numbers of requests in flight.
     #[arg(long, value_delimiter = ',', default_value = "1,64,4096", value_parser = value_parser!(u32).range(1..=65536))]
     in_flight: Vec<u32>,
+    /// A program that measures another system, in turns with this one. It is run with a directory,
+    /// the number in flight and the seconds, and prints one row of results.json. Repeat for more.
+    #[arg(long = "driver", value_name = "PROGRAM")]
+    drivers: Vec<PathBuf>,
     #[command(subcommand)]
     mode: Option<Mode>,
 }
@@ -77,7 +83,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { dir, rounds, seconds, in_flight, mode }: Arguments) -> Result<()> {
+fn run(Arguments { dir, rounds, seconds, in_flight, drivers, mode }: Arguments) -> Result<()> {
     fs::create_dir_all(&dir).map_err(|error| format!("cannot create {dir:?}: {error}"))?;
     if let Some(Mode::Node { number, addresses }) = &mode {
         return footprint::serve(&dir, *number, addresses);
@@ -94,6 +100,6 @@ fn run(Arguments { dir, rounds, seconds, in_flight, mode }: Arguments) -> Result
         }
         Some(Mode::Gaps { rounds }) => gaps::run(&dir, rounds.into()),
         Some(Mode::Steadiness { seconds }) => steadiness::run(&dir, Duration::from_secs(seconds)),
-        _ => speed::run(&dir, rounds, Duration::from_secs(seconds.into()), &in_flight),
+        _ => speed::run(&dir, rounds, Duration::from_secs(seconds.into()), &in_flight, &drivers),
     }
 }

@@ -1,108 +1,136 @@
-//! Throughput and latency through the leader, beside a bare append and sync. The three nodes and
-//! the client share one process.
+//! Throughput and latency through the leader, beside a bare append and sync, and in turns with the
+//! drivers of other systems. The three nodes and the client share one process.
 
 use std::{
     fs::{self, File},
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use raftwright::{Consistency, Handle, Node, ReadHandle};
-use serde::Serialize;
+use raftwright::{Consistency, Handle, Node, ReadHandle, security::keygen};
 
 use crate::{
     Result,
     counter::{self, COMMAND, Counter, NODES, pipeline},
+    driver,
     latencies::Latencies,
+    row::{self, Row},
 };
 
+const SYSTEM: &str = "raftwright";
 const WARM_UP: Duration = Duration::from_millis(300);
 /// No device syncs this fast, so the directory is in memory or its syncs are ignored.
 const IMPLAUSIBLE_SYNC_US: u64 = 10;
 
-#[derive(Clone, Copy, Serialize)]
-struct Row {
-    system: &'static str,
-    workload: &'static str,
-    in_flight: u32,
-    per_second: u64,
-    p50_us: u64,
-    p99_us: u64,
+#[derive(Clone, Copy, PartialEq)]
+enum Workload {
+    Write,
+    /// The same, between nodes that have a secret.
+    WriteTls,
+    Read,
 }
 
-impl Row {
-    fn new(system: &'static str, workload: &'static str, in_flight: u32, of: &Latencies) -> Self {
-        let (p50_us, p99_us) = (of.percentile_us(50), of.percentile_us(99));
-        Self { system, workload, in_flight, per_second: of.per_second(), p50_us, p99_us }
+impl Workload {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Write => "write",
+            Self::WriteTls => "write-tls",
+            Self::Read => "read",
+        }
     }
 }
 
-pub fn run(directory: &Path, rounds: u32, length: Duration, in_flight: &[u32]) -> Result<()> {
+pub fn run(
+    directory: &Path,
+    rounds: u32,
+    length: Duration,
+    in_flight: &[u32],
+    drivers: &[PathBuf],
+) -> Result<()> {
     let mut measured = Vec::new();
     for number in 1..=rounds {
         eprintln!("round {number} of {rounds}");
-        measured.push(round(tempfile::tempdir_in(directory)?.path(), length, in_flight)?);
+        measured.extend(round(directory, length, in_flight, drivers)?);
     }
-    let rows: Vec<Row> = (0..measured[0].len()).map(|row| median_row(&measured, row)).collect();
-
-    println!("system      workload  in flight  per second   p50 µs   p99 µs");
-    for Row { system, workload, in_flight, per_second, p50_us, p99_us } in &rows {
-        println!(
-            "{system:<11} {workload:<9} {in_flight:>9} {per_second:>11} {p50_us:>8} {p99_us:>8}"
-        );
-    }
-    let sync_us = rows[0].p50_us;
-    if sync_us < IMPLAUSIBLE_SYNC_US {
-        println!("Syncs cost nothing in {directory:?}. Give --dir a directory on a real disk.");
-    } else if let Some(single) =
-        rows[1..].iter().find(|r| r.workload == "write" && r.in_flight == 1)
-    {
-        println!("A single write takes {:.1} bare syncs.", single.p50_us as f64 / sync_us as f64);
-    }
+    let rows = row::medians(&measured);
+    report(&rows, directory);
     let results = directory.join("results.json");
     fs::write(&results, serde_json::to_string_pretty(&rows)? + "\n")?;
     println!("Medians of {rounds} rounds, also in {}.", results.display());
     Ok(())
 }
 
-fn median_row(rounds: &[Vec<Row>], row: usize) -> Row {
-    let median = |field: fn(&Row) -> u64| {
-        let mut values: Vec<u64> = rounds.iter().map(|rows| field(&rows[row])).collect();
-        values.sort_unstable();
-        values[values.len() / 2]
-    };
-    Row {
-        per_second: median(|row| row.per_second),
-        p50_us: median(|row| row.p50_us),
-        p99_us: median(|row| row.p99_us),
-        ..rounds[0][row]
+/// The bare sync's row comes first.
+fn report(rows: &[Row], directory: &Path) {
+    println!("system             workload  in flight  per second   p50 µs   p99 µs");
+    for Row { system, workload, in_flight, per_second, p50_us, p99_us } in rows {
+        println!(
+            "{system:<18} {workload:<9} {in_flight:>9} {per_second:>11} {p50_us:>8} {p99_us:>8}"
+        );
+    }
+    let own = |in_flight| rows.iter().find(|row| row.key() == (SYSTEM, "write", in_flight));
+    let sync_us = rows[0].p50_us;
+    if sync_us < IMPLAUSIBLE_SYNC_US {
+        println!("Syncs cost nothing in {directory:?}. Give --dir a directory on a real disk.");
+    } else if let Some(single) = own(1) {
+        println!("A single write takes {:.1} bare syncs.", single.p50_us as f64 / sync_us as f64);
+    }
+
+    let Some(rust) = rows.iter().map(|row| row.in_flight).max().and_then(own) else { return };
+    let is_rival = |row: &&Row| row.in_flight == rust.in_flight && row.system != SYSTEM;
+    for row in rows[1..].iter().filter(is_rival).filter(|row| row.workload == "write") {
+        let share = 100.0 * row.per_second as f64 / rust.per_second as f64;
+        println!(
+            "With {} in flight, {} has {share:.0}% of Rust's rate.",
+            row.in_flight, row.system
+        );
     }
 }
 
-/// Every measurement once, on a new cluster. The bare sync's row comes first.
-fn round(directory: &Path, length: Duration, in_flight: &[u32]) -> Result<Vec<Row>> {
-    let mut rows = vec![Row::new("fdatasync", "write", 1, &bare_syncs(directory, length)?)];
+/// Every measurement once, each on a new cluster. Those that are compared run one after another,
+/// since a machine's speed drifts.
+fn round(
+    directory: &Path,
+    length: Duration,
+    in_flight: &[u32],
+    drivers: &[PathBuf],
+) -> Result<Vec<Row>> {
+    let fresh = || tempfile::tempdir_in(directory);
+    let mut rows = vec![Row::new("fdatasync", "write", 1, &bare_syncs(fresh()?.path(), length)?)];
+    for &in_flight in in_flight {
+        for workload in [Workload::Read, Workload::WriteTls, Workload::Write] {
+            let latencies = measure(fresh()?.path(), workload, in_flight, length)?;
+            rows.push(Row::new(SYSTEM, workload.name(), in_flight, &latencies));
+        }
+        for program in drivers {
+            rows.push(driver::measure(program, fresh()?.path(), in_flight, length)?);
+        }
+    }
+    Ok(rows)
+}
 
+fn measure(
+    directory: &Path,
+    workload: Workload,
+    in_flight: u32,
+    length: Duration,
+) -> Result<Latencies> {
     let addresses = counter::free_addresses()?;
-    let nodes = (0..NODES).map(|number| counter::start(directory, number, &addresses));
-    let nodes = nodes.collect::<Result<Vec<_>>>()?;
+    let secret = (workload == Workload::WriteTls).then(keygen).transpose()?;
+    let start = |number| counter::start(directory, number, &addresses, secret.as_deref());
+    let nodes = (0..NODES).map(start).collect::<Result<Vec<_>>>()?;
     for node in &nodes {
         node.with_timeout(Duration::from_secs(60)).ready().wait()?;
     }
     let leader = nodes.iter().find(|node| counter::leads(&node.status())).ok_or("no node leads")?;
     let term = leader.status().term;
 
-    let mut written = 0;
-    for &in_flight in in_flight {
-        written += writes(leader, in_flight, WARM_UP)?.total();
-        let latencies = writes(leader, in_flight, length)?;
-        written += latencies.total();
-        rows.push(Row::new("raftwright", "write", in_flight, &latencies));
-    }
-    for &in_flight in in_flight {
-        rows.push(Row::new("raftwright", "read", in_flight, &reads(leader, in_flight, length)?));
-    }
+    let mut written = writes(leader, in_flight, WARM_UP)?.total();
+    let latencies = match workload {
+        Workload::Read => reads(leader, in_flight, length)?,
+        _ => writes(leader, in_flight, length).inspect(|it| written += it.total())?,
+    };
 
     for node in &nodes {
         let count = node.read(Consistency::Linearizable, |counter| counter.0).wait()?;
@@ -115,7 +143,7 @@ fn round(directory: &Path, length: Duration, in_flight: &[u32]) -> Result<Vec<Ro
     if leader.status().term != term {
         return Err("the leader changed during the round, so its figures do not count".into());
     }
-    Ok(rows)
+    Ok(latencies)
 }
 
 fn lasting(length: Duration) -> impl Fn(Instant, u64) -> bool {

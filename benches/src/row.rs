@@ -1,0 +1,74 @@
+//! One measurement, as `results.json` and the drivers spell it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::latencies::Latencies;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub system: String,
+    pub workload: String,
+    pub in_flight: u32,
+    pub per_second: u64,
+    pub p50_us: u64,
+    pub p99_us: u64,
+}
+
+impl Row {
+    pub fn new(system: &str, workload: &str, in_flight: u32, of: &Latencies) -> Self {
+        Self {
+            system: system.into(),
+            workload: workload.into(),
+            in_flight,
+            per_second: of.per_second(),
+            p50_us: of.percentile_us(50),
+            p99_us: of.percentile_us(99),
+        }
+    }
+
+    pub fn key(&self) -> (&str, &str, u32) {
+        (&self.system, &self.workload, self.in_flight)
+    }
+}
+
+/// One row for each thing measured, in the order of its first measurement.
+pub fn medians(measured: &[Row]) -> Vec<Row> {
+    let mut rows: Vec<Row> = Vec::new();
+    for first in measured {
+        if rows.iter().any(|row| row.key() == first.key()) {
+            continue;
+        }
+        let median = |field: fn(&Row) -> u64| {
+            let alike = measured.iter().filter(|row| row.key() == first.key());
+            let mut values: Vec<u64> = alike.map(field).collect();
+            values.sort_unstable();
+            values[values.len() / 2]
+        };
+        rows.push(Row {
+            per_second: median(|row| row.per_second),
+            p50_us: median(|row| row.p50_us),
+            p99_us: median(|row| row.p99_us),
+            ..first.clone()
+        });
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_system_gets_the_median_of_its_own_rounds() {
+        let row = |system: &str, per_second, p50_us| Row {
+            system: system.into(),
+            workload: "write".into(),
+            in_flight: 1,
+            per_second,
+            p50_us,
+            p99_us: 0,
+        };
+        let rounds = [row("b", 9, 2), row("a", 50, 7), row("b", 1, 3), row("b", 5, 1)];
+        assert_eq!(medians(&rounds), [row("b", 5, 2), row("a", 50, 7)]);
+    }
+}
