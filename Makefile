@@ -1,26 +1,69 @@
 # Every target fetches or builds what it needs, without root; see scripts/with-rocksdb.
 CARGO := scripts/with-rocksdb cargo
 
-.PHONY: demo build test lint bench soak
+# What ships has RocksDB inside it. Its builds have a directory of their own, so that they and the
+# development builds never evict each other.
+SHIP ?= RAFTWRIGHT_BUILD_ROCKSDB=source CARGO_TARGET_DIR="$(CURDIR)/target/static" scripts/with-rocksdb
+
+# The bindings that test, demo-mixed and bench cover. The first one grows the mixed cluster.
+BINDINGS ?= python c go
+
+# Where Go's own installer puts it.
+export PATH := $(PATH):/usr/local/go/bin
+
+.PHONY: demo demo-mixed build install dist check-dist test lint tools check-deploy bench soak
+# Cargo uses every core by itself, and the tests' clusters should not compete with a compiler.
+.NOTPARALLEL:
 
 # Builds, then takes three real nodes to five and kills their leader.
 demo:
 	$(CARGO) build --release --locked --package raftwright-cli
 	target/release/raftwright demo
 
+# The same with one cluster of Rust, C, Go and Python processes.
+demo-mixed: tools build
+	scripts/with-rocksdb scripts/demo-mixed release $(BINDINGS)
+
 build:
 	$(CARGO) build --release --locked --workspace
+	@# A program that links to the library looks for it under its SONAME.
+	ln -sf libraftwright.so target/release/libraftwright.so.$$(sed -n 's/^#define RAFTWRIGHT_ABI_VERSION //p' include/raftwright.h)
 
-test: lint
+# Takes PREFIX, DESTDIR and LIBDIR.
+install:
+	$(SHIP) scripts/install
+
+dist:
+	$(SHIP) scripts/dist
+
+# CHECKS names some of the checks; see scripts/check-dist.
+check-dist: dist
+	$(SHIP) scripts/check-dist $(CHECKS)
+
+test: tools lint
 	$(CARGO) test --locked --workspace --no-fail-fast
+	for binding in $(BINDINGS); do scripts/with-rocksdb bindings/$$binding/test || exit; done
+	@# Any one --test selects the features of the tests above, so that no dependency is built again.
+	$(CARGO) build --locked --workspace --lib --bins --test manual
+	scripts/with-rocksdb scripts/demo-mixed debug $(BINDINGS)
 
+# Rust's linters. Each binding's test runs its own.
 lint:
 	cargo fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps
 
-bench: build
-	target/release/raftwright-bench
+# Says at once what is missing, and not after a long build.
+tools:
+	@scripts/check-tools $(BINDINGS)
+
+check-deploy:
+	$(CARGO) build --locked --workspace --bin raftwright && scripts/check-deploy target/debug/raftwright
+
+# BENCH takes the options of raftwright-bench, such as --rounds 5.
+bench: tools build
+	scripts/with-rocksdb scripts/build-hosts release bench $(BINDINGS)
+	target/release/raftwright-bench $(BINDINGS:%=--driver target/release/hosts/bench-%) $(BENCH)
 
 SOAK_SEED ?= 1
 SOAK_SECONDS ?= 600
