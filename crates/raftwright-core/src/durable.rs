@@ -13,7 +13,7 @@ impl HeadStart {
     /// Until its next command, a state machine names the cluster that this one's data came from.
     /// Recovery keeps the log's indexes, so the survivor's may be anywhere in that. A newcomer's
     /// could be past the point where the two parted.
-    pub fn check_cluster(&self, state: &Checkpoint, is_stored: bool) -> Result<(), Error> {
+    pub fn check_cluster(&mut self, state: &Checkpoint, is_stored: bool) -> Result<(), Error> {
         let cluster = state.cluster;
         let is_ours = |position: &Position| {
             position.cluster_id() == cluster
@@ -21,6 +21,12 @@ impl HeadStart {
                 || (is_stored && state.roster.predecessors.contains(&position.cluster_id()))
         };
         let Some(foreign) = self.0.filter(|position| !is_ours(position)) else { return Ok(()) };
+        // A backup made just after a recovery names the recovered cluster, and the state machine in
+        // it the one before. That cannot be told from chance, so the snapshot is restored.
+        if is_stored && state.inherited.map(place) == Some(place(foreign)) {
+            self.0 = None;
+            return Ok(());
+        }
         let message = format!(
             "the state machine's own data is at position {foreign}, and this node belongs to \
              cluster {cluster}. That data was not changed. Point the state machine at this \
@@ -36,7 +42,6 @@ impl HeadStart {
 
     /// Takes a snapshot's state. Returns whether the state machine lacks any of it.
     pub fn needs(&mut self, state: &Checkpoint) -> bool {
-        let place = |position: Position| (position.index(), position.offset());
         let has_all = self.0.is_some() && self.0.map(place) >= state.last_command.map(place);
         self.0.take_if(|position| position.index() <= state.index);
         !has_all
@@ -57,6 +62,10 @@ impl HeadStart {
     pub fn check_ended(&self) -> Result<(), Error> {
         self.0.map_or(Ok(()), |position| Err(not_in_log(position)))
     }
+}
+
+fn place(position: Position) -> (u64, u32) {
+    (position.index(), position.offset())
 }
 
 fn not_in_log(position: Position) -> Error {
@@ -120,5 +129,10 @@ mod tests {
         assert_eq!(taken(&state), [true, false]);
         state.inherited = foreign;
         assert_eq!(taken(&state), [true, true]);
+
+        let inherited = Some(Position::new(ClusterId(3), 5, 0));
+        let state = Checkpoint { inherited, last_command: inherited, ..Checkpoint::empty(OURS) };
+        let mut start = HeadStart(foreign);
+        assert!(start.check_cluster(&state, true).is_ok() && start.needs(&state));
     }
 }

@@ -20,7 +20,8 @@ impl Token {
     }
 
     /// The fencing number, which is the leader's term. Each later leader's is higher, also after
-    /// `recover` or `restore`. Only `import` starts the numbers again.
+    /// `recover` or `restore`, unless the data used for that is from before another of the two.
+    /// `import` starts the numbers again.
     pub fn fence(self) -> u64 {
         self.0.get()
     }

@@ -113,6 +113,8 @@ pub struct Writes {
     resend_at: Time,
     patience: Duration,
     weight: usize,
+    /// The part of `weight` that is in `numbered`.
+    in_flight: usize,
     earliest: Time,
 }
 
@@ -131,6 +133,7 @@ impl Writes {
             resend_at: Time::NEVER,
             patience: Duration::ZERO,
             weight: 0,
+            in_flight: 0,
             earliest: Time::NEVER,
         }
     }
@@ -218,6 +221,7 @@ impl Writes {
     fn retire(&mut self) -> Option<Pack<Bytes>> {
         let pack = self.numbered.pop_front()?;
         self.weight -= pack.weight();
+        self.in_flight -= pack.weight();
         self.oldest += 1;
         self.sent = self.sent.saturating_sub(1);
         self.window = self.window.saturating_add(1);
@@ -309,11 +313,9 @@ impl Writes {
     fn number_next(&mut self) -> bool {
         let is_full = self.waiting.len() > 1;
         let may_send = is_full || self.numbered.len() < PARTIAL_PACKS_IN_FLIGHT;
-        let in_flight = || self.numbered.iter().map(Pack::weight).sum::<usize>();
-        let Some(pack) = self.waiting.pop_front_if(|_| may_send && in_flight() < BYTES_IN_FLIGHT)
-        else {
-            return false;
-        };
+        let has_room = self.in_flight < BYTES_IN_FLIGHT;
+        let Some(pack) = self.waiting.pop_front_if(|_| may_send && has_room) else { return false };
+        self.in_flight += pack.weight();
         let Pack { terms, mut data, requests, deadlines, earliest } = pack;
         // The log's tail keeps these bytes, and counts only their length.
         data.shrink_to_fit();
@@ -397,7 +399,7 @@ mod tests {
         assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
         let second = pb::Commands { session: writes.session, number: 2, ..Default::default() };
         assert_eq!(writes.applied(&second), [Some(RequestId(2))]);
-        assert_eq!(writes.weight, 0);
+        assert_eq!((writes.weight, writes.in_flight), (0, 0));
     }
 
     #[test]

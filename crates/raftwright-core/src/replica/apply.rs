@@ -108,7 +108,7 @@ impl Replica {
         Ok(())
     }
 
-    /// Returns the number of commands that it handed over.
+    /// Returns the number of writes in it, which is what `snapshot_every` counts.
     fn apply_entry(
         &mut self,
         cx: &mut Context,
@@ -144,9 +144,11 @@ impl Replica {
             }
             Effect::Settled { source, result } => {
                 cx.env.stirred |= source.publishes;
+                let count = source.count as usize;
                 for request in waiting(source).into_iter().flatten() {
                     cx.env.finish(request, result.clone());
                 }
+                return Ok(count);
             }
             Effect::Amended { amendment, before, reason } => {
                 (cx.env.stirred, self.applier.roster_index) = (true, index);

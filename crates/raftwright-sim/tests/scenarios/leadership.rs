@@ -172,3 +172,19 @@ fn leadership_that_flaps_under_fenced_writes_fails_only_those() {
         Ok(())
     });
 }
+
+#[test]
+fn a_cluster_that_only_publishes_still_trims_its_log() {
+    scenario(|world| {
+        let [a, ..] = three_of(world, 3, |settings| {
+            (settings.snapshot_every, settings.keep_log) = (Some(10), Some(0));
+        })?;
+        let (token, first) = (token(world, a)?, world.probe(a).unwrap().first_index);
+        for round in 0..30 {
+            assert_eq!(publish(world, a, token, &round.to_string())?, None);
+        }
+        world.run_for(3 * SECOND)?;
+        assert!(world.probe(a).unwrap().first_index > first + 10);
+        Ok(())
+    });
+}

@@ -8,13 +8,13 @@ use std::{
     time::Duration,
 };
 
-use raftwright_core::{Error, ErrorCode};
+use raftwright_core::Error;
 
 use super::{Store, Written};
 use crate::{
     Consistency, WithTimeout, fork,
     node::Shared,
-    request::{Instance, block_on, polled_again},
+    request::{Instance, block_on, cannot_wait, polled_again},
 };
 
 /// What a call needs of its node. It borrows nothing, so that a [`Reply`] need not.
@@ -68,7 +68,7 @@ impl<T: 'static> Reply<T> {
         shared: &Shared<Store>,
         steps: Result<impl Future<Output = Result<T, Error>> + Send + 'static, Error>,
     ) -> Self {
-        Self { is_write: steps.is_ok(), ..Self::for_read(shared, steps) }
+        Self { is_write: steps.is_ok() && !fork::is_child(), ..Self::for_read(shared, steps) }
     }
 }
 
@@ -82,10 +82,7 @@ impl<T> Reply<T> {
         }
         match Pin::new(&mut self).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => result,
-            // Any other code would promise that the write will never apply.
-            Poll::Pending => {
-                Err(Error::new(ErrorCode::OutcomeUnknown, format!("the write may apply: {misuse}")))
-            }
+            Poll::Pending => Err(cannot_wait(true, misuse)),
         }
     }
 }
@@ -94,7 +91,7 @@ impl<T> Future for Reply<T> {
     type Output = Result<T, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        fork::check()?;
+        fork::check().map_err(|why| cannot_wait(self.is_write, why))?;
         let result = ready!(self.steps.as_mut().ok_or_else(polled_again)?.as_mut().poll(context));
         self.steps = None;
         Poll::Ready(result)

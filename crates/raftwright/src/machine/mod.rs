@@ -107,9 +107,11 @@ impl<M> Machine<M> {
     /// Changes the state. `change` must catch its panics; after an error no read sees the state.
     pub fn change(&self, change: impl FnOnce(&mut M) -> Result<(), Error>) -> Result<(), Error> {
         self.await_invited();
+        // A waker may use the node at once, which it cannot do from inside the state machine.
+        let mut wakers = Wakers::default();
         let mut guarded = self.guarded.write();
         let entered = self.instance.enter(Within::StateMachine);
-        let result = change(&mut guarded.state);
+        let result = wakers.hold_during(|| change(&mut guarded.state));
         guarded.condition = result.clone().map_or_else(Condition::Broken, |()| Condition::Sound);
         drop((entered, guarded));
         self.invite();

@@ -1,6 +1,7 @@
 //! A result to come, for a thread that blocks or a task on any executor.
 
 use std::{
+    cell::RefCell,
     fmt, mem,
     pin::Pin,
     sync::Arc,
@@ -65,6 +66,15 @@ pub(crate) fn polled_again() -> Error {
     Error::new(ErrorCode::Misuse, "this handle has already given its result; keep the first one")
 }
 
+/// The error for a request that is on its way, and that cannot be waited for.
+pub(crate) fn cannot_wait(is_write: bool, why: Error) -> Error {
+    if is_write {
+        // Any other code would promise that the write will never apply.
+        return Error::new(ErrorCode::OutcomeUnknown, format!("the write may apply: {why}"));
+    }
+    why
+}
+
 /// Wakes its waiters when dropped. Filling a whole batch of slots first lets a caller with many
 /// handles wake once, instead of once for each.
 #[derive(Default)]
@@ -74,10 +84,26 @@ impl Wakers {
     pub fn push(&mut self, waker: Waker) {
         self.0.push(waker);
     }
+
+    /// Runs `run`, and takes over whatever it would have woken on this thread.
+    pub fn hold_during<T>(&mut self, run: impl FnOnce() -> T) -> T {
+        let outer = HELD.replace(Some(Vec::new()));
+        let result = run();
+        self.0.extend(HELD.replace(outer).into_iter().flatten());
+        result
+    }
+}
+
+thread_local! {
+    static HELD: RefCell<Option<Vec<Waker>>> = const { RefCell::new(None) };
 }
 
 impl Drop for Wakers {
     fn drop(&mut self) {
+        if !self.0.is_empty() {
+            let _ =
+                HELD.try_with(|held| held.borrow_mut().as_mut().map(|to| to.append(&mut self.0)));
+        }
         for waker in self.0.drain(..) {
             // One broken executor must not cost the other waiters their results.
             let _ = crate::thread::catch(|| waker.wake());
@@ -117,7 +143,7 @@ impl<T> Handle<T> {
             return result;
         }
         match self.instance.within() {
-            Some(within) => Err(self.cannot_wait(within.misuse())),
+            Some(within) => Err(cannot_wait(self.is_write, within.misuse())),
             None => block_on(self),
         }
     }
@@ -125,16 +151,8 @@ impl<T> Handle<T> {
     fn take(&self, waker: Option<&Waker>) -> Option<Result<T, Error>> {
         match fork::check() {
             Ok(()) => self.slot.take(waker),
-            Err(forked) => Some(Err(self.cannot_wait(forked))),
+            Err(forked) => Some(Err(cannot_wait(self.is_write, forked))),
         }
-    }
-
-    fn cannot_wait(&self, why: Error) -> Error {
-        if self.is_write {
-            // Any other code would promise that the write will never apply.
-            return Error::new(ErrorCode::OutcomeUnknown, format!("the write may apply: {why}"));
-        }
-        why
     }
 }
 
@@ -145,7 +163,7 @@ impl<T> Future for Handle<T> {
         match self.take(Some(context.waker())) {
             Some(result) => Poll::Ready(result),
             None if self.instance.within() == Some(Within::StateMachine) => {
-                Poll::Ready(Err(self.cannot_wait(Within::StateMachine.misuse())))
+                Poll::Ready(Err(cannot_wait(self.is_write, Within::StateMachine.misuse())))
             }
             None => Poll::Pending,
         }

@@ -18,7 +18,7 @@ pub(crate) use call::{Answer, Call, Latest, change_unknown};
 pub(crate) use freshness::Freshness;
 pub use freshness::{Aged, Consistency};
 pub use handle::Handle;
-pub(crate) use handle::{Slot, Wakers, block_on, block_until, polled_again};
+pub(crate) use handle::{Slot, Wakers, block_on, block_until, cannot_wait, polled_again};
 pub(crate) use inbox::{Inbox, Requests};
 pub(crate) use pending::{Handed, Pending};
 use raftwright_core::{Error, ErrorCode, Time, Token};

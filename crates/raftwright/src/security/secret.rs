@@ -43,9 +43,9 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Whether the text starts as a secret in hexadecimal or Base64 does.
+/// Whether the text starts as a secret in hexadecimal or either Base64 does, or a UUID.
 pub(crate) fn looks_generated(text: &str) -> bool {
-    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=-_".contains(c);
     text::words(text).next().is_some_and(|word| {
         let has = |kind: fn(&u8) -> bool| word.as_bytes().iter().any(kind);
         let is_unlike_a_path = !word.contains('/') || has(u8::is_ascii_uppercase);
@@ -161,6 +161,8 @@ mod tests {
         assert_ne!(first, second);
         assert_eq!(parse(&first).unwrap(), [&first]);
         assert!([&first, A, B].into_iter().all(looks_generated));
+        assert!(looks_generated("3f2b8c1e-7d4a-4e9b-a6f0-5c1d2e3f4a5b"));
+        assert!(looks_generated("Drmhze6EPcv0fN_81Bj-nA9xQw2LkTzU4sVy7HbJcXo"));
         assert!(!looks_generated("/var/run/secrets/raftwright/cluster1/secret"));
     }
 }

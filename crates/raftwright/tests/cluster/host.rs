@@ -220,3 +220,15 @@ fn no_descriptor_survives_an_exec() {
         assert_ne!(i32::from_str_radix(flags.trim(), 8).unwrap() & libc::O_CLOEXEC, 0, "{info}");
     }
 }
+
+#[test]
+fn a_key_value_write_from_before_a_fork_has_an_unknown_outcome_in_the_child() {
+    let Some(config) = in_child(&Site::new()) else { return };
+    let node = ready(config, raftwright::kv::Store::new());
+    let mut earlier = Some(node.kv().put("k", "v"));
+    await_success(fork(|| {
+        assert_fails(earlier.take().unwrap().wait(), ErrorCode::OutcomeUnknown, &["forked"]);
+        assert_fails(node.kv().put("k", "w").wait(), ErrorCode::Forked, &["fork before"]);
+    }));
+    assert_eq!(earlier.unwrap().wait(), Ok(1));
+}

@@ -191,8 +191,8 @@ impl Site {
     }
 }
 
-pub fn ready(config: Config, ledger: Ledger) -> Node<Ledger> {
-    let node = Node::start(config, ledger).unwrap();
+pub fn ready<M: StateMachine>(config: Config, machine: M) -> Node<M> {
+    let node = Node::start(config, machine).unwrap();
     node.with_timeout(PATIENCE).ready().wait().unwrap();
     node
 }

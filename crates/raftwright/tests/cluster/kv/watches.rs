@@ -1,18 +1,23 @@
 //! Watches: no gap, no blocking, and word of whatever is missed.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    task::{Context, Wake, Waker},
     thread,
     time::Instant,
 };
 
 use raftwright::{
-    Consistency, ErrorCode,
-    kv::{Event, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Watch},
+    Consistency, ErrorCode, Node,
+    kv::{Event, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Reply, Store, Watch},
 };
 
 use super::{HOUR, cluster, cluster_with, fill};
-use crate::rig::{PATIENCE, SHORT, assert_fails, block_on};
+use crate::rig::{PATIENCE, SHORT, Site, assert_fails, block_on, ready};
 
 #[track_caller]
 pub fn next(watch: &mut Watch) -> Event {
@@ -131,4 +136,25 @@ fn watches_are_limited_and_a_dropped_one_makes_room() {
     assert_fails(kv.watch("").wait(), ErrorCode::Overloaded, &["4096"]);
     watches.pop();
     assert!(kv.watch("").wait().is_ok());
+}
+
+#[test]
+fn a_watchs_waker_may_use_the_node_at_once() {
+    struct Writer(Arc<Node<Store>>, mpsc::Sender<Reply<u64>>);
+
+    impl Wake for Writer {
+        fn wake(self: Arc<Self>) {
+            self.1.send(self.0.kv().put("echo", "")).unwrap();
+        }
+    }
+
+    let site = Site::new();
+    let node = Arc::new(ready(site.config(), Store::new()));
+    let mut watch = node.kv().watch("k").wait().unwrap();
+    start(&mut watch);
+    let (sender, replies) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Writer(node.clone(), sender)));
+    assert!(watch.poll_next(&mut Context::from_waker(&waker)).is_pending());
+    node.kv().put("k", "").wait().unwrap();
+    assert_eq!(replies.recv_timeout(PATIENCE).unwrap().wait(), Ok(2));
 }
