@@ -8,6 +8,7 @@ use crate::{
     context::Context,
     proto::Body,
     replica::Route,
+    roster::Roster,
 };
 
 /// The requests that may be open on one node.
@@ -140,15 +141,22 @@ impl Calls {
         }
     }
 
-    /// Gives the answers that this node's own status, at roster `version`, would not contradict.
-    pub fn release(&mut self, cx: &mut Context, version: u64) {
+    /// Gives the answers that this node's own `roster` would not contradict.
+    pub fn release(&mut self, cx: &mut Context, roster: Option<&Roster>) {
         self.open.retain_mut(|call| {
-            let me = cx.me.id;
-            let is_ahead = |reply: &Reply| {
-                matches!(reply, Reply::Membership(m) if m.version > version && m.members.iter().any(|m| m.id == me))
+            let (me, id) = (cx.me.id, call.id);
+            let is_ahead = |reply: &Reply| match reply {
+                Reply::Membership(after) => {
+                    after.version > roster.map_or(0, |roster| roster.version)
+                        && after.members.iter().any(|member| member.id == me)
+                }
+                Reply::Policy(policy) => roster
+                    .is_some_and(|own| own.policy != *policy && own.made_by(id).next().is_none()),
+                _ => false,
             };
             let reply = call.outcome.take_if(|reply| !is_ahead(reply));
-            reply.map(|reply| call.caller.answer(cx, Ok(reply))).is_none() && call.caller.is_waiting(cx)
+            reply.map(|reply| call.caller.answer(cx, Ok(reply))).is_none()
+                && call.caller.is_waiting(cx)
         });
     }
 

@@ -42,6 +42,12 @@ pub fn establish(env: &mut Env, disk: &mut Disk) -> Result<Me, Error> {
         check_name(&name)?;
         // Also for a renamed node, since a roster may hold its old ID under its old name.
         if !is_same || name != record.name {
+            // A cluster of that ID alone never ran, or this directory would be a member's. Nobody
+            // else could ever found it, so the agreement would be waited on for ever.
+            let founders = &record.get_vote().get_founding().founders;
+            if !is_copy && matches!(&founders[..], [only] if only.id == record.id) {
+                record.clear_vote();
+            }
             record.id = minted;
         }
         record.name = name;
@@ -128,6 +134,25 @@ mod tests {
         let settings = Settings { data_dir: "/srv/my app".into(), ..Settings::new("n1:7400") };
         let error = final_refusal(&settings, &Error::new(ErrorCode::Removed, ""));
         assert!(error.message().contains("`raftwright reset --data-dir '/srv/my app'`"), "{error}");
+    }
+
+    #[test]
+    fn a_sole_founder_that_moves_before_it_has_founded_starts_afresh() {
+        let keeps_vote = |founders: &[u64], fingerprint: &[u8]| {
+            let (name, cluster_name) = ("n1".into(), "default".into());
+            let mut record = pb::Record { id: 1, name, cluster_name, ..Default::default() };
+            record.mut_vote().mut_founding().founders =
+                founders.iter().map(|&id| pb::Member { id, ..Default::default() }).collect();
+            let mut disk = Disk::new(record, Default::default());
+            let settings =
+                Settings { fingerprint: fingerprint.into(), ..Settings::new("new:7400") };
+            let logger = slog::Logger::root(slog::Discard, slog::o!());
+            establish(&mut Env::new(settings, [1; 32], Time::default(), logger), &mut disk)
+                .unwrap();
+            disk.record().has_vote()
+        };
+        assert!(!keeps_vote(&[1], b""));
+        assert!(keeps_vote(&[1], b"a copy") && keeps_vote(&[1, 2], b"") && keeps_vote(&[2], b""));
     }
 
     #[test]

@@ -155,8 +155,11 @@ impl Core {
     /// The duties that are off the path of a write.
     fn attend(&mut self) -> Result<(), Error> {
         self.advance_phase()?;
-        let version = self.replica().map_or(0, |replica| replica.roster().version);
-        self.requests.calls.release(&mut self.cx, version);
+        let roster = match &self.phase {
+            Phase::Member(replica, _) => Some(replica.roster()),
+            _ => None,
+        };
+        self.requests.calls.release(&mut self.cx, roster);
         self.requests.askers.keep_waiting(&mut self.cx);
         self.announce();
         self.tell_details();

@@ -192,3 +192,13 @@ fn a_state_machine_cannot_change_the_members() {
     assert_fails(result.recv().unwrap(), ErrorCode::Misuse, &["its state machine"]);
     assert_eq!(node.policy().unwrap().voters, Voters::Auto);
 }
+
+#[test]
+fn a_follower_that_has_set_the_policy_shows_it() {
+    let (cluster, _, follower) = manual();
+    let node = cluster.node(follower);
+    for time in (1..=20).map(Duration::from_secs) {
+        node.set_policy(PolicyChange::new().replace_after(time)).wait().unwrap();
+        assert_eq!(node.policy().unwrap().replace_after, time);
+    }
+}
