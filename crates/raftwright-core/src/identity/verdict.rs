@@ -45,7 +45,7 @@ pub fn establish(env: &mut Env, disk: &mut Disk) -> Result<Me, Error> {
             // A cluster of that ID alone never ran, or this directory would be a member's. Nobody
             // else could ever found it, so the agreement would be waited on for ever.
             let founders = &record.get_vote().get_founding().founders;
-            if !is_copy && matches!(&founders[..], [only] if only.id == record.id) {
+            if !is_copy && matches!(founders.as_slice(), [only] if only.id == record.id) {
                 record.clear_vote();
             }
             record.id = minted;
