@@ -255,6 +255,8 @@ typedef struct {
     raftwright_position_t position;
     // The cluster's elapsed time, which never goes back and which no wall clock moves.
     uint64_t elapsed_ns;
+    // Zero. Commands come in arrays, so the struct can never grow.
+    uint64_t reserved[2];
 } raftwright_command_t;
 
 // The state that a cluster replicates. Start each node with it empty: the node restores its latest
@@ -823,6 +825,7 @@ raftwright_code_t raftwright_kv_start(const raftwright_config_t *config,
 
 // Frees a handle that no other thread is using, with its descriptor and its unread completions. A
 // node that the handle started is stopped first; call `raftwright_stop` to learn how that went.
+// A callback that outlasts the stop's 10 seconds must not use the handle afterwards.
 // It frees nothing, and says why, inside one of the node's callbacks or in a forked child.
 raftwright_code_t raftwright_node_free(raftwright_node_t *node);
 
@@ -830,8 +833,8 @@ raftwright_code_t raftwright_node_free(raftwright_node_t *node);
 // handle owns the text. Any thread.
 const char *raftwright_node_address(const raftwright_node_t *node);
 
-// This node's token if it leads, and else 0. A token is also a fencing number, which only grows. It
-// is not a lease, so send it with what the leader does. It never blocks. Any thread.
+// This node's token, or `RAFTWRIGHT_NOT_LEADER`. A token is also a fencing number, which only grows.
+// It is not a lease, so send it with what the leader does. It never blocks. Any thread.
 raftwright_code_t raftwright_node_token(const raftwright_node_t *node,
                                         uint64_t *token,
                                         raftwright_error_t **error);

@@ -106,10 +106,10 @@ static void start(const char *directory, raftwright_node_t **nodes) {
     }
 }
 
+// Zero unless the node leads.
 static uint64_t token_of(raftwright_node_t *node) {
     uint64_t token;
-    check(raftwright_node_token(node, &token, &error));
-    return token;
+    return raftwright_node_token(node, &token, NULL) ? 0 : token;
 }
 
 // Keeps writes in flight until `end`, waits for the last, and gives their number. A write's tag is

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -107,6 +108,19 @@ func TestEveryWaitInsideApplyOrReadIsRefused(t *testing.T) {
 		check.Is(t, check.Err(future.Wait(ctx)), raftwright.ErrMisuse, raftwright.ErrOutcomeUnknown)
 	}))(t)
 	check.Equal(t, string(check.Must(future.Wait(ctx))(t)), "3")
+}
+
+func TestANilPointerAsAnErrorEndsOnlyItsNode(t *testing.T) {
+	t.Parallel()
+	node := check.Must(raftwright.Start(alone(t), &counter{hook: func(step string) error {
+		if step == "2" {
+			return (*os.PathError)(nil)
+		}
+		return nil
+	}}))(t)
+	node.Propose(check.Context(t), []byte("2"))
+	check.Is(t, end(t, node), raftwright.ErrStateMachine)
+	check.Is(t, node.Stop(), raftwright.ErrStateMachine)
 }
 
 func TestAPanicInReadIsTheCallersAndTheNodeRunsOn(t *testing.T) {

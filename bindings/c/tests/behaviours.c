@@ -135,6 +135,7 @@ BEHAVIOUR(fencing) {
     uint64_t second = lead(n[1]);
     say_reply(raftwright_propose(n[1], first, TEXT("1"), OUT));
     say_bool(second > first->token);
+    FAILS(raftwright_node_token(n[2], &second, ERR), NOT_LEADER, "does not lead");
 }
 
 // Says a key's value in the reply, and gives its term.

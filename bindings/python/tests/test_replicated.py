@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import json
 import pickle
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -168,6 +169,41 @@ def test_a_class_that_cannot_work_is_refused_before_anything_is_written(tmp_path
     with pytest.raises(TypeError, match="another name"):
         type("Clash", (Replicated,), {"apply": replicated(lambda self: None)})
     assert not list(tmp_path.iterdir())
+
+
+def test_state_that_a_snapshot_would_miss_or_change_is_refused(tmp_path: Path) -> None:
+    class Shared(Replicated):
+        jobs: list[str] = []  # noqa: RUF012 - the mistake under test.
+
+    class Lossy(Bank, codec=json):
+        pass
+
+    with pytest.raises(TypeError, match="class attribute `jobs`"):
+        Node(Shared(), data_dir=tmp_path, listen="127.0.0.1:0")
+    with pytest.raises(TypeError, match="changes tuples or keys"):
+        Node(Lossy(), data_dir=tmp_path, listen="127.0.0.1:0")
+
+
+def test_results_aliases_and_huge_numbers_harm_no_node() -> None:
+    class Branch(Bank):
+        credit = Bank.deposit
+
+        @replicated
+        def close(self, account: int, reason: str) -> dict[int, int]:
+            return self.balances
+
+    with Cluster(Bank, 1, snapshot_every=1) as cluster:
+        bank = cluster.machine(0)
+        huge = 9 * 10**4299
+        assert [bank.deposit(1, huge), bank.deposit(1, huge)] == [huge, 2 * huge]
+        assert bank.deposit(1, -2 * huge) == 0
+    with Cluster(Branch, 1) as cluster:
+        branch = cluster.machine(0)
+        assert branch.credit(1, 5) == 5
+        with pytest.raises(TypeError, match="overridden"):
+            Bank.close(branch, 1)
+        branch.close(1, "moved").clear()
+        assert branch.deposit(1, 1) == 6
 
 
 def test_json_gives_back_what_it_was_given_or_refuses() -> None:

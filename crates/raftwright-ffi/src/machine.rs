@@ -34,6 +34,8 @@ pub struct Command {
     position: Position,
     /// The cluster's elapsed time, which never goes back and which no wall clock moves.
     elapsed_ns: u64,
+    /// Zero. Commands come in arrays, so the struct can never grow.
+    reserved: [u64; 2],
 }
 
 /// The state that a cluster replicates. Start each node with it empty: the node restores its latest
@@ -305,5 +307,6 @@ fn lend(command: &raftwright::Command<'_>) -> Command {
             offset: at.offset(),
         },
         elapsed_ns: command.elapsed().as_nanos().try_into().unwrap_or(u64::MAX),
+        reserved: [0; 2],
     }
 }

@@ -163,6 +163,7 @@ pub extern "C" fn raftwright_kv_start(
 
 /// Frees a handle that no other thread is using, with its descriptor and its unread completions. A
 /// node that the handle started is stopped first; call `raftwright_stop` to learn how that went.
+/// A callback that outlasts the stop's 10 seconds must not use the handle afterwards.
 /// It frees nothing, and says why, inside one of the node's callbacks or in a forked child.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn raftwright_node_free(node: *mut Node) -> Code {
@@ -170,7 +171,7 @@ pub unsafe extern "C" fn raftwright_node_free(node: *mut Node) -> Code {
         // SAFETY: the header's contract.
         let Some(shared) = (unsafe { node.as_ref() }) else { return Ok(()) };
         Node::to_ask(Some(shared))?.close();
-        // SAFETY: it came from `give`, and the callbacks that could use it have ended.
+        // SAFETY: it came from `give`, and by the header's contract no callback uses it now.
         mem::drop(unsafe { Box::from_raw(node) });
         Ok(())
     })
@@ -183,8 +184,8 @@ pub extern "C" fn raftwright_node_address(node: Option<&Node>) -> *const c_char 
     node.map_or(std::ptr::null(), |node| node.address.as_ptr())
 }
 
-/// This node's token if it leads, and else 0. A token is also a fencing number, which only grows. It
-/// is not a lease, so send it with what the leader does. It never blocks. Any thread.
+/// This node's token, or `RAFTWRIGHT_NOT_LEADER`. A token is also a fencing number, which only grows.
+/// It is not a lease, so send it with what the leader does. It never blocks. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_node_token(
     node: Option<&Node>,
@@ -193,7 +194,10 @@ pub extern "C" fn raftwright_node_token(
 ) -> Code {
     guard(error, || {
         let held = local!(&Node::to_look(node)?.target, |node| node.token());
-        *required(token, "token")? = held.map_or(0, |token| token.fence());
+        // Zero would pass for a token, and fence nothing.
+        let why = "this node does not lead; wait for its event `leading`";
+        let (out, none) = (required(token, "token")?, raftwright::ErrorCode::NotLeader);
+        *out = held.ok_or_else(|| raftwright::Error::new(none, why))?.fence();
         Ok(())
     })
 }

@@ -70,6 +70,10 @@ func (h *host) answer(context cContext, err error) C.bool {
 		return true
 	}
 	first := err
+	// A nil pointer inside the error would panic later, on a goroutine that nothing guards.
+	if protect(func() error { errors.As(err, new(Code)); return nil }) != nil {
+		first = fmt.Errorf("%T: %v", err, err)
+	}
 	h.failure.CompareAndSwap(nil, &first)
 	// Unlike a call of its method, fmt survives an error that panics.
 	message := C.CString(strings.ToValidUTF8(strings.ReplaceAll(fmt.Sprint(err), "\x00", `\x00`), "\uFFFD"))

@@ -35,6 +35,8 @@ type Node struct {
 	endErr  error
 	stopErr error
 	done    chan struct{}
+	// stuck is closed if the stop has timed out and the node has still not ended.
+	stuck chan struct{}
 }
 
 type report struct {
@@ -49,6 +51,7 @@ func Start(config Config, handler slog.Handler, machine Machine) (*Node, error) 
 		stopAsked: make(chan struct{}, 1),
 		ending:    make(chan struct{}),
 		done:      make(chan struct{}),
+		stuck:     make(chan struct{}),
 	}
 	var started cNode
 	err := config.with(func(config cConfig) (err error) {
@@ -87,7 +90,14 @@ func (n *Node) awaitEnd() {
 	}
 	// Only this goroutine frees the handle, so it needs no lock to use it.
 	n.stopErr = n.host.explain(try(func(e *cError) cCode { return C.raftwright_stop(n.c, nil, nil, e) }))
-	<-end.Done()
+	select {
+	case <-end.Done():
+	case <-time.After(time.Second):
+		if errors.Is(n.stopErr, Timeout) {
+			close(n.stuck)
+		}
+		<-end.Done()
+	}
 	n.endErr = n.host.explain(end.err)
 	n.last = report{n.Status(), n.History(), n.Metrics()}
 
@@ -132,6 +142,8 @@ func (n *Node) Stop(ctx context.Context) error {
 	}
 	select {
 	case <-n.done:
+	case <-n.stuck:
+		return n.stopErr
 	case <-ctx.Done():
 	}
 	select {

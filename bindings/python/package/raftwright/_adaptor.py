@@ -43,18 +43,25 @@ class Adaptor:
         is_default = type(machine).apply_batch is StateMachine.apply_batch
         self.apply_batch = None if is_default else machine.apply_batch
 
-    def check_unused(self) -> None:
-        """A second node would apply the log on top of what the first had applied."""
+    def claim(self) -> None:
+        """Takes the machine, before a start that Ctrl-C could hide after it has applied commands.
+
+        A second node would apply the log on top of what the first had applied.
+        """
         if id(self._machine) in _used and self.durable_position() is None:
             raise MisuseError(
                 f"this {type(self._machine).__name__} has been given to a node before, and the log "
                 "would be applied to it twice; give each start a new one"
             )
+        if hasattr(self._machine, "__weakref__"):
+            _used[id(self._machine)] = self._machine
+
+    def release(self) -> None:
+        """Gives the machine back after a refused start, which has applied nothing."""
+        _used.pop(id(self._machine), None)
 
     def attach(self, node: object) -> None:
         """Notes that a node has started with the machine."""
-        if hasattr(self._machine, "__weakref__"):
-            _used[id(self._machine)] = self._machine
         self._machine._attach(node)
 
     def durable_position(self) -> Position | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
+import logging
 import threading
 from collections.abc import Callable
 from typing import Any, BinaryIO, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -19,11 +21,12 @@ from .values import Duration, Token
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# What Python raises for a wrong argument. Each follows from the state and the arguments alone, so
-# it is the same on every node.
+# What Python raises for a wrong argument. In a method that depends only on the state and the
+# arguments, each is the same on every node. Every node logs it, in case the method does not.
 _REFUSALS = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
 # In a snapshot, the attributes of the empty state that are gone. No attribute has this name.
 _DELETED = "-"
+_CONTAINERS = (list, dict, set, tuple, bytearray)
 
 
 class _Passed(Refusal):
@@ -48,7 +51,7 @@ class Replicated(StateMachine[Any]):
     A call of a `@replicated` method, on any node, runs once on every node and in the same order.
     Change the attributes only in such methods, and let those depend only on state and arguments.
 
-    Two class keywords adjust it, as in `class Bank(Replicated, codec=cbor2)`. `codec` encodes the
+    Two class keywords adjust it, as in `class Bank(Replicated, codec=mine)`. `codec` encodes the
     arguments and the state. `refusals` is the exceptions, besides `Refusal`, that are raised to the
     caller while the node runs on: by default `TypeError`, `ValueError`, `LookupError`,
     `ArithmeticError` and `AttributeError`. Any other stops the node.
@@ -91,13 +94,16 @@ class Replicated(StateMachine[Any]):
         link = _link_of(self)
         link.applying_thread = threading.get_ident()
         try:
-            return method.function(self, *arguments, **keywords)
+            result = method.function(self, *arguments, **keywords)
+            # Through a part of the state, the caller could change this node alone.
+            return copy.deepcopy(result) if isinstance(result, _CONTAINERS) else result
         except Refusal:
             raise
         except self.__refusals as refusal:
             # The caller's own class took these arguments. If this one does not, it is another
             # version, and to skip the call here would let the nodes differ.
             method.signature.bind(self, *arguments, **keywords)
+            logging.getLogger("raftwright").info("%s was refused: %r", name, refusal)
             raise _Passed(refusal) from None
         finally:
             link.applying_thread = None
@@ -122,7 +128,15 @@ class Replicated(StateMachine[Any]):
         encoded = self.__codec.dumps(value)
         return encoded.encode() if isinstance(encoded, str) else encoded
 
-    def _command(self, name: str, arguments: list[Any], keywords: dict[str, Any]) -> bytes:
+    def _command(
+        self, method: replicated[..., Any], arguments: list[Any], keywords: dict[str, Any]
+    ) -> bytes:
+        name = next((name for name, it in self.__methods.items() if it is method), None)
+        if name is None:
+            raise TypeError(
+                f"{method.function.__qualname__} is overridden, so only a replicated method can "
+                "call it"
+            )
         command = self.__encode([name, arguments, keywords])
         # Once in the log, what cannot be decoded would stop every node.
         _, _, _ = self.__codec.loads(command)
@@ -131,12 +145,30 @@ class Replicated(StateMachine[Any]):
     def _check(self) -> None:
         kind = type(self)
         if kind.snapshot is Replicated.snapshot:
-            bases = (base for base in kind.__mro__ if base is not Replicated)
-            if any(vars(base).get("__slots__") for base in bases):
-                raise TypeError(f"a snapshot would miss the `__slots__` of {kind.__name__}")
+            self.__check_whole()
             # An attribute that cannot be encoded is found now, and not at the first snapshot.
             link = _link_of(self)
             link.empty_state = link.empty_state or self.__encode(dict(vars(self)))
+
+    def __check_whole(self) -> None:
+        """Refuses a state that would not come back from a snapshot as it was."""
+        kind = type(self)
+        for base in (base for base in kind.__mro__ if base is not Replicated):
+            if vars(base).get("__slots__"):
+                raise TypeError(f"a snapshot would miss the `__slots__` of {kind.__name__}")
+            for name, value in vars(base).items():
+                is_state = name[0].islower() and isinstance(value, list | dict | set)
+                if is_state and name not in vars(self):
+                    raise TypeError(
+                        f"a snapshot would miss the class attribute `{name}`; set it in "
+                        "`__init__`, or name it in capitals if it is a constant"
+                    )
+        probe = {"a": {1: (2, [3])}}
+        if self.__codec.loads(self.__encode(probe)) != probe:
+            raise TypeError(
+                f"the codec of {kind.__name__} changes tuples or keys, so a node that restored a "
+                "snapshot would differ; use another, or override `snapshot` and `restore`"
+            )
 
     def _attach(self, node: object) -> None:
         assert isinstance(node, BaseNode)
@@ -169,7 +201,6 @@ class replicated(Generic[P, T]):  # noqa: N801 - a decorator, as `property` is.
             raise TypeError(
                 f"{owner.__name__} has a replicated method, so must subclass Replicated"
             )
-        self.name = name
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> replicated[P, T]: ...
@@ -215,7 +246,7 @@ class ReplicatedMethod(Generic[P, T]):
             method.signature.bind(self._instance, *arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{method.function.__qualname__}(): {error}") from None
-        command = self._instance._command(method.name, list(arguments), keywords)
+        command = self._instance._command(method, list(arguments), keywords)
         return self._node()._running.propose(command, fence_of(self._token), self._timeout)
 
     def using(

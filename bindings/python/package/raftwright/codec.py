@@ -6,18 +6,21 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 _MAX_DEPTH = 200
+# Python may be set to refuse decimal numbers of over 640 digits, which is 2126 bits.
+_MAX_DECIMAL_BITS = 2000
 _PLAIN = (type(None), bool, int, float, str)
 _TAGS: dict[str, Callable[[Any], object]] = {
     "$bytes": base64.b64decode,
     "$dict": dict,
     "$frozenset": frozenset,
+    "$int": lambda text: int(text, 16),
     "$set": set,
     "$tuple": tuple,
 }
 
 
 class Codec(Protocol):
-    """An object or a module with `dumps` and `loads`, such as `cbor2`.
+    """An object or a module with `dumps` and `loads`.
 
     What it loads must equal what it dumped, in type too. Otherwise a node that has restored a
     snapshot would differ from one that has applied the commands.
@@ -34,7 +37,7 @@ class Json:
     """The default codec: JSON that gives back just what it was given, or refuses it.
 
     What plain JSON would lose or change is tagged, as in `{"$tuple": [1, 2]}`: tuples, sets,
-    frozensets, bytes, and dicts whose keys are not all text.
+    frozensets, bytes, huge integers, and dicts whose keys are not all text.
     """
 
     def dumps(self, value: Any, /) -> bytes:
@@ -48,6 +51,8 @@ class Json:
 
 def _tagged(value: Any, depth: int) -> object:
     kind, depth = type(value), depth + 1
+    if kind is int and value.bit_length() > _MAX_DECIMAL_BITS:
+        return {"$int": hex(value)}
     if kind in _PLAIN:
         return value
     if depth > _MAX_DEPTH:

@@ -96,11 +96,13 @@ class BaseNode(Operator, Generic[M_co]):
     def _start(self) -> None:
         _exit.check()
         if self._adaptor:
-            self._adaptor.check_unused()
+            self._adaptor.claim()
         self._logs = Logs(self._logger)
         try:
             self._running = _native.Node(self._config, self._adaptor, self._logs.native)
         except Error as error:
+            if self._adaptor:
+                self._adaptor.release()
             self._logs.close()
             self._explain(error)
             raise
