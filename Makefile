@@ -9,7 +9,9 @@ SHIP ?= RAFTWRIGHT_BUILD_ROCKSDB=source CARGO_TARGET_DIR="$(CURDIR)/target/stati
 BINDINGS ?= python c go
 
 # Where Go's own installer puts it.
+ifeq ($(shell command -v go),)
 export PATH := $(PATH):/usr/local/go/bin
+endif
 
 .PHONY: demo demo-mixed build install dist check-dist test lint tools check-deploy bench soak
 # Cargo uses every core by itself, and the tests' clusters should not compete with a compiler.
