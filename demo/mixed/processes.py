@@ -191,10 +191,10 @@ class Command:
             raise RefusedError(who, answer["error"]["code"], answer["error"]["message"])
         return answer
 
-    def state(self, node: Node) -> str | None:
-        """Gives a node's state, or None if it does not listen yet."""
+    def status(self, node: Node) -> Any:
+        """Gives a node's status, or None if it does not listen yet."""
         try:
-            return str(self(node, "status")["state"])
+            return self(node, "status")
         except RefusedError as refusal:
             if refusal.code in ("unreachable", "timeout"):
                 return None

@@ -86,7 +86,7 @@ class Tour:
         """Adds two nodes that know no seeds, so that only the call can have done it."""
         for node in self.newcomers:
             node.start(self.shared)
-        wait_until("the newcomers listen", lambda: all(map(self.raftwright.state, self.newcomers)))
+        wait_until("the newcomers listen", lambda: all(map(self.raftwright.status, self.newcomers)))
         for node in self.newcomers:
             check(not self.raftwright(node, "status")["cluster_id"], f"{node} joined by itself")
         say(f"{listed(self.newcomers)} start empty, and wait to be added.")
@@ -193,9 +193,10 @@ class Tour:
 
     def _await_members(self, nodes: list[Node]) -> None:
         def is_settled(node: Node) -> bool:
-            if self.raftwright.state(node) != "ready":
+            status = self.raftwright.status(node)
+            if not status or status["state"] != "ready":
                 return False
-            membership = self.raftwright(node, "status")["membership"]
+            membership = status["membership"]
             voters = [it["name"] for it in membership["members"] if it["voter"] and it["healthy"]]
             return not membership["joint"] and sorted(voters) == [it.name for it in nodes]
 
