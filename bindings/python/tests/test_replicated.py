@@ -189,7 +189,7 @@ def test_results_aliases_and_huge_numbers_harm_no_node() -> None:
         credit = Bank.deposit
 
         @replicated
-        def close(self, account: int, reason: str) -> dict[int, int]:
+        def close(self, account: int, reason: str) -> dict[int, int]:  # type: ignore[override]
             return self.balances
 
     with Cluster(Bank, 1, snapshot_every=1) as cluster:
@@ -197,8 +197,8 @@ def test_results_aliases_and_huge_numbers_harm_no_node() -> None:
         huge = 9 * 10**4299
         assert [bank.deposit(1, huge), bank.deposit(1, huge)] == [huge, 2 * huge]
         assert bank.deposit(1, -2 * huge) == 0
-    with Cluster(Branch, 1) as cluster:
-        branch = cluster.machine(0)
+    with Cluster(Branch, 1) as branches:
+        branch = branches.machine(0)
         assert branch.credit(1, 5) == 5
         with pytest.raises(TypeError, match="overridden"):
             Bank.close(branch, 1)
