@@ -21,6 +21,7 @@ use crate::{
     argument::{Bytes, check_array, duration, required},
     code::{Code, RAFTWRIGHT_OK},
     error::{ErrorOut, Failure, Result, guard, misuse},
+    lane::Lane,
     mailbox::Mailbox,
     node::Node,
     reply::{Output, Reply, ReplyOut, answer},
@@ -48,6 +49,8 @@ enum Item {
     /// It skips the table of waiting requests, which would slow the one path that must be fast.
     Proposal(Result<Output>),
     Request(Result<Reply>),
+    /// The lane has results.
+    Lane,
     /// The mailbox has a callback.
     Ring,
 }
@@ -61,6 +64,7 @@ pub(crate) struct Waiting {
 
 pub(crate) struct Completions {
     queue: Queue<Item>,
+    lane: Lane,
     waiting: Mutex<HashMap<u64, Arc<Waiting>>>,
     /// How many reads have begun and not ended.
     reads: Arc<AtomicUsize>,
@@ -85,7 +89,15 @@ impl Completions {
             let message = format!("cannot make the node's descriptor: {error}; check `ulimit -n`");
             Error::new(ErrorCode::Internal, message)
         })?;
-        Ok(Self { queue, waiting: Mutex::default(), reads: Arc::default(), lent: Mutex::default() })
+        let bell = queue.clone();
+        let lane = Lane::new(move || bell.push(0, Item::Lane));
+        Ok(Self {
+            queue,
+            lane,
+            waiting: Mutex::default(),
+            reads: Arc::default(),
+            lent: Mutex::default(),
+        })
     }
 
     pub fn mailbox(&self) -> Mailbox {
@@ -98,8 +110,13 @@ impl Completions {
         Reading(self.reads.clone())
     }
 
-    pub fn submit_proposal(&self, tag: u64, proposal: Handle<Output>) {
-        self.queue.submit(tag, async { Item::Proposal(proposal.await) });
+    /// A plain proposal has the default timeout and no token.
+    pub fn submit_proposal(&self, tag: u64, proposal: Handle<Output>, is_plain: bool) {
+        if !is_plain {
+            self.queue.submit(tag, async { Item::Proposal(proposal.await) });
+        } else if let Some(result) = self.lane.push(tag, proposal) {
+            self.queue.push(tag, Item::Proposal(result));
+        }
     }
 
     /// Takes the tag first, so that a request is never sent and then refused.
@@ -134,17 +151,22 @@ impl Completions {
     /// Fills `lent` up to `capacity`, or empties the queue. Tells whether it met the mailbox's ring.
     fn drain(&self, lent: &mut Lent, capacity: usize) -> bool {
         let (mut has_rung, mut has_more) = (false, true);
+        let lend = |result: Result<Output>| result.map(Reply::from).map_err(Failure::from);
         while has_more && lent.len() < capacity {
+            let mut is_lane_due = false;
             has_more = self.queue.drain(capacity - lent.len(), |tag, item| match item {
-                Item::Proposal(result) => {
-                    lent.push((tag, result.map(Reply::from).map_err(Failure::from)));
-                }
+                Item::Proposal(result) => lent.push((tag, lend(result))),
                 Item::Request(result) => {
                     self.waiting.lock().remove(&tag);
                     lent.push((tag, result.map_err(Failure::from)));
                 }
+                Item::Lane => is_lane_due = true,
                 Item::Ring => has_rung = true,
             });
+            if is_lane_due {
+                let room = capacity - lent.len();
+                self.lane.drain(room, |tag, result| lent.push((tag, lend(result))));
+            }
         }
         has_rung
     }

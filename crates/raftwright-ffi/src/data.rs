@@ -80,7 +80,8 @@ pub extern "C" fn raftwright_propose(
         let (machine, command) = (own_machine(call.node)?, command.get("command")?);
         let proposal = propose(machine, call.timeout, call.token, command);
         if call.is_submitted() {
-            call.node.completions.submit_proposal(call.options.tag, proposal);
+            let is_plain = call.timeout.is_none() && call.token.is_none();
+            call.node.completions.submit_proposal(call.options.tag, proposal, is_plain);
             return Ok(());
         }
         call.run(reply, |_| work(proposal))
@@ -109,7 +110,12 @@ pub unsafe extern "C" fn raftwright_propose_many(
         }
         for (&Proposal { tag, timeout_ms, token, .. }, command) in proposals.iter().zip(commands) {
             let (timeout, token) = (optional_duration(timeout_ms), Token::new(token));
-            node.completions.submit_proposal(tag, propose(machine, timeout, token, command));
+            let is_plain = timeout.is_none() && token.is_none();
+            node.completions.submit_proposal(
+                tag,
+                propose(machine, timeout, token, command),
+                is_plain,
+            );
         }
         Ok(())
     })

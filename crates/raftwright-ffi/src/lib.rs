@@ -42,6 +42,7 @@ mod testing;
 mod fork;
 mod helper;
 mod inside;
+mod lane;
 mod mailbox;
 
 use std::ffi::c_char;
