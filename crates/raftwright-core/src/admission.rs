@@ -48,7 +48,10 @@ impl Joining {
 
     pub fn advance(&mut self, cx: &mut Context) {
         if !self.is_invited && self.members(cx).next().is_none() {
-            self.cluster = cx.links.peers().find_map(|peer| peer.standing().cluster());
+            // A member that merely dials this node's address, for a dry run say, does not recruit it.
+            let dialled = cx.links.dialled().filter_map(|id| cx.links.peer(id));
+            let mut met = dialled.chain(cx.links.peers().filter(|peer| peer.knows_this_node));
+            self.cluster = met.find_map(|peer| peer.standing().cluster());
         }
         let Some(leader) = self.leader(cx).map(|peer| peer.id) else { return };
         let pause = cx.env.settings.heartbeat * 2;

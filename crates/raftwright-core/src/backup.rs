@@ -3,13 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Error, ErrorCode, FileId, LinkId, SnapshotFile, Time,
-    admin::Reply,
-    change::Caller,
-    context::{Context, Env},
-    proto as pb,
-    read::Reads,
-    snapshot,
+    Error, ErrorCode, FileId, LinkId, SnapshotFile, Time, admin::Reply, change::Caller,
+    context::Context, proto as pb, read::Reads, snapshot,
 };
 
 const MAX_BACKUPS: usize = 16;
@@ -76,7 +71,7 @@ impl Backups {
 
     pub fn handle_chunk_request(
         &mut self,
-        env: &mut Env,
+        cx: &mut Context,
         link: LinkId,
         ask: &pb::ChunkRequest,
     ) -> Result<(), Error> {
@@ -85,8 +80,8 @@ impl Backups {
             let message = "the backup was not read for a minute, and is gone. Take another.";
             return Err(Error::new(ErrorCode::Timeout, message));
         };
-        *asked = env.now;
-        snapshot::read_chunk(env, *file, ask.offset, link);
+        *asked = cx.env.now;
+        snapshot::read_chunk(cx, *file, ask.offset, link);
         Ok(())
     }
 

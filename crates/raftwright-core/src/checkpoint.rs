@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    ClusterId, Commands, Error, LogEntry, Position, Published, Token,
+    ClusterId, Commands, Error, ErrorCode, LogEntry, Position, Published, Token,
     limits::printable,
     proto::{self as pb, HeaderKind},
     roster::{Amendment, Roster},
@@ -129,6 +129,26 @@ impl Checkpoint {
             }
             Err(why) => Effect::Skipped(format!("{reason}: {why}")),
         }
+    }
+}
+
+/// Whether an entry from a peer is free of the damage that [`Checkpoint::apply`] stops at. One of a
+/// later format passes, so that the node stops and names it.
+pub fn can_apply(entry: &LogEntry) -> bool {
+    let kind = match entry.header() {
+        Ok(Some(header)) => header.kind,
+        Ok(None) => return !entry.changes_configuration(),
+        Err(error) => return error.code() == ErrorCode::IncompatibleVersion,
+    };
+    match kind {
+        Some(HeaderKind::amendment(stored)) => Amendment::try_from(&stored)
+            .is_ok_and(|it| it.conf_change().is_some() == entry.changes_configuration()),
+        _ if entry.changes_configuration() => false,
+        Some(HeaderKind::commands(pb::Commands { count, .. }) | HeaderKind::recovered(count)) => {
+            Commands::parse(entry.0.data.clone(), count).is_some()
+        }
+        Some(HeaderKind::open_session(_)) => true,
+        None => false,
     }
 }
 

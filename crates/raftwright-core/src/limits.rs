@@ -60,7 +60,12 @@ pub fn check_name(name: &str) -> Result<(), Error> {
 
 /// Whether two names are the same name. Letter case does not count.
 pub fn same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+    folded(a).eq(folded(b))
+}
+
+/// Unlike `str::to_lowercase`, this treats a letter alike wherever it stands.
+pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
+    name.chars().flat_map(char::to_lowercase)
 }
 
 /// Checks an address that others are to dial: `host:port`, with brackets around an IPv6 address.

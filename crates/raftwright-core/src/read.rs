@@ -12,7 +12,7 @@ use std::{
 use raft::ReadState;
 
 use crate::{
-    Error, ErrorCode, Job, LinkId, Output, RequestId, Time,
+    Error, ErrorCode, Job, LinkId, NodeId, Output, RequestId, Time,
     consensus::Consensus,
     context::{Context, Env},
     limits::{MAX_WAITING_BYTES, REQUEST_OVERHEAD},
@@ -21,6 +21,8 @@ use crate::{
 };
 
 const MAX_WAITERS: usize = MAX_WAITING_BYTES / REQUEST_OVERHEAD;
+/// A round is repeated each election timeout, and its answer counts for this many of them.
+const MAX_OPEN_ROUNDS: usize = 16;
 
 /// Requests that wait for one thing, each until its deadline.
 #[derive(Default)]
@@ -96,10 +98,11 @@ struct Confirmed {
 /// The asking side, on any node.
 #[derive(Default)]
 pub struct Reads {
-    /// In order of arrival: the confirmed, those of the open round, and the rest.
+    /// In order of arrival: the confirmed, those of the open rounds, and the rest.
     readers: Waiters,
     confirmed: VecDeque<Confirmed>,
-    open: Option<Round>,
+    /// Along one route, oldest first. On a slow link, each answer comes after the next repeat.
+    open: VecDeque<Round>,
     /// The latest round that was answered, with its index, and the one wanted without a reader.
     answered: (u64, u64),
     demanded: u64,
@@ -139,21 +142,28 @@ impl Reads {
         let end = self.readers.requests.len();
         let has_readers = end > self.confirmed.back().map_or(0, |round| round.end);
         let is_awaited = has_readers || self.demanded > self.answered.0;
-        self.open.take_if(|round| {
-            round.route != route
-                || now >= round.began + timeout
-                || (round.is_background && is_awaited)
+        self.open.retain(|round| round.route == route);
+        let is_waiting = self.open.back().is_some_and(|round| {
+            now < round.began + timeout && !(round.is_background && is_awaited)
         });
         // A stalled state machine's queue would only grow.
         let is_old = now >= self.refresh_at && cx.stalls.current().is_none();
-        if self.open.is_some() || !(is_awaited || is_old) {
+        if is_waiting || !(is_awaited || is_old) {
             return None;
         }
         self.rounds += 1;
         self.refresh_at = now + timeout / 2;
         let (round, background) = (self.rounds, !is_awaited);
-        self.open =
-            Some(Round { number: round, route, began: now, is_background: background, end });
+        if self.open.len() == MAX_OPEN_ROUNDS {
+            self.open.pop_front();
+        }
+        self.open.push_back(Round {
+            number: round,
+            route,
+            began: now,
+            is_background: background,
+            end,
+        });
         Some(pb::ReadRequest { round, background, ..Default::default() })
     }
 
@@ -168,11 +178,11 @@ impl Reads {
         (self.answered.0 >= round).then_some(self.answered.1)
     }
 
-    pub fn handle_answer(&mut self, number: u64, index: u64) {
-        let Some(Round { began, end, .. }) = self.open.take_if(|round| round.number == number)
-        else {
-            return;
-        };
+    pub fn handle_answer(&mut self, from: NodeId, number: u64, index: u64) {
+        let is_asked = |round: &Round| (round.number, round.route.leader) == (number, from);
+        let Some(at) = self.open.iter().position(is_asked) else { return };
+        let Round { began, end, .. } = self.open[at];
+        self.open.drain(..=at);
         self.answered = (number, index);
         // Of the rounds that have no readers left, a node that lags keeps only the oldest.
         let mut served = None;
@@ -182,8 +192,12 @@ impl Reads {
 
     /// Lets the readers go whose index has been handed to the state machine.
     pub fn release(&mut self, env: &mut Env, handed: u64) {
-        let reached = || self.confirmed.pop_front_if(|round| round.index <= handed);
-        let Some(Confirmed { began, end, .. }) = std::iter::from_fn(reached).last() else { return };
+        // A later round serves the readers of earlier ones too, so no one answer can block the rest.
+        let Some(at) = self.confirmed.iter().rposition(|round| round.index <= handed) else {
+            return;
+        };
+        let Confirmed { began, end, .. } = self.confirmed[at];
+        self.confirmed.drain(..=at);
         let mut reads = self.readers.take(end);
         self.shift(|_| end);
         for own in reads.extract_if(.., |read| read.is_internal()) {
@@ -244,7 +258,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::NodeId;
 
     const ROUTE: Route = Route { leader: NodeId(9), term: 1, link: None };
 
@@ -274,15 +287,15 @@ mod tests {
         reads.push(RequestId(3), Time::NEVER).unwrap();
         assert_eq!(ask(&mut reads, cx, ROUTE), None);
         reads.fail(&mut cx.env, at(1), &Error::new(ErrorCode::Timeout, ""));
-        reads.handle_answer(1, 10);
+        reads.handle_answer(ROUTE.leader, 1, 10);
         assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
         assert_eq!(released(&mut reads, cx, 9), None);
         assert_eq!(released(&mut reads, cx, 20), Some((vec![2], at(0))));
 
         assert_eq!(ask(&mut reads, cx, Route { term: 2, ..ROUTE }), Some(3));
-        reads.handle_answer(2, 10);
+        reads.handle_answer(ROUTE.leader, 2, 10);
         assert_eq!(released(&mut reads, cx, 20), None);
-        reads.handle_answer(3, 20);
+        reads.handle_answer(ROUTE.leader, 3, 20);
         assert_eq!(released(&mut reads, cx, 20), Some((vec![3], at(0))));
         assert!(reads.is_idle());
     }
@@ -294,12 +307,42 @@ mod tests {
             cx.env.now = at(round * 500);
             assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
             cx.env.now = at(round * 500 + 499);
-            reads.handle_answer(round, round * 10);
+            reads.handle_answer(ROUTE.leader, round, round * 10);
             assert_eq!(ask(&mut reads, cx, ROUTE), None);
         }
         assert_eq!(reads.confirmed.len(), 2);
         assert_eq!(released(&mut reads, cx, 999), Some((vec![], at(500))));
         assert_eq!(released(&mut reads, cx, 1000), Some((vec![], at(50_000))));
+    }
+
+    #[test]
+    fn an_answer_that_comes_after_the_repeat_serves_its_own_readers_only() {
+        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        for round in 1..=3 {
+            cx.env.now = at(round * 1000);
+            reads.push(RequestId(round), Time::NEVER).unwrap();
+            assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
+        }
+        reads.handle_answer(ROUTE.leader, 2, 10);
+        assert_eq!(released(&mut reads, cx, 10), Some((vec![1, 2], at(2000))));
+        reads.handle_answer(ROUTE.leader, 1, 10);
+        assert_eq!(released(&mut reads, cx, 10), None);
+        reads.handle_answer(ROUTE.leader, 3, 10);
+        assert_eq!(released(&mut reads, cx, 10), Some((vec![3], at(3000))));
+    }
+
+    #[test]
+    fn only_the_leader_is_believed_and_its_wild_answer_blocks_nothing() {
+        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        reads.push(RequestId(1), Time::NEVER).unwrap();
+        assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
+        reads.handle_answer(NodeId(8), 1, 0);
+        assert_eq!(released(&mut reads, cx, 10), None);
+        reads.handle_answer(ROUTE.leader, 1, u64::MAX);
+        reads.push(RequestId(2), Time::NEVER).unwrap();
+        assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
+        reads.handle_answer(ROUTE.leader, 2, 10);
+        assert_eq!(released(&mut reads, cx, 10), Some((vec![1, 2], at(0))));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The steps of a change of members.
 
+use std::collections::BTreeSet;
+
 use super::{
     Change, Progress,
     errand::{Memory, Step, View, await_confirmation, queue},
@@ -28,7 +30,12 @@ pub(super) fn seats(view: &View, subjects: &[Subject]) -> (Seats, Seats) {
 
 pub(super) fn check_version(view: &View, memory: &Memory, change: &Change) -> Result<(), Error> {
     let Some(expected) = change.if_version else { return Ok(()) };
-    let (version, own) = (view.roster.version, view.roster.made_by(memory.id).count() as u64);
+    let (roster, version) = (view.roster, view.roster.version);
+    let made: Vec<u64> = roster.made_by(memory.id).map(|entry| entry.version).collect();
+    // Autopilot swaps in a namesake that this change has admitted, in the two steps of a joint change.
+    let admitted = roster.members().filter(|member| made.contains(&member.since));
+    let swaps: BTreeSet<u64> = admitted.filter_map(|member| roster.swapped_in(member)).collect();
+    let own = (made.len() + 2 * swaps.len()) as u64;
     if expected.checked_add(own) == Some(version) {
         return Ok(());
     }

@@ -83,13 +83,7 @@ pub(super) fn subjects<'a>(
     let mut found = Vec::new();
     for (list, goal) in by_name {
         for name in list {
-            let member = find_member(view, name)?;
-            // A node that this change admitted has that name by having replaced its bearer.
-            if goal != Goal::Gone
-                || view.roster.made_by(memory.id).all(|e| e.version != member.since)
-            {
-                found.push(Subject::of(member, goal));
-            }
+            found.push(Subject::of(find_member(view, name)?, goal));
         }
     }
     // Every address is dialled before any answer is judged.
@@ -102,10 +96,23 @@ pub(super) fn subjects<'a>(
             found.push(find_node(view, memory, address, goal)?);
         }
     }
+    // A node that is being added may have that name by having replaced its bearer meanwhile.
+    let added = found.iter().filter(|s| s.is_added).filter_map(|s| s.member);
+    let heirs: Vec<_> =
+        added.filter(|m| view.roster.swapped_in(m).is_some()).map(|m| m.id).collect();
+    found.retain(|s| s.goal != Goal::Gone || !heirs.contains(&s.id));
     let gone: Vec<_> = found.iter().filter(|s| s.goal == Goal::Gone).map(|s| s.id).collect();
     for subject in &mut found {
         // The change makes this swap itself, with no wait for the old member's silence.
         subject.replaces.take_if(|old| gone.contains(&old.id));
+        if subject.goal == Goal::Learner && subject.replaces.is_some_and(|old| old.voter) {
+            let Profile { name, address, .. } = subject.profile;
+            let message = format!(
+                "the node at {address} has the name of the voter {name:?}, and would take its \
+                 place; use `--add` for that, or give the node its own name"
+            );
+            return Err(Error::new(ErrorCode::Misuse, message).into());
+        }
     }
     // Any other replacement goes with the member that it was to replace.
     for heir in gone.iter().filter_map(|id| view.roster.replacement_of(*id)) {

@@ -6,7 +6,11 @@ use raft::{
 };
 
 use super::{Log, MAX_COUNTER};
-use crate::NodeId;
+use crate::{LogEntry, NodeId, checkpoint};
+
+/// How far a peer's term may be ahead: more than 200,000 recoveries add. One that came near
+/// [`MAX_COUNTER`] would leave no term for the next election.
+const MAX_TERM_LEAD: u64 = 1 << 48;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unfit {
@@ -25,6 +29,7 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
     require(m.term > 0, "it has no term")?;
     let counters = [m.term, m.log_term, m.index, m.commit, m.commit_term, m.reject_hint];
     require(counters.iter().all(|n| *n < MAX_COUNTER), "a counter would overflow")?;
+    require(m.term <= raft.term + MAX_TERM_LEAD, "its term is beyond belief")?;
     require(m.request_snapshot == 0, "it requests a snapshot")?;
     require(m.priority == 0 && m.deprecated_priority == 0, "it has a priority")?;
     require(m.entries.is_empty() || m.msg_type == MsgAppend, "it has entries")?;
@@ -38,6 +43,8 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
                 require(entry.index == index, "its entries are not consecutive")?;
                 require((term..=m.term).contains(&entry.term), "its terms are out of order")?;
                 require(entry.entry_type != EntryType::EntryConfChange, "it has a legacy entry")?;
+                // Once committed, it would stop every member at every start.
+                require(checkpoint::can_apply(&LogEntry(entry.clone())), "an entry is damaged")?;
                 term = entry.term;
             }
             // Only a snapshot can give a newcomer its roster.
@@ -61,12 +68,18 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
             let matched = raft.prs().get(m.from).map_or(0, |progress| progress.matched);
             if m.reject && m.reject_hint < matched { Err(Unfit::Stale) } else { Ok(()) }
         }
-        // Writes, reads and transfers have frames of their own. A snapshot's contents are checked
-        // where they are decoded.
+        // Its contents are checked where they are decoded.
+        MsgSnapshot => {
+            let at = m.get_snapshot().get_metadata();
+            require(at.term <= m.term, "its snapshot is of a later term")?;
+            // Raft would install this one, though it is not past the commit index.
+            let contradicts = at.index == log.committed && !log.match_term(at.index, at.term);
+            require(!contradicts, "its snapshot contradicts a committed entry")
+        }
+        // Writes, reads and transfers have frames of their own.
         MsgHeartbeat
         | MsgHeartbeatResponse
         | MsgAppendResponse
-        | MsgSnapshot
         | MsgTimeoutNow
         | MsgRequestVote
         | MsgRequestVoteResponse

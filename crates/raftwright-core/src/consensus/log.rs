@@ -4,7 +4,7 @@
 //! in a fetched run; otherwise they are asked for, and whoever wanted them tries again.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, RefCell, RefMut},
     collections::{BTreeMap, VecDeque},
 };
 
@@ -50,10 +50,10 @@ impl Outline {
     }
 }
 
-#[derive(Default)]
 struct Fetch {
-    /// The number of truncations when it was sent to the disk.
-    sent: Option<u64>,
+    /// The number of truncations when it was first wanted. The disk may answer as of then.
+    truncations: u64,
+    is_sent: bool,
     /// The appends that wait for it, by what raft's context prints, as it cannot be compared.
     appends: BTreeMap<String, GetEntriesContext>,
 }
@@ -182,15 +182,20 @@ impl Log {
     /// The entry if it is in memory. If not, it will be fetched.
     pub fn entry(&self, index: u64) -> Option<&LogEntry> {
         self.cached(index).or_else(|| {
-            self.fetches.borrow_mut().entry(index).or_default();
+            self.fetch(index);
             None
         })
     }
 
+    fn fetch(&self, first: u64) -> RefMut<'_, Fetch> {
+        let new = Fetch { truncations: self.truncations, is_sent: false, appends: BTreeMap::new() };
+        RefMut::map(self.fetches.borrow_mut(), |fetches| fetches.entry(first).or_insert(new))
+    }
+
     pub fn poll_fetches(&mut self, env: &mut Env) {
         let end = self.tail.front().map_or(self.last() + 1, LogEntry::index);
-        for (&first, fetch) in self.fetches.get_mut().iter_mut().filter(|(_, f)| f.sent.is_none()) {
-            fetch.sent = Some(self.truncations);
+        for (&first, fetch) in self.fetches.get_mut().iter_mut().filter(|(_, f)| !f.is_sent) {
+            fetch.is_sent = true;
             env.emit(Output::Fetch { indexes: first..end.max(first + 1), max_bytes: FETCH_BYTES });
         }
     }
@@ -203,7 +208,7 @@ impl Log {
     ) -> Result<Vec<GetEntriesContext>, Error> {
         let Some(fetch) = self.fetches.get_mut().remove(&first) else { return Ok(Vec::new()) };
         // After a truncation or a trim, the answer may rightly differ from the log.
-        if fetch.sent == Some(self.truncations) && first > self.base && first <= self.last() {
+        if fetch.truncations == self.truncations && first > self.base && first <= self.last() {
             let fits = |(entry, index): (&LogEntry, u64)| {
                 entry.index() == index && self.term_at(index) == Some(entry.term())
             };
@@ -261,8 +266,7 @@ impl Storage for Log {
         let entries: Vec<_> =
             wanted.map_while(|(index, _)| Some(self.cached(index)?.0.clone())).collect();
         if entries.is_empty() {
-            let mut fetches = self.fetches.borrow_mut();
-            fetches.entry(low).or_default().appends.insert(format!("{context:?}"), context);
+            self.fetch(low).appends.insert(format!("{context:?}"), context);
             return Err(StorageError::LogTemporarilyUnavailable.into());
         }
         Ok(entries)
@@ -335,5 +339,16 @@ mod tests {
         assert!(log.entry(1).is_none());
         log.poll_fetches(&mut cx.env);
         assert!(log.handle_fetched(1, Vec::new()).is_err());
+    }
+
+    #[test]
+    fn a_fetch_may_overtake_the_write_of_a_truncation_in_the_same_turn() {
+        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
+        assert!(log.entry(3).is_none());
+        log.append(&[entry(3, 2)]).unwrap();
+        log.poll_fetches(&mut cx.env);
+        log.handle_fetched(3, vec![entry(3, 1)]).unwrap();
+        assert_eq!(log.entry(3).map(LogEntry::term), Some(2));
     }
 }

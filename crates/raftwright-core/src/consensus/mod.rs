@@ -3,7 +3,7 @@
 mod guard;
 mod log;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::{
     collections::{BTreeMap, VecDeque},

@@ -10,9 +10,9 @@ use crate::{
 };
 
 /// Node `id`, with a log that ends in a snapshot at index 1 and term 1.
-struct Node {
-    cx: Context,
-    consensus: Consensus,
+pub struct Node {
+    pub cx: Context,
+    pub consensus: Consensus,
     roster: Roster,
 }
 
@@ -26,7 +26,7 @@ impl Node {
     }
 
     /// Node 1, elected in term 2 with node 2's vote, with its first entry applied.
-    fn leader(voters: u64) -> Self {
+    pub fn leader(voters: u64) -> Self {
         let mut node = Self::new(1, voters, 1);
         assert!(node.consensus.campaign());
         for kind in [MsgRequestPreVoteResponse, MsgRequestVoteResponse] {
@@ -101,6 +101,44 @@ fn messages_that_raft_would_panic_on_are_dropped() {
     }
     assert!(node.consensus.check(NodeId(3), &append(1, 1, &[])).is_err(), "another's sender");
     assert_eq!(node.receive(append(1, 1, &[(2, 1), (3, 2)])), Ok(()));
+}
+
+#[test]
+fn messages_that_would_harm_the_node_later_are_dropped() {
+    let mut node = Node::new(1, 3, 0);
+    let with_entry = |entry_type, context: Vec<u8>| {
+        let entry =
+            Entry { index: 2, term: 2, entry_type, context: context.into(), ..Entry::default() };
+        Message { entries: vec![entry].into(), ..append(1, 1, &[]) }
+    };
+    let header = |format, kind| pb::encode(&pb::Header { format, kind, ..Default::default() });
+    let commands = |count| Some(pb::HeaderKind::recovered(count));
+    let snapshot = |index, term| {
+        let checkpoint = Checkpoint { term, ..checkpoint(index, &node.roster) };
+        let snapshot = Some(Snapshot { checkpoint, file: None }.to_raft()).into();
+        Message { snapshot, ..message(MsgSnapshot, 2, 1, 2) }
+    };
+    let (normal, change) = (EntryType::EntryNormal, EntryType::EntryConfChangeV2);
+    for bad in [
+        message(MsgHeartbeat, 2, 1, MAX_COUNTER - 1),
+        snapshot(9, 3),
+        snapshot(1, 2),
+        with_entry(normal, vec![0xff]),
+        with_entry(normal, header(0, commands(0))),
+        with_entry(normal, header(1, None)),
+        with_entry(normal, header(1, commands(1))),
+        with_entry(normal, header(1, Some(pb::HeaderKind::amendment(Default::default())))),
+        with_entry(change, header(1, commands(0))),
+        with_entry(change, Vec::new()),
+    ] {
+        assert!(
+            matches!(node.consensus.check(NodeId(2), &bad), Err(Unfit::Malformed(_))),
+            "{bad:?}"
+        );
+    }
+    node.receive(with_entry(normal, header(pb::FORMAT + 1, None))).unwrap();
+    let stop = node.consensus.advance(&mut node.cx, &mut Yield::default()).unwrap_err();
+    assert_eq!(stop.code(), ErrorCode::IncompatibleVersion);
 }
 
 #[test]

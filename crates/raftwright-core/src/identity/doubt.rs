@@ -81,12 +81,12 @@ impl Doubt {
         Self { joining: Joining::invited(cluster), since: cx.env.now, searched: None }
     }
 
-    /// Where the original could be, besides the seeds.
+    /// Where the original could be, besides the seeds. A copy may advertise the original's address.
     pub fn targets(cx: &Context, replica: &Replica) -> BTreeMap<String, Option<NodeId>> {
         let members = replica.roster().members().map(|member| &member.profile.address);
         let learnt = cx.links.learnt().map(|(_, address)| address);
         let addresses = members.chain(learnt).chain([&cx.disk.record().get_doubt().address]);
-        addresses.filter(|a| **a != cx.me.profile.address).map(|a| (a.clone(), None)).collect()
+        addresses.map(|a| (a.clone(), None)).collect()
     }
 
     /// Stops the node if it is linked to its original, whose own refusal could be lost.

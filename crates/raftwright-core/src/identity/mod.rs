@@ -2,11 +2,13 @@
 
 mod claims;
 mod doubt;
+mod twin;
 mod verdict;
 
 pub use self::{
     claims::{Claims, claim_refusal, tombstone_refusal},
     doubt::{Cause, Doubt},
+    twin::{check_twin, may_have_twin},
     verdict::{establish, final_refusal},
 };
 use crate::{ClusterId, disk::Disk, proto as pb};

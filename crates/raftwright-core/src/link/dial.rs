@@ -9,7 +9,7 @@ use std::{
 
 use super::{Links, Origin, Party, hello};
 use crate::{
-    Closed, Error, ErrorCode, NodeId, Output, Time,
+    Closed, Error, ErrorCode, LinkId, NodeId, Output, Time,
     context::{Env, Me},
     limits::printable,
     proto::{self as pb, Body},
@@ -185,6 +185,23 @@ impl Links {
                 };
                 several.iter().map(one).collect::<Vec<_>>().join(", ")
             }
+        }
+    }
+
+    /// The refusals that the latest dials have met.
+    pub fn refusals(&self) -> impl Iterator<Item = &Error> {
+        let answers = self.targets.values().flat_map(|target| target.answers.values());
+        answers.filter_map(|reach| match reach {
+            Reach::Failed(Problem::Refusal(error)) => Some(error),
+            _ => None,
+        })
+    }
+
+    /// The address that this node dialled, if it made the link.
+    pub fn dialled_address(&self, link: LinkId) -> Option<&str> {
+        match &self.links.get(&link)?.origin {
+            Origin::Dialled { address, .. } => Some(address),
+            Origin::Accepted(_) => None,
         }
     }
 

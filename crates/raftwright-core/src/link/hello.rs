@@ -189,6 +189,7 @@ impl Links {
             expect: (hello.expect > 0).then_some(hello.expect),
             presence: presence.clone(),
             presence_at: env.now,
+            knows_this_node: hello.recipient == me.id.0,
             links: Vec::new(),
         })))
     }
@@ -200,10 +201,12 @@ impl Links {
     }
 
     fn adopt(&mut self, env: &mut Env, link: LinkId, peer: Peer, origin: Origin) {
-        let id = peer.id;
+        let (id, knows_this_node) = (peer.id, peer.knows_this_node);
         env.stirred = true;
         self.establish(env, link, Party::Node(id));
-        self.peers.entry(id).or_insert(peer).links.push(link);
+        let peer = self.peers.entry(id).or_insert(peer);
+        peer.links.push(link);
+        peer.knows_this_node |= knows_this_node;
         match origin {
             Origin::Accepted(_) => self.hurry(env.now),
             Origin::Dialled { address, socket } => {

@@ -29,6 +29,8 @@ const ADMIN_IDLE: Duration = Duration::from_secs(60);
 const MAX_STRANGERS: usize = 128;
 /// All links together; several for each of the most members, and plenty of admin clients.
 const MAX_LINKS: usize = 768;
+/// The chunks of files that one link may be waiting for: twice what a receiver asks for at once.
+const MAX_CHUNK_READS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Origin {
@@ -49,6 +51,7 @@ struct Link {
     origin: Origin,
     party: Party,
     heard: Time,
+    chunk_reads: usize,
 }
 
 /// A process whose hello was accepted, for as long as there is a link to it.
@@ -60,6 +63,8 @@ pub struct Peer {
     pub expect: Option<u32>,
     pub presence: pb::Presence,
     pub presence_at: Time,
+    /// It has asked for this node by its ID.
+    pub knows_this_node: bool,
     /// Frames go on the first.
     links: Vec<LinkId>,
 }
@@ -147,7 +152,7 @@ impl Links {
 
     fn open(&mut self, env: &Env, origin: Origin) -> LinkId {
         self.last_id += 1;
-        let link = Link { origin, party: Party::Stranger, heard: env.now };
+        let link = Link { origin, party: Party::Stranger, heard: env.now, chunk_reads: 0 };
         self.links.insert(LinkId(self.last_id), link);
         LinkId(self.last_id)
     }
@@ -168,6 +173,18 @@ impl Links {
     pub fn touch(&mut self, env: &Env, link: LinkId) {
         if let Some(link) = self.links.get_mut(&link).filter(|link| link.party != Party::Stranger) {
             link.heard = env.now;
+        }
+    }
+
+    /// Whether a chunk may be read for this link. If so, it counts until [`Self::end_chunk_read`].
+    pub fn begin_chunk_read(&mut self, link: LinkId) -> bool {
+        let link = self.links.get_mut(&link).filter(|link| link.chunk_reads < MAX_CHUNK_READS);
+        link.map(|link| link.chunk_reads += 1).is_some()
+    }
+
+    pub fn end_chunk_read(&mut self, link: LinkId) {
+        if let Some(link) = self.links.get_mut(&link) {
+            link.chunk_reads = link.chunk_reads.saturating_sub(1);
         }
     }
 

@@ -14,7 +14,8 @@ const PERIOD: u32 = 2;
 /// Whether peers should hear of the difference at once. Counters that move with every write wait.
 fn is_news(old: &pb::Presence, new: &pb::Presence) -> bool {
     let facts = |p: &pb::Presence| {
-        (p.standing, p.cluster, p.term, p.leader, p.roster_version, p.drained, p.stall, p.stopping)
+        let flags = (p.drained, p.stopping, p.hears_original);
+        (p.standing, p.cluster, p.term, p.leader, p.roster_version, p.stall, flags)
     };
     let verdict = |h: &pb::Health| (h.id, h.healthy, h.caught_up, h.stall);
     facts(old) != facts(new) || !old.health.iter().map(verdict).eq(new.health.iter().map(verdict))

@@ -9,7 +9,7 @@ use crate::{
     Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, RequestId, SnapshotFile, Time,
     Token,
     context::{Context, Env},
-    identity::Doubt,
+    identity::{self, Doubt, Standing},
     link::{Party, Problem},
     proto::{self as pb, Body},
     replica::{Replica, Requests},
@@ -125,8 +125,15 @@ impl Core {
     fn handle_hello(&mut self, link: LinkId, hello: &pb::Hello) -> Result<(), Error> {
         let barred = self.replica().and_then(|replica| replica.bars_hello(&self.cx, hello));
         let Context { env, me, links, .. } = &mut self.cx;
+        let dialled = links.dialled_address(link).map(String::from);
         links.handle_hello(env, me, link, hello, barred);
-        self.heed_refusal(hello.get_refusal());
+        let presence = hello.get_presence();
+        if let Some(address) = dialled
+            && Standing::from_wire(presence.standing, presence.cluster).bound_to().is_some()
+        {
+            identity::check_twin(&mut self.cx, &address, hello)?;
+            self.heed_refusal(hello.get_refusal());
+        }
         match &self.phase {
             Phase::Member(replica, Some(_)) => Doubt::check_original(&mut self.cx, replica),
             _ => Ok(()),
@@ -140,8 +147,11 @@ impl Core {
                 cx.links.handle_presence(&mut cx.env, &cx.me, from, presence)
             }
             Body::goodbye(refusal) => {
+                let cluster = cx.links.peer(from).and_then(|peer| peer.standing().bound_to());
                 cx.links.close(&mut cx.env, link, Problem::Refusal((&refusal).into()));
-                self.heed_refusal(&refusal);
+                if cluster.is_some() {
+                    self.heed_refusal(&refusal);
+                }
             }
             body => return self.handle_in_phase(from, link, body),
         }
@@ -173,7 +183,10 @@ impl Core {
     /// Answers [`FileJob::Read`](crate::FileJob::Read).
     pub fn handle_chunk_read(&mut self, link: LinkId, file: FileId, offset: u64, data: Bytes) {
         let chunk = pb::Chunk { file: file.0, offset, data, ..Default::default() };
-        self.context_input(|cx| cx.send_on(link, Body::chunk(chunk)));
+        self.context_input(|cx| {
+            cx.links.end_chunk_read(link);
+            cx.send_on(link, Body::chunk(chunk));
+        });
     }
 
     /// Answers [`FileJob::Append`](crate::FileJob::Append).

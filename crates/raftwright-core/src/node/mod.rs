@@ -6,6 +6,8 @@ mod operator;
 mod phase;
 mod report;
 mod stop;
+#[cfg(test)]
+mod tests;
 
 use slog::{Logger, info, warn};
 

@@ -28,9 +28,7 @@ impl Core {
                 self.serve(Caller::Admin { link, id: call.id }, admin::parse(&call), deadline);
             }
             Body::chunk_request(ask) => {
-                if let Err(error) =
-                    self.requests.backups.handle_chunk_request(&mut cx.env, link, &ask)
-                {
+                if let Err(error) = self.requests.backups.handle_chunk_request(cx, link, &ask) {
                     cx.send_on(link, Body::goodbye((&error).into()));
                     cx.links.close(&mut cx.env, link, Problem::Refusal(error));
                 }

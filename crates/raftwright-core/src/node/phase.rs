@@ -11,7 +11,7 @@ use crate::{
     consensus::Log,
     context::Context,
     formation::{self, Formation},
-    identity::{Cause, Doubt, Standing},
+    identity::{self, Cause, Doubt, Standing},
     limits::check_address,
     proto::{self as pb, Body},
     replica::Replica,
@@ -101,6 +101,7 @@ impl Core {
         link: LinkId,
         body: Body,
     ) -> Result<(), Error> {
+        let sought = self.cluster_sought();
         let cx = &mut self.cx;
         let cluster = cx.links.peer(from).and_then(|peer| peer.standing().cluster());
         match (body, &mut self.phase) {
@@ -119,8 +120,8 @@ impl Core {
                 end_doubt(cx);
                 replica.take_new_id(cx)?;
             }
-            (Body::invite(invite), Phase::Forming(_)) => {
-                if let Some(cluster) = cluster {
+            (Body::invite(invite), Phase::Forming(_) | Phase::Joining(_)) => {
+                if let Some(cluster) = cluster.filter(|_| sought.is_none()) {
                     let mut joining = Joining::invited(cluster);
                     joining.request = invite.request;
                     self.start_joining(joining);
@@ -202,10 +203,13 @@ impl Core {
             Phase::Member(replica, None) => replica.targets(cx),
             Phase::Member(replica, Some(_)) => Doubt::targets(cx, replica),
         };
+        if matches!(self.phase, Phase::Member(_, None)) && identity::may_have_twin(cx) {
+            targets.insert(cx.me.profile.address.clone(), None);
+        }
         let hints = cx.links.leader_hints(cx.me.id).map(|(id, address)| (address.into(), Some(id)));
         if self.replica().is_none_or(|replica| replica.route(cx).is_none()) {
-            // A forming node follows no hint, since it may come from a member that merely dialled it.
-            targets.extend(hints.filter(|_| !matches!(self.phase, Phase::Forming(_))));
+            // Until then, a hint may come from a member that merely dialled this node.
+            targets.extend(hints.filter(|_| self.cluster_sought().is_some()));
             let seeds = cx.env.settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address);
             targets.extend(seeds.map(|seed| (seed.clone(), None)));
         }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use protobuf::Message;
 use raft::ProgressState;
 
 use super::{Replica, handover::Handover, membership::Amender};
@@ -11,6 +12,7 @@ use crate::{
     consensus::Consensus,
     context::Context,
     health::Health,
+    limits::MAX_FRAME_BYTES,
     proto::{self as pb, HeaderKind},
     read::ReadIndex,
     snapshot::Transfers,
@@ -21,6 +23,8 @@ use crate::{
 const COMMIT_NEWS_DELAY: Duration = Duration::from_millis(2);
 /// The log is kept for a follower that has answered within this many election timeouts.
 const RETAIN_TIMEOUTS: u32 = 10;
+/// Leaves room for an append around the entry. One that no frame can hold would block the log.
+const MAX_FORWARD_BYTES: usize = MAX_FRAME_BYTES - (64 << 10);
 
 /// What this leader has appended for a member, so that a resend does not fill the log.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,7 +104,8 @@ impl Leadership {
         from: NodeId,
         mut forward: pb::Forward,
     ) -> bool {
-        let Some(kind) = forward.take_header().kind else { return false };
+        let fits = forward.compute_size() as usize <= MAX_FORWARD_BYTES;
+        let Some(kind) = forward.take_header().kind.filter(|_| fits) else { return false };
         let before = self.appended.get(&from).copied();
         let after = match &kind {
             HeaderKind::open_session(open) if open.node == from.0 && forward.data.is_empty() => {
@@ -201,5 +206,25 @@ impl Replica {
         self.leadership.as_ref().is_some_and(|leadership| {
             Handover::successors(cx, self.roster(), leadership.health.verdicts()).next().is_some()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{consensus::tests::Node, entry::pack, limits::MAX_COMMAND_BYTES};
+
+    #[test]
+    fn an_entry_that_no_append_could_carry_is_refused() {
+        for (len, is_taken) in [(MAX_COMMAND_BYTES, true), (MAX_FRAME_BYTES - 50, false)] {
+            let Node { cx, mut consensus, .. } = Node::leader(3);
+            let mut data = Vec::new();
+            pack(&mut data, &vec![0; len]);
+            let mut forward = pb::Forward { data: data.into(), ..Default::default() };
+            let commands = pb::Commands { node: 2, session: 1, count: 1, ..Default::default() };
+            forward.mut_header().set_commands(commands);
+            let mut leadership = Leadership::new(&cx, &consensus, Duration::ZERO);
+            assert_eq!(leadership.append(&cx, &mut consensus, NodeId(2), forward), is_taken);
+        }
     }
 }

@@ -109,7 +109,10 @@ fn needless_replacement(
             || (cx.links.peer(id).is_some() && consensus.heard(id).is_some_and(is_recent))
     };
     roster.members().find_map(|heir| {
-        let original = &roster.member(heir.replaces.filter(|id| answers(*id))?)?.profile;
+        // The original may be out of the leader's reach alone.
+        let is_heard = cx.links.peer(heir.id).is_some_and(|peer| peer.presence.hears_original);
+        let original =
+            &roster.member(heir.replaces.filter(|id| is_heard || answers(*id))?)?.profile;
         let reason = format!(
             "{} answered at {}, so the node at {} does not replace it",
             original.name, original.address, heir.profile.address

@@ -229,7 +229,7 @@ impl Replica {
                 let answer = pb::ReadAnswer { round, index: state.index, ..Default::default() };
                 match link {
                     Some(link) => cx.send_on(link, Body::read_answer(answer)),
-                    None => reads.handle_answer(round, state.index),
+                    None => reads.handle_answer(cx.me.id, round, state.index),
                 }
             }
         }

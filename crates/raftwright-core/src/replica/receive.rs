@@ -34,7 +34,7 @@ impl Replica {
                 Err(error) => self.distrust(cx, from, error.message()),
             },
             (Body::read_answer(answer), _) => {
-                requests.reads.handle_answer(answer.round, answer.index)
+                requests.reads.handle_answer(from, answer.round, answer.index)
             }
             (Body::request(call), _) => self.handle_errand(cx, from, link, &call),
             (Body::reply(call), _) => requests.calls.handle_answer(
@@ -68,7 +68,7 @@ impl Replica {
                 leadership.reads.ask(Some(link), &request);
             }
             (Body::chunk_request(request), Some(leadership)) => {
-                leadership.transfers.handle_request(&mut cx.env, from, link, &request);
+                leadership.transfers.handle_request(cx, from, link, &request);
             }
             (Body::transfer_end(end), Some(leadership)) => {
                 leadership.transfers.handle_end(&mut self.consensus, from, &end);

@@ -18,6 +18,7 @@ impl Replica {
         let leader = self.route(cx).map(|route| route.leader);
         let profile =
             leader.and_then(|id| cx.links.peer(id)).map_or(&cx.me.profile, |peer| &peer.profile);
+        let original = self.roster().member(cx.me.id).and_then(|me| me.replaces);
         pb::Presence {
             term: self.consensus.term(),
             leader: leader.map_or(0, NodeId::get),
@@ -26,6 +27,7 @@ impl Replica {
             snapshot_received,
             snapshot_size,
             drained: self.is_leaving(cx) && requests.is_idle(),
+            hears_original: original.is_some_and(|id| self.fellow(cx, id).is_some()),
             stall: Stall::to_wire(cx.stalls.current()),
             roster_version: self.roster().version,
             health: self

@@ -10,7 +10,7 @@ use raft::eraftpb::ConfState;
 pub use self::amend::{Amendment, Joint};
 use crate::{
     ClusterId, Error, ErrorCode, HistoryEntry, NodeId, Policy, Role, Roles,
-    limits::{MAX_MEMBERS, same_name},
+    limits::{MAX_MEMBERS, folded, same_name},
     proto as pb,
 };
 
@@ -143,6 +143,13 @@ impl Roster {
         self.removed.get(&id)
     }
 
+    /// The version in which this member took the place of another of its name, if it did.
+    pub fn swapped_in(&self, member: &Member) -> Option<u64> {
+        let namesakes = self.removed.values().filter(|old| same_name(&old.name, member.name()));
+        let superseded = namesakes.filter(|old| old.code == ErrorCode::Superseded);
+        superseded.map(|old| old.version).find(|version| *version > member.since)
+    }
+
     pub fn history(&self) -> impl Iterator<Item = &HistoryEntry> {
         self.history.iter().map(|(entry, _)| entry)
     }
@@ -248,7 +255,7 @@ impl Roster {
             let replaced = member
                 .replaces
                 .map(|id| self.member(id).filter(|old| self.named(name) == Some(old)));
-            if !taken.insert((name.to_lowercase(), replaced.is_some())) {
+            if !taken.insert((folded(name).collect::<String>(), replaced.is_some())) {
                 return Err(format!("two members would be named {name:?}"));
             } else if replaced.is_some_and(|old| old.is_none()) {
                 return Err(format!("{name:?} would replace a node that is not that member"));

@@ -6,8 +6,10 @@ use raft::{ProgressState, eraftpb::Message};
 
 use super::{CHUNK_BYTES, Snapshot};
 use crate::{
-    FileId, FileJob, LinkId, NodeId, Output, SnapshotFile, Time, consensus::Consensus,
-    context::Env, proto as pb,
+    FileId, FileJob, LinkId, NodeId, Output, SnapshotFile, Time,
+    consensus::Consensus,
+    context::{Context, Env},
+    proto as pb,
 };
 
 /// A transfer has failed once the follower has asked for nothing in this many election timeouts.
@@ -36,15 +38,15 @@ impl Transfers {
 
     pub fn handle_request(
         &mut self,
-        env: &mut Env,
+        cx: &mut Context,
         from: NodeId,
         link: LinkId,
         ask: &pb::ChunkRequest,
     ) {
         let Some(transfer) = self.0.get_mut(&from) else { return };
         let Some(file) = transfer.file.filter(|file| file.id.0 == ask.file) else { return };
-        transfer.heard = env.now;
-        read_chunk(env, file, ask.offset, link);
+        transfer.heard = cx.env.now;
+        read_chunk(cx, file, ask.offset, link);
     }
 
     pub fn handle_end(&mut self, consensus: &mut Consensus, from: NodeId, end: &pb::TransferEnd) {
@@ -74,9 +76,29 @@ impl Transfers {
 }
 
 /// Asking for what lies past the end says only that the asker is still at work.
-pub fn read_chunk(env: &mut Env, file: SnapshotFile, offset: u64, link: LinkId) {
+pub fn read_chunk(cx: &mut Context, file: SnapshotFile, offset: u64, link: LinkId) {
     let len = file.size.saturating_sub(offset).min(CHUNK_BYTES) as usize;
-    if len > 0 {
-        env.emit(Output::File(FileJob::Read { file: file.id, offset, len, link }));
+    if len > 0 && cx.links.begin_chunk_read(link) {
+        cx.env.emit(Output::File(FileJob::Read { file: file.id, offset, len, link }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_requests_queues_a_bounded_number_of_reads() {
+        let cx = &mut Context::for_test();
+        let link = cx.links.handle_accepted(&mut cx.env, ([127, 0, 0, 1], 1).into());
+        let file = SnapshotFile { id: FileId(1), size: 1, checksum: 0 };
+        let flood = |cx: &mut Context| {
+            cx.env.outputs.clear();
+            (0..10_000).for_each(|_| read_chunk(cx, file, 0, link));
+            cx.env.outputs.len()
+        };
+        assert_eq!(flood(cx), 64);
+        cx.links.end_chunk_read(link);
+        assert_eq!(flood(cx), 1);
     }
 }

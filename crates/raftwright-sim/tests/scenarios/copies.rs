@@ -97,3 +97,70 @@ fn a_waiting_replacement_does_not_turn_away_the_original_that_has_moved() {
         ends_with(world, D, ErrorCode::NameInUse).map(drop)
     });
 }
+
+#[test]
+fn a_cloned_machine_that_advertises_its_originals_address_stops_and_never_votes() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        let blocks = world.machine(c).disk.clone();
+        let clone = world.add_clone(c, blocks);
+        world.machine(clone).settings.advertise = c.address();
+        world.start(&[clone])?;
+        assert_says(&ends_with(world, clone, ErrorCode::DuplicateIdentity)?, &[&c.address()]);
+
+        world.kill(b);
+        write(world, a)?;
+        world.kill(a);
+        world.kill(c);
+        world.start(&[b, clone])?;
+        assert!(!world.run_until(20 * SECOND, |world| world.leader().is_some())?);
+        assert_eq!(world.status(clone).state, State::InDoubt);
+        world.start(&[c])?;
+        ends_with(world, clone, ErrorCode::DuplicateIdentity)?;
+        retire(world, clone);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_copy_of_the_only_member_looks_for_it_at_the_address_that_both_advertise() {
+    scenario(|world| {
+        machines(world, 1, |settings| (settings.seeds, settings.expect) = (vec![], Some(1)));
+        bring_up(world, &[A])?;
+        let clone = clone_of(world, A);
+        world.machine(clone).settings.advertise = A.address();
+        world.start(&[clone])?;
+        ends_with(world, clone, ErrorCode::DuplicateIdentity)?;
+        retire(world, clone);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_original_that_only_its_replacement_can_reach_keeps_its_place() {
+    scenario(|world| {
+        let [a, _, c] = three_of(world, 3, defaults)?;
+        world.kill(c);
+        let clone = clone_of(world, c);
+        world.start(&[clone])?;
+        world.run_for(10 * SECOND)?;
+        assert!(world.is_member(clone));
+        world.block(&[a], &[c]);
+        world.block(&[c], &[a]);
+        world.start(&[c])?;
+        ends_with(world, clone, ErrorCode::DuplicateIdentity)?;
+        assert!(world.leader() == Some(a) && world.voters().contains(&c));
+        Ok(())
+    });
+}
+
+#[test]
+fn names_that_differ_in_a_final_sigma_do_not_block_admission() {
+    scenario(|world| {
+        machines(world, 4, defaults);
+        world.machine(A).settings.name = Some("ος".into());
+        world.machine(D).settings.name = Some("ΟΣ".into());
+        bring_up(world, &[A, B, C])?;
+        bring_up(world, &[D])
+    });
+}

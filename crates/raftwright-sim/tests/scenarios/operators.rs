@@ -1,7 +1,7 @@
 //! Operators' changes: their guards, their turns, and their answers whoever fails meanwhile.
 
 use raftwright_core::{
-    Change, ErrorCode, PolicyChange, State, Voters,
+    Change, ErrorCode, OnRemoved, PolicyChange, State, Voters,
     admin::{Reply, Request},
 };
 use raftwright_sim::{MachineId, Mark, Workload, World};
@@ -326,6 +326,55 @@ fn one_change_removes_a_dead_member_and_adds_another_of_its_name() {
             replaces(world, c, old)
         });
     }
+}
+
+#[test]
+fn a_namesake_is_added_at_a_version_and_never_as_a_learner() {
+    scenario(|world| {
+        let [a, _, c] = three_of(world, 3, defaults)?;
+        let old = node(world, c);
+        world.wipe(c);
+        (world.machine(c).settings.seeds, world.machine(c).settings.expect) = (vec![], None);
+        world.run_for(5 * SECOND)?;
+        world.start(&[c])?;
+        let as_learner = change(world, a, Change::new().add_learner(c.address()).force(true))?;
+        assert_says(as_learner.unwrap_err().message(), &["name of the voter", "--add"]);
+        assert_eq!(change(world, a, add(c).if_version(1))?, Ok(()));
+        replaces(world, c, old)
+    });
+}
+
+#[test]
+fn a_change_succeeds_if_autopilot_makes_its_swap_first() {
+    scenario(|world| {
+        let [a, _, c] = three_of(world, 3, defaults)?;
+        let old = node(world, c);
+        world.wipe(c);
+        world.start(&[c])?;
+        world.wait_for("admission", |world| world.version() == Some(2))?;
+        assert_eq!(change(world, a, remove(c).add(c.address()))?, Ok(()));
+        replaces(world, c, old)
+    });
+}
+
+#[test]
+fn a_plan_does_not_recruit_a_node_that_waits_to_rejoin() {
+    scenario(|world| {
+        let [a, ..] = three_of(world, 4, |settings| settings.on_removed = OnRemoved::Rejoin)?;
+        (world.machine(D).settings.seeds, world.machine(D).settings.expect) = (vec![], None);
+        world.start(&[D])?;
+        change(world, a, Change::new().add_learner(D.address()))?.unwrap();
+        change(world, a, remove(D))?.unwrap();
+        ends_with(world, D, ErrorCode::Removed)?;
+        world.start(&[D])?;
+        let version = world.version();
+        let ticket = world.request(a, Request::Plan(add(D)));
+        world.answer(ticket)?.unwrap();
+        world.run_for(10 * SECOND)?;
+        assert_eq!(world.version(), version);
+        change(world, a, add(D))?.unwrap();
+        Ok(())
+    });
 }
 
 #[test]
