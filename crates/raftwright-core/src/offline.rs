@@ -5,8 +5,8 @@ use raft::eraftpb::Entry;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterId, Error, ErrorCode, LogEntry, NodeId, Settings, SnapshotFile, State, Status, Stored,
-    Write,
+    ClusterId, Commands, Error, ErrorCode, LogEntry, NodeId, Position, Settings, SnapshotFile,
+    State, Status, Stored, Write,
     checkpoint::{Checkpoint, Effect},
     identity::{Cause, Standing},
     proto::{self as pb, HeaderKind},
@@ -168,6 +168,34 @@ impl Offline {
             last_index: log.last(),
             membership_version: self.roster.version,
             members,
+        })
+    }
+
+    /// The command at `position`. `entry` is the one stored at its index, if any.
+    pub fn command(&self, position: Position, entry: Option<&LogEntry>) -> Result<Vec<u8>, Error> {
+        if Standing::of(&self.stored.record).bound_to() != Some(position.cluster_id()) {
+            let message = format!(
+                "the position {position} is not of this data directory's cluster; use the \
+                 directory of the node that named it"
+            );
+            return Err(Error::new(ErrorCode::WrongCluster, message));
+        }
+        let find = |entry: &LogEntry| {
+            let count = match entry.header().ok()??.kind? {
+                HeaderKind::commands(packed) if !packed.publishes => packed.count,
+                HeaderKind::recovered(count) => count,
+                _ => return None,
+            };
+            let commands = Commands::parse(entry.0.data.clone(), count)?;
+            commands.iter().nth(position.offset() as usize).map(Vec::from)
+        };
+        entry.and_then(find).ok_or_else(|| {
+            let (first, last) = (self.stored.log.base() + 1, self.stored.log.last());
+            let message = format!(
+                "this log, of entries {first} to {last}, has no command at {position}; use the \
+                 directory of the node that named that position"
+            );
+            Error::new(ErrorCode::Misuse, message)
         })
     }
 

@@ -11,7 +11,7 @@ use std::{
 
 use clap::{Args, Subcommand};
 use raftwright::{
-    Error, ErrorCode,
+    Error, ErrorCode, Position,
     offline::{self, Outcome},
 };
 
@@ -24,7 +24,13 @@ const TO_FOUND: &str = "Start one node on this directory: it founds a new cluste
 #[derive(Subcommand)]
 pub enum Command {
     /// Offline: show what a data directory holds, and what its next start will do
-    Inspect(Offline),
+    Inspect {
+        /// Show only the command there, such as one that the state machine failed on
+        #[arg(long, value_name = "INDEX.OFFSET@CLUSTER")]
+        position: Option<String>,
+        #[command(flatten)]
+        offline: Offline,
+    },
     /// Offline: set the data aside, so that the next start is a new node
     Reset(Asking),
     /// Offline: say that a moved or copied directory is the only copy, and is current
@@ -84,7 +90,8 @@ impl Command {
     pub fn run(&self) -> Result<(), Failure> {
         let directory = Directory { path: self.offline().directory()?, json: self.wants_json() };
         let result = match self {
-            Self::Inspect(_) => directory.inspect(),
+            Self::Inspect { position: None, .. } => directory.inspect(),
+            Self::Inspect { position: Some(position), .. } => directory.show_command(position),
             Self::Reset(asking) => directory.reset(&asking.consent),
             Self::Vouch(asking) => directory.vouch(&asking.consent),
             Self::MarkRestored(_) => directory.mark_restored(),
@@ -103,7 +110,7 @@ impl Command {
 
     fn offline(&self) -> &Offline {
         match self {
-            Self::Inspect(offline) | Self::MarkRestored(offline) => offline,
+            Self::Inspect { offline, .. } | Self::MarkRestored(offline) => offline,
             Self::Reset(asking)
             | Self::Vouch(asking)
             | Self::Recover { asking, .. }
@@ -142,6 +149,14 @@ impl Directory {
     fn inspect(&self) -> Result<(), Failure> {
         let found = offline::inspect(&self.path)?;
         terminal::show(self.json, &found, &inspection::render(&found))
+    }
+
+    fn show_command(&self, position: &str) -> Result<(), Failure> {
+        let position: Position = position.parse()?;
+        let command = offline::command(&self.path, position)?;
+        let hex: String = command.iter().map(|byte| format!("{byte:02x}")).collect();
+        let json = serde_json::json!({"position": position.to_string(), "command_hex": hex});
+        terminal::show(self.json, &json, &command.escape_ascii().to_string())
     }
 
     fn reset(&self, consent: &Consent) -> Result<(), Failure> {

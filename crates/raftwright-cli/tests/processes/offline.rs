@@ -239,3 +239,23 @@ fn an_import_from_a_file_or_standard_input_founds_a_cluster_with_its_data() {
         conclude(&cluster, writing(&cluster, [0])).ensure_none_failed().unwrap();
     }
 }
+
+#[test]
+fn inspect_shows_the_command_at_a_position() {
+    let mut cluster = crate::run::formed(1);
+    cluster[0].client.send("PUT", "/kv/key", "a\x1b[2Jb").unwrap().success().unwrap();
+    let status = cluster.status(0).unwrap();
+    let (index, id) = (status.commit_index, status.cluster_id.unwrap());
+    cluster[0].end(Signal::TERM).unwrap();
+    let at = |position: &str, more: &[&str]| {
+        offline(&cluster[0], &[&["inspect", "--position", position], more].concat())
+    };
+    let position = format!("{index}.0@{id}");
+    assert_says(&at(&position, &[]).success(), &["key", r"a\x1b[2Jb"]);
+    assert_says(at(&position, &["--json"]).json()["command_hex"].as_str().unwrap(), &["6b6579"]);
+    for absent in [format!("{index}.1@{id}"), format!("1.0@{id}"), format!("{}.0@{id}", u64::MAX)] {
+        at(&absent, &[]).assert_error(1, "misuse", &["has no command"]);
+    }
+    at(&format!("{index}.0@1"), &[]).assert_error(1, "wrong_cluster", &[]);
+    at("7", &[]).assert_error(1, "misuse", &["index.offset@cluster"]);
+}

@@ -126,8 +126,9 @@ fn judge<O>(
         }
         Err(how) if given < wanted => {
             return Err(failed(format!(
-                "`{method}` {how}, on the command at position {}. The command stays in the log; \
-                 start the node with a state machine that can apply it",
+                "`{method}` {how}, on the command at position {}. The command stays in the log, \
+                 where `raftwright inspect --position` shows it; start the node with a state \
+                 machine that can apply it",
                 commands[given].position
             )));
         }

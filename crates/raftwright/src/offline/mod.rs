@@ -37,7 +37,7 @@ use std::{
 };
 
 pub use raftwright_core::offline::{Inspection, StoredMember};
-use raftwright_core::{Error, ErrorCode, Write, offline::Offline};
+use raftwright_core::{Error, ErrorCode, Position, Write, offline::Offline};
 use serde::{Serialize, Serializer};
 
 pub use self::{
@@ -72,9 +72,22 @@ fn optional_path_as_text<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result
 ///
 /// # Errors
 ///
-/// `corrupt` or `incompatible_version` for a log that a node would refuse too.
+/// `corrupt` or `incompatible_version` for a log or snapshot that a node would refuse too.
 pub fn inspect(data_dir: impl AsRef<Path>) -> Result<Inspection, Error> {
-    inspect_locked(&lock(data_dir.as_ref())?)
+    let (directory, offline) = read(&lock(data_dir.as_ref())?)?;
+    verify_snapshot(&directory, &offline)?;
+    offline.inspect()
+}
+
+/// The command at a position of the log, such as one that `apply` failed on. It writes nothing.
+///
+/// # Errors
+///
+/// `wrong_cluster` for another cluster's position, and `misuse` if the log has no command there.
+pub fn command(data_dir: impl AsRef<Path>, position: Position) -> Result<Vec<u8>, Error> {
+    let (directory, offline) = read(&lock(data_dir.as_ref())?)?;
+    let entries = directory.read_log()?.fetch(position.index()..u64::MAX, 0)?;
+    offline.command(position, entries.first())
 }
 
 /// Says, for the next start only, that this is the only copy of its member's directory and that it

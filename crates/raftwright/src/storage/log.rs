@@ -17,7 +17,7 @@ use rocksdb::{
     Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
-use super::{CURE_FOR_DAMAGE, DataDir, corrupt, directory, exit, failed};
+use super::{CURE_FOR_DAMAGE, DataDir, corrupt, directory, exit, failed, seal};
 use crate::thread::SignalsBlocked;
 
 const HARD_STATE: &[u8] = b"hard_state";
@@ -161,6 +161,7 @@ impl Log {
         if !has_wal || !exists(&path) {
             return Err(lost());
         }
+        seal::check(&path)?;
         let database = open_database(&path, access)?;
         let log = Self { database, path: path.clone(), directory };
         log.get(MARK)?.ok_or_else(lost)?;
@@ -291,9 +292,11 @@ impl Log {
     }
 
     /// Moves everything into tables. Unlike a write-ahead file's, their lengths are on record, so
-    /// the next start notices one that was cut short.
+    /// the next start notices one that was cut short. The seal does as much for that record.
     pub fn close(self) -> Result<(), Error> {
-        self.database.flush().map_err(|error| explain("write to", &self.path, &error))
+        self.database.flush().map_err(|error| explain("write to", &self.path, &error))?;
+        drop(self.database);
+        seal::write(&self.path)
     }
 }
 

@@ -3,6 +3,7 @@
 //! ```text
 //! identity      the directory's format number; its inode and birth time tell it from a copy
 //! log/          RocksDB: the core's record, its hard state and the entries
+//! log/SEAL      how far that had come at the last clean stop
 //! snapshots/    one checksummed file for each snapshot
 //! set-aside-*/  an earlier directory, whole, that an offline call has replaced
 //! ```
@@ -18,6 +19,7 @@ mod log;
 mod owner;
 mod privacy;
 pub(crate) mod replacement;
+mod seal;
 pub(crate) mod snapshot;
 
 use std::{

@@ -1,0 +1,114 @@
+//! What earlier releases wrote still opens, whole.
+//!
+//! Each directory under `tests/formats` is a sample that [`make_sample`] saved: a stopped node's
+//! data, a crashed node's, and a backup. A sample never changes. Before changing a format, add one:
+//!
+//! ```text
+//! SAVE_SAMPLE=$PWD/crates/raftwright/tests/formats/NAME cargo test --test cluster formats
+//! ```
+
+use std::{env, fs, net::TcpListener, path::Path, time::Duration};
+
+use raftwright::{
+    Change, Config, Consistency, Node, PolicyChange, Publication,
+    kv::{Acquire, Scan, Store, Write},
+    offline,
+};
+
+use crate::rig::*;
+
+/// A node that has moved looks for its original at the old address. So that this is the test's own,
+/// samples are made and opened here, where no other test listens.
+const ADDRESS: &str = "127.82.87.1:7400";
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+const REPLACE_AFTER: Duration = Duration::from_secs(77);
+
+fn start(data_dir: &Path) -> Node<Store> {
+    let config = Config::new(data_dir, ADDRESS).name("n1").expect(1).tag("zone", "a");
+    ready(config.request_timeout(PATIENCE), Store::new())
+}
+
+/// One thing of each kind. Those of `"early"` end up in the snapshot, and those of `"late"` in the log.
+fn fill(node: &Node<Store>, when: &str) {
+    let kv = node.kv();
+    kv.put(format!("{when}/plain"), b"\xff\0").wait().unwrap();
+    kv.append(format!("{when}/plain"), "more").wait().unwrap();
+    kv.write(Write::put(&format!("{when}/timed"), "t").ttl(YEAR)).wait().unwrap();
+    kv.put(format!("{when}/gone"), "").wait().unwrap();
+    kv.delete(format!("{when}/gone")).wait().unwrap();
+    kv.acquire(Acquire::new(when, YEAR).owner("owner")).wait().unwrap().unwrap();
+    let token = await_token(&mut node.events());
+    node.publish(token, Publication::new().set(when, "published")).wait().unwrap();
+}
+
+fn assert_holds(node: &Node<Store>, when: &str) {
+    let kv = node.kv();
+    let entries = kv.scan(Scan::prefix(when)).wait().unwrap().entries;
+    let found: Vec<_> = entries.iter().map(|it| (&it.value[..], it.ttl.is_some())).collect();
+    assert_eq!(found, [(&b"\xff\0more"[..], false), (b"t", true)], "{when}");
+    assert_eq!(entries[0].revision, entries[0].created + 1);
+    assert_eq!(kv.holder(when).wait().unwrap().unwrap().owner, b"owner");
+    let published = node.published(Consistency::Linearizable).wait().unwrap();
+    assert_eq!(published.get(when).unwrap().value, "published");
+}
+
+fn make_sample(sample: &Path) {
+    let (site, other) = (Site::new(), Site::new());
+    let node = start(&site.data_dir());
+    let learner = ready(other.joiner("n2", &[ADDRESS]), Store::new());
+    node.change(Change::new().remove("n2")).wait().unwrap();
+    drop(learner);
+    fill(&node, "early");
+    fs::create_dir_all(sample).unwrap();
+    node.backup(sample.join("backup")).wait().unwrap();
+    fill(&node, "late");
+    node.set_policy(PolicyChange::new().replace_after(REPLACE_AFTER)).wait().unwrap();
+    // The files of a running, quiet node are what a crash would leave.
+    copy_tree(&site.data_dir(), &sample.join("crashed"));
+    node.stop().unwrap();
+    copy_tree(&site.data_dir(), &sample.join("stopped"));
+    // RocksDB's diary has the paths of the machine that made it.
+    let is_diary = |path: &&std::path::PathBuf| path.to_string_lossy().contains("/log/LOG");
+    tree(sample).keys().filter(is_diary).for_each(|path| fs::remove_file(path).unwrap());
+}
+
+fn open_sample(sample: &Path) {
+    for state in ["stopped", "crashed"] {
+        let site = Site::new();
+        copy_tree(&sample.join(state), &site.data_dir());
+        let stored = offline::inspect(site.data_dir()).unwrap();
+        assert!(1 < stored.snapshot_index && stored.snapshot_index < stored.last_index);
+        let node = start(&site.data_dir());
+        assert_holds(&node, "early");
+        assert_holds(&node, "late");
+        let status = node.status();
+        assert_eq!((Some(status.id), status.cluster_id), (stored.id, stored.cluster_id));
+        assert_eq!(node.policy().unwrap().replace_after, REPLACE_AFTER);
+        assert!(node.history().iter().any(|entry| entry.reason.contains("n2")));
+        node.kv().put("new", "").wait().unwrap();
+    }
+    let site = Site::new();
+    offline::restore(site.data_dir(), sample.join("backup")).unwrap();
+    let node = start(&site.data_dir());
+    assert_holds(&node, "early");
+    assert_eq!(node.kv().get("late/plain").wait(), Ok(None));
+}
+
+#[test]
+fn this_builds_data_and_every_earlier_sample_open_whole() {
+    // Another run of this test waits here.
+    let mut turn = None;
+    eventually("the samples' address is free", || {
+        turn = TcpListener::bind(ADDRESS.replace("7400", "7401")).ok();
+        turn.is_some()
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let fresh = env::var_os("SAVE_SAMPLE").map_or(scratch.path().join("sample"), Into::into);
+    assert!(!fresh.exists(), "{fresh:?} is a sample already");
+    make_sample(&fresh);
+    open_sample(&fresh);
+
+    let kept = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats"));
+    assert!(!kept.is_empty());
+    kept.iter().for_each(|sample| open_sample(sample));
+}
