@@ -63,11 +63,8 @@ impl Process {
         self.await_line()
     }
 
-    /// A field of `/proc/PID/status`, in MiB.
     fn memory(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-        Ok(value.ok_or("/proc does not show a process's memory")?.trim().parse::<f64>()? / 1024.0)
+        crate::processes::memory(self.child.id(), field)
     }
 
     /// By the scheduler's own account, since clock ticks are too coarse for an idle process.

@@ -1,6 +1,7 @@
 //! Measures a three-node cluster on loopback TCP, with every acknowledgement behind a real sync.
 
 mod counter;
+mod crowd;
 mod driver;
 mod footprint;
 mod gaps;
@@ -65,6 +66,16 @@ enum Mode {
         #[arg(long, default_value_t = 300, value_parser = value_parser!(u64).range(1..=86400))]
         seconds: u64,
     },
+    /// A leader's memory under writes, while idle and junk connections crowd its Raft port. Exits 1
+    /// after an election or a failed write, or at 128 MiB.
+    Crowd {
+        /// How many to keep up.
+        #[arg(long, default_value_t = 300)]
+        connections: u16,
+        /// For how long.
+        #[arg(long, default_value_t = 30, value_parser = value_parser!(u64).range(1..=86400))]
+        seconds: u64,
+    },
     /// One of the processes that `footprint` measures.
     #[command(hide = true)]
     Node { number: usize, addresses: Vec<String> },
@@ -100,6 +111,9 @@ fn run(Arguments { dir, rounds, seconds, in_flight, drivers, mode }: Arguments) 
         }
         Some(Mode::Gaps { rounds }) => gaps::run(&dir, rounds.into()),
         Some(Mode::Steadiness { seconds }) => steadiness::run(&dir, Duration::from_secs(seconds)),
+        Some(Mode::Crowd { connections, seconds }) => {
+            crowd::run(&dir, connections.into(), Duration::from_secs(seconds))
+        }
         _ => speed::run(&dir, rounds, Duration::from_secs(seconds.into()), &in_flight, &drivers),
     }
 }

@@ -1,7 +1,7 @@
 //! Three `raftwright serve` processes. This executable carries the command, so they are always of
 //! the same build as the benchmark.
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use raftwright_cli::{
     Program,
@@ -36,4 +36,15 @@ pub fn measure(
 
 pub fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
+}
+
+pub fn print_figures(figures: &[(&str, String)]) {
+    figures.iter().for_each(|(label, figure)| println!("{label:<22}{figure}"));
+}
+
+/// A field of `/proc/PID/status`, in MiB.
+pub fn memory(process: u32, field: &str) -> crate::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+    Ok(value.ok_or("/proc does not show a process's memory")?.trim().parse::<f64>()? / 1024.0)
 }

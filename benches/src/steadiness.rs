@@ -42,7 +42,7 @@ pub fn run(directory: &Path, length: Duration) -> crate::Result<()> {
 
         let tally = ledger.tally();
         let is_met = changes == 0 && last_term == first_term && tally.failed == 0;
-        for (label, figure) in [
+        processes::print_figures(&[
             ("cores busy", format!("{:.1}%", achieved.cpu_percent)),
             ("other data synced", format!("{:.0} MiB/s", achieved.synced_mib_per_second)),
             ("leader changes", changes.to_string()),
@@ -51,9 +51,7 @@ pub fn run(directory: &Path, length: Duration) -> crate::Result<()> {
             ("failed writes", tally.failed.to_string()),
             ("longest gap", format!("{gap:.0?}")),
             ("target", verdict(is_met).into()),
-        ] {
-            println!("{label:<22}{figure}");
-        }
+        ]);
         tally.ensure_none_failed()?;
         ensure(is_met, || "there was an election".into())
     })

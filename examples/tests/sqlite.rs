@@ -7,11 +7,13 @@ mod example;
 use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader, Read, Write},
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::{self, Child, Stdio},
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
+        mpsc,
     },
     thread,
     time::{Duration, Instant},
@@ -20,10 +22,11 @@ use std::{
 use example::Tally;
 use raftwright::{
     Command, Config, Error, ErrorCode, Fatal, Node, Outputs, Position, Snapshot, StateMachine,
-    testing::Cluster,
+    offline, testing::Cluster,
 };
 use rusqlite::Connection;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use socket2::{Domain, Socket, Type};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -238,4 +241,74 @@ fn a_kill_inside_a_transaction_loses_and_doubles_nothing() {
             assert_eq!(row, (&word(round, number), &1));
         }
     }
+}
+
+/// One of three programs that form a cluster, and the lines that it prints.
+struct Host {
+    program: Program,
+    said: mpsc::Receiver<String>,
+}
+
+impl Host {
+    fn start(directory: &Path, number: usize, seeds: &[String]) -> Self {
+        let (output, to_output) = std::io::pipe().unwrap();
+        let mut command = process::Command::new(env!("CARGO_BIN_EXE_sqlite"));
+        command.current_dir(directory).args([&format!("n{number}"), &seeds[number]]).args(seeds);
+        command.stdin(Stdio::piped()).stdout(to_output.try_clone().unwrap()).stderr(to_output);
+        let (sender, said) = mpsc::channel();
+        let mut lines = BufReader::new(output).lines().map_while(Result::ok);
+        thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
+        Self { program: Program(command.spawn().unwrap()), said }
+    }
+
+    fn count(&self, word: &str) -> String {
+        writeln!(self.program.0.stdin.as_ref().unwrap(), "{word}").unwrap();
+        self.said.recv_timeout(PATIENCE).unwrap()
+    }
+}
+
+#[test]
+fn a_command_that_fails_everywhere_is_named_and_a_mended_cluster_loses_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let holders = [(); 3].map(|()| hold_a_port());
+    let seeds = holders.each_ref().map(|(address, _)| address.clone());
+    let start = || [0, 1, 2].map(|number| Host::start(directory.path(), number, &seeds));
+    let in_each_database = |statement: &str| {
+        for number in 0..3 {
+            let database =
+                Connection::open(directory.path().join(format!("data/n{number}.sqlite")));
+            database.unwrap().execute_batch(statement).unwrap();
+        }
+    };
+
+    let hosts = start();
+    assert_eq!(hosts.each_ref().map(|host| host.count("a")), ["a: 1", "a: 2", "a: 3"]);
+    in_each_database(
+        "CREATE TRIGGER bug BEFORE INSERT ON tally WHEN NEW.word = CAST('bad' AS BLOB)
+         BEGIN SELECT RAISE(ABORT, 'a bug'); END",
+    );
+    let position_in = |line: &str| -> Option<Position> {
+        line.split_once("at position ")?.1.split_once(". ")?.0.parse().ok()
+    };
+    let said = hosts[0].count("bad");
+    let position = position_in(&said).unwrap_or_else(|| panic!("{said}"));
+    for host in &hosts {
+        let said = host.count("late");
+        assert!(said.contains("a bug") && position_in(&said) == Some(position), "{said}");
+    }
+    drop(hosts);
+    assert_eq!(offline::command(directory.path().join("data/n0"), position).unwrap(), b"bad");
+
+    in_each_database("DROP TRIGGER bug");
+    let hosts = start();
+    assert_eq!(hosts.each_ref().map(|host| host.count("a")), ["a: 4", "a: 5", "a: 6"]);
+    assert_eq!(hosts.each_ref().map(|host| host.count("bad")), ["bad: 2", "bad: 3", "bad: 4"]);
+}
+
+/// A loopback address that is bound and not listened on, which keeps other tests off it.
+fn hold_a_port() -> (String, Socket) {
+    let holder = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    holder.set_reuse_address(true).unwrap();
+    holder.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    (holder.local_addr().unwrap().as_socket().unwrap().to_string(), holder)
 }

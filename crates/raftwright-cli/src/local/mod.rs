@@ -8,6 +8,7 @@ mod ledger;
 mod node;
 mod port;
 mod process;
+mod strangers;
 mod wait;
 mod writers;
 
@@ -19,6 +20,7 @@ pub use self::{
     node::Node,
     port::Port,
     process::{Process, command},
+    strangers::Strangers,
     wait::{Problem, Result, catch_interruptions, ensure, interruption, wait_for},
     writers::Writers,
 };

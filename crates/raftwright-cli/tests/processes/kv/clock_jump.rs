@@ -1,35 +1,17 @@
 //! The leader's wall clock jumps eight hours ahead, then back.
 #![cfg(target_os = "linux")]
 
-use std::{
-    fs,
-    path::Path,
-    process::Command,
-    time::{Duration, Instant, SystemTime},
-};
+use std::time::{Duration, Instant, SystemTime};
 
-use raftwright_cli::{
-    Program,
-    local::{Client, Cluster, ensure},
-};
+use raftwright_cli::local::{Client, ensure};
 use rustix::process::Signal;
 
 use super::{ask, done};
+use crate::preload::Preload;
 
 const JUMP: u64 = 8 * 3600;
 const DAY: u64 = 24 * 3600;
 const SHORT: Duration = Duration::from_secs(2);
-
-/// A program that is `raftwright`, with its wall clock moved by the file `NAME.shift`.
-fn with_movable_clock(directory: &Path) -> Program {
-    fs::write(directory.join("wall_clock.c"), include_str!("wall_clock.c")).unwrap();
-    let flags = "-Wall -Wextra -Werror -shared -fPIC -o wall_clock.so wall_clock.c".split(' ');
-    assert!(Command::new("cc").current_dir(directory).args(flags).status().unwrap().success());
-    // The arguments are this directory, and then `raftwright serve --name NAME`.
-    let script = r#"exec env LD_PRELOAD="$0/wall_clock.so" WALL_CLOCK_SHIFT="$0/$4.shift" "$@""#;
-    let (directory, raftwright) = (directory.to_str().unwrap(), env!("CARGO_BIN_EXE_raftwright"));
-    Program::new("sh").arguments(["-c", script, directory, raftwright])
-}
 
 /// How many hours the time of day `HH:MM:SS` is ahead of this machine's, to the nearest.
 fn hours_ahead(time: &str) -> u64 {
@@ -49,23 +31,18 @@ fn hold(node: &Client, name: &str, ttl: Duration) -> Instant {
 
 #[test]
 fn keys_and_locks_expire_when_they_would_have() {
-    let directory = tempfile::tempdir().unwrap();
-    let mut cluster = Cluster::new(&with_movable_clock(directory.path()), 3).unwrap();
+    let clocks = Preload::compile(include_str!("wall_clock.c"));
+    let mut cluster = clocks.cluster(3);
     // Leadership must stay with the node whose clock moves, however busy the machine.
     cluster.add_flags(&["--election-timeout", "3s"]);
     cluster.start(0..3).unwrap();
     let leader = cluster.wait_for_voters(3).unwrap();
     let (node, term) = (cluster[leader].client.clone(), cluster.status(leader).unwrap().term);
-    let shift = |seconds: u64| {
-        let file = directory.path().join(format!("{}.shift", cluster[leader].name));
-        fs::write(file.with_extension("new"), seconds.to_string()).unwrap();
-        fs::rename(file.with_extension("new"), file).unwrap();
-    };
     hold(&node, "long", Duration::from_secs(3600));
 
     for (name, seconds) in [("ahead", JUMP), ("back", 0)] {
         let began = hold(&node, name, SHORT);
-        shift(seconds);
+        clocks.control(&cluster[leader], &seconds.to_string());
         if seconds == JUMP {
             let date = done(&node, "GET /healthz", "").headers["date"].clone();
             assert_eq!(hours_ahead(date.to_str().unwrap().split(' ').nth(4).unwrap()), 8);

@@ -1,4 +1,4 @@
-/* Preloaded, it moves one process's wall clock by the seconds in the file that WALL_CLOCK_SHIFT
+/* Preloaded, it moves one process's wall clock by the seconds in the file that NODE_CONTROL
  * names. Other clocks, and the machine's, stay as they are. */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 static long shift(void) {
-    const char *path = getenv("WALL_CLOCK_SHIFT");
+    const char *path = getenv("NODE_CONTROL");
     int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0) {
         return 0;

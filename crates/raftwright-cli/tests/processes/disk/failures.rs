@@ -1,0 +1,139 @@
+//! One node's disk is full, or fails a sync. That node stops with `storage`, the rest go on, and on
+//! a mended disk it comes back unaided.
+
+use raftwright_cli::local::{Cluster, Writers, ensure};
+use rustix::process::Signal;
+
+use super::faulty_disk;
+use crate::{
+    preload::Preload,
+    run::{conclude, ending, online, writing},
+};
+
+const FULL: &str = "No space left";
+const BROKEN: &str = "Input/output error";
+const OFTEN: [&str; 4] = ["--snapshot-every", "50", "--keep-log", "5"];
+
+struct Scene {
+    cluster: Cluster,
+    disk: Preload,
+    victim: usize,
+    others: [usize; 2],
+}
+
+impl Scene {
+    /// Three nodes run. The victim is this many after the leader.
+    fn new(after_leader: usize, flags: &[&str]) -> Self {
+        let disk = faulty_disk();
+        let mut cluster = disk.cluster(4);
+        cluster.add_flags(flags);
+        cluster.start(0..3).unwrap();
+        let victim = (cluster.wait_for_voters(3).unwrap() + after_leader) % 3;
+        Self { cluster, disk, victim, others: [1, 2].map(|step| (victim + step) % 3) }
+    }
+
+    fn writing(&self) -> Writers {
+        writing(&self.cluster, self.others)
+    }
+
+    fn inflict(&self, fault: &str) {
+        self.disk.control(&self.cluster[self.victim], fault);
+    }
+
+    #[track_caller]
+    fn expect_end(&mut self, words: &[&str]) {
+        let mut ended = ending(&mut self.cluster[self.victim]);
+        ended.stderr.drain(..ended.stderr.rfind("error[").unwrap_or(0));
+        ended.assert_error(1, "storage", words);
+    }
+
+    fn mend(mut self, writers: Writers) {
+        let history = self.cluster[self.others[0]].history().unwrap();
+        self.cluster.wait_for_writes(&writers, 50).unwrap();
+        self.inflict("");
+        self.cluster.start([self.victim]).unwrap();
+        self.cluster.wait_for_voters(3).unwrap();
+        conclude(&self.cluster, writers).ensure_none_failed().unwrap();
+        assert_eq!(self.cluster[self.victim].history().unwrap(), history);
+    }
+}
+
+#[track_caller]
+fn fails_under_writes(after_leader: usize, flags: &[&str], fault: &str, words: &[&str]) {
+    let mut scene = Scene::new(after_leader, flags);
+    let writers = scene.writing();
+    scene.inflict(fault);
+    scene.expect_end(words);
+    scene.mend(writers);
+}
+
+#[test]
+fn no_space_for_a_leaders_append() {
+    fails_under_writes(0, &[], "full */log/*.log", &[FULL]);
+}
+
+#[test]
+fn no_space_for_a_followers_append_nor_for_its_next_start() {
+    let mut scene = Scene::new(1, &[]);
+    let writers = scene.writing();
+    scene.inflict(&format!("full */{}/*", scene.cluster[scene.victim].name));
+    scene.expect_end(&[FULL]);
+    scene.cluster.start([scene.victim]).unwrap();
+    scene.expect_end(&[FULL]);
+    scene.mend(writers);
+}
+
+#[test]
+fn no_space_for_a_vote() {
+    let mut scene = Scene::new(1, &[]);
+    let [successor, leader] = scene.others.map(|node| &scene.cluster[node]);
+    let is_quiet = || {
+        let [ours, theirs] = [scene.victim, scene.others[1]].map(|node| scene.cluster.status(node));
+        ensure(ours?.applied_index == theirs?.commit_index, || "it is behind".into())
+    };
+    scene.cluster.wait_for("the log to be applied", is_quiet).unwrap();
+    scene.inflict("full */log/*.log");
+    online(leader, &["transfer", &successor.name]).completed();
+    scene.expect_end(&[FULL]);
+    let writers = scene.writing();
+    scene.mend(writers);
+}
+
+#[test]
+fn no_space_for_a_snapshot() {
+    fails_under_writes(0, &OFTEN, "full *.snapshot", &[FULL, ".snapshot"]);
+}
+
+#[test]
+fn no_space_to_install_a_snapshot() {
+    // A newcomer always begins with one.
+    let mut scene = Scene { victim: 3, ..Scene::new(0, &OFTEN) };
+    let writers = scene.writing();
+    scene.cluster.wait_for_writes(&writers, 100).unwrap();
+    scene.inflict("full *.snapshot");
+    scene.cluster.start([scene.victim]).unwrap();
+    scene.expect_end(&[FULL, ".snapshot"]);
+    let log = scene.cluster[scene.victim].log();
+    assert!(log.contains("receiving a snapshot"), "{log}");
+    scene.mend(writers);
+}
+
+#[test]
+fn no_space_for_a_table_at_a_stop() {
+    let mut scene = Scene::new(1, &[]);
+    let writers = scene.writing();
+    scene.inflict("full *.sst");
+    scene.cluster[scene.victim].process().unwrap().signal(Signal::TERM).unwrap();
+    scene.expect_end(&[FULL]);
+    scene.mend(writers);
+}
+
+#[test]
+fn a_failed_sync_of_the_log() {
+    fails_under_writes(0, &[], "broken */log/*.log", &[BROKEN]);
+}
+
+#[test]
+fn a_failed_sync_of_a_snapshot() {
+    fails_under_writes(1, &OFTEN, "broken *.snapshot", &[BROKEN, ".snapshot"]);
+}

@@ -1,0 +1,120 @@
+/* Preloaded, it stands between one node and its system calls.
+ *
+ * The file that NODE_CONTROL names holds a fault and the paths that have it, such as `full *.sst`:
+ *
+ *   full    One more write is cut short, and the rest fail with ENOSPC.
+ *   broken  Syncs fail with EIO.
+ *   slow    Syncs take 20 ms more, so that whatever does not wait for them gets ahead.
+ *
+ * If the file that SHARED_FILE names exists, calls are traced there; see trace.rs. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static void name_of(int file, char path[PATH_MAX]) {
+    char link[64];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    ssize_t length = readlink(link, path, PATH_MAX - 1);
+    path[length > 0 ? length : 0] = 0;
+}
+
+static bool has_fault(const char *fault, const char *path) {
+    int control = open(getenv("NODE_CONTROL"), O_RDONLY | O_CLOEXEC);
+    if (control < 0) {
+        return false;
+    }
+    char text[PATH_MAX] = {0};
+    ssize_t length = read(control, text, sizeof text - 1);
+    close(control);
+    char *pattern = length > 0 ? strchr(text, ' ') : NULL;
+    return pattern && !strncmp(text, fault, strlen(fault)) && !fnmatch(pattern + 1, path, 0);
+}
+
+/* One append for each line, so that the lines of all nodes are whole and in the order of events. */
+static void trace(const char *event, const char *path, const struct iovec *parts, size_t count) {
+    int shared = open(getenv("SHARED_FILE"), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (shared < 0) {
+        return;
+    }
+    char *line;
+    size_t length;
+    FILE *to = open_memstream(&line, &length);
+    fprintf(to, "%s\t%s\t%s\t", strrchr(getenv("NODE_CONTROL"), '/') + 1, event, path);
+    for (size_t part = 0; part < count; part++) {
+        for (size_t at = 0; at < parts[part].iov_len; at++) {
+            fprintf(to, "%02x", ((const unsigned char *)parts[part].iov_base)[at]);
+        }
+    }
+    fputc('\n', to);
+    fclose(to);
+    syscall(SYS_write, shared, line, length);
+    free(line);
+    close(shared);
+}
+
+ssize_t write(int file, const void *bytes, size_t count) {
+    static atomic_flag was_cut = ATOMIC_FLAG_INIT;
+    char path[PATH_MAX];
+    name_of(file, path);
+    if (has_fault("full", path)) {
+        if (atomic_flag_test_and_set(&was_cut) || count < 2) {
+            errno = ENOSPC;
+            return -1;
+        }
+        count /= 2;
+    }
+    ssize_t written = syscall(SYS_write, file, bytes, count);
+    if (written > 0 && !fnmatch("*/log/*.log", path, 0)) {
+        trace("wrote", path, &(struct iovec){(void *)bytes, (size_t)written}, 1);
+    }
+    return written;
+}
+
+static int sync_by(long call, int file) {
+    char path[PATH_MAX], event[128];
+    name_of(file, path);
+    /* A sync promises nothing about bytes that are written while it runs. */
+    struct statx before = {0};
+    statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &before);
+    if (has_fault("broken", path)) {
+        errno = EIO;
+        return -1;
+    }
+    if (has_fault("slow", path)) {
+        usleep(20000);
+    }
+    if (syscall(call, file)) {
+        return -1;
+    }
+    unsigned long long born = before.stx_btime.tv_sec * 1000000000ull + before.stx_btime.tv_nsec;
+    snprintf(event, sizeof event, "synced %llu %llu %llu", before.stx_ino, born, before.stx_size);
+    trace(event, path, NULL, 0);
+    return 0;
+}
+
+int fsync(int file) { return sync_by(SYS_fsync, file); }
+
+int fdatasync(int file) { return sync_by(SYS_fdatasync, file); }
+
+ssize_t sendmsg(int socket, const struct msghdr *message, int flags) {
+    char path[PATH_MAX], event[64];
+    name_of(socket, path);
+    trace("sending", path, message->msg_iov, message->msg_iovlen);
+    ssize_t sent = syscall(SYS_sendmsg, socket, message, flags);
+    int error = errno;
+    snprintf(event, sizeof event, "sent %zd", sent > 0 ? sent : 0);
+    trace(event, path, NULL, 0);
+    errno = error;
+    return sent;
+}
