@@ -319,7 +319,6 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 		name, voters := check.Must(admin.Status(ctx))(t).Name, check.Must(admin.Members(ctx))(t).Voters()
 		safe := check.Err(admin.SafeToStop(ctx))
 		check.Must(admin.SetPolicy(ctx, raftwright.PolicyChange{StableFor: 2 * time.Second}))(t)
-		check.OK(t, n1.Barrier(ctx))
 		check.OK(t, admin.Publish(ctx, raftwright.Publication{Set: map[string]string{"k": "v"}}))
 		published := check.Must(admin.Published(ctx, raftwright.Linearizable))(t)
 		policy, members := check.Must(admin.Policy(ctx))(t), check.Must(admin.Transfer(ctx, "n2"))(t).Members

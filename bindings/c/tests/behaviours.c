@@ -264,7 +264,6 @@ BEHAVIOUR(admin) {
     say("%zu", status(admin)->membership->voter_count);
     say_code(raftwright_safe_to_stop(admin, NULL, OUT));
     OK(raftwright_set_policy(admin, NULL, PAIR("stable_for", "2s"), OUT));
-    OK(raftwright_barrier(n[0], NULL, OUT));
     OK(raftwright_policy(admin, NULL, OUT));
     say("%g", raftwright_reply_policy(reply)->stable_for_ms / 1000.0);
     OK(raftwright_publish(admin, NULL, PAIR("k", "v"), OUT));

@@ -253,7 +253,6 @@ def admin(_: Path) -> Results:
         await_health(cluster[0])
         yield from (client.status().name, len(client.members().voters), code(client.safe_to_stop))
         client.set_policy(stable_for=2)
-        cluster[0].barrier()
         yield client.policy().stable_for.seconds
         client.publish({"k": "v"})
         yield client.published()["k"].value

@@ -71,7 +71,6 @@ pub fn admin() -> Result<String, Error> {
     let (name, count) = (admin.status()?.name, voters(&admin.members()?).len());
     let safe = admin.safe_to_stop().map(drop);
     admin.set_policy(PolicyChange::new().stable_for(Duration::from_secs(2)))?;
-    cluster.node(0).barrier().wait()?;
     let stable_for = admin.policy()?.stable_for.as_secs();
     admin.publish(Publication::new().set("k", "v"))?;
     let value = admin.published(false)?.get("k").map(|found| found.value.clone());
