@@ -13,7 +13,7 @@ ifeq ($(shell command -v go),)
 export PATH := $(PATH):/usr/local/go/bin
 endif
 
-.PHONY: demo demo-mixed build install dist check-dist test lint tools check-deploy bench soak
+.PHONY: demo demo-mixed build install dist check-dist test lint tools check-deploy audit bench soak
 # Cargo uses every core by itself, and the tests' clusters should not compete with a compiler.
 .NOTPARALLEL:
 
@@ -61,6 +61,11 @@ tools:
 
 check-deploy:
 	$(CARGO) build --locked --workspace --bin raftwright && scripts/check-deploy target/debug/raftwright
+
+# Needs cargo-deny, which fetches the advisories. AUDIT=licenses needs no such fetch.
+AUDIT ?= licenses advisories
+audit:
+	cargo deny --locked check $(AUDIT)
 
 # BENCH takes the options of raftwright-bench, such as --rounds 5.
 bench: tools build
