@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use protobuf::{Message as _, well_known_types::Empty};
 use raftwright_core::{Error, FileId, LogEntry, SnapshotFile, Stored, Write, offline::Offline};
 
 use crate::check::Past;
@@ -47,6 +48,27 @@ struct Change {
 struct File {
     bytes: Vec<u8>,
     sealed: bool,
+}
+
+/// What a write says of the term, the vote and the log.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct HardState {
+    pub term: u64,
+    pub vote: u64,
+    pub commit: u64,
+    pub last_index: u64,
+}
+
+impl HardState {
+    /// The core's own type is private, so this goes by the field numbers, which never change.
+    pub fn decode(bytes: &[u8]) -> Self {
+        let message = Empty::parse_from_bytes(bytes).expect("the core encoded it");
+        let [term, vote, commit, last_index] = [1, 2, 3, 4].map(|number| {
+            let field = message.unknown_fields.get(number);
+            field.and_then(|f| f.varint.last().or(f.fixed64.last())).copied().unwrap_or(0)
+        });
+        Self { term, vote, commit, last_index }
+    }
 }
 
 impl Image {
@@ -108,6 +130,10 @@ impl Disk {
     pub(crate) fn store(&mut self, write: Write) {
         self.write(write);
         self.sync();
+    }
+
+    pub(crate) fn hard_state(&self) -> HardState {
+        HardState::decode(self.current.hard_state.as_deref().unwrap_or_default())
     }
 
     pub(crate) fn term_at(&self, index: u64) -> Option<u64> {

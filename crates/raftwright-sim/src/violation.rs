@@ -19,6 +19,18 @@ pub enum Rule {
     FailedNeverApplies,
     /// A linearizable read sees all that was acknowledged or read before it began.
     FreshReads,
+    /// A leader never begins a round of reads with a context that it has used before.
+    FreshContext,
+    /// A node sends no message in a term before it has synced that term.
+    SyncedTerm,
+    /// A node gives no vote, asks for none and does not lead before it has synced its own.
+    SyncedVote,
+    /// A node acknowledges only entries that it has synced.
+    SyncedLog,
+    /// A node applies a change of configuration only once it has synced that it is committed.
+    SyncedCommit,
+    /// A leader commits only what a majority has stored, of both sets of voters while joint.
+    QuorumCommits,
     /// Every request gets exactly one output, by its deadline.
     OneAnswer,
     /// A term has at most one leader.
@@ -73,6 +85,8 @@ pub enum Rule {
     TrueTime,
     /// A snapshot holds the commands up to its index, and no more.
     ExactSnapshot,
+    /// A leader keeps the log that follows a snapshot while a follower fetches it.
+    KeepsLog,
     /// The core keeps its side of the driver's interface.
     Interface,
     /// The core neither panics, nor stops or refuses to start without cause.

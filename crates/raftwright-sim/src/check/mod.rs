@@ -2,6 +2,7 @@
 //!
 //! The checks know nothing of the world that feeds them, so their tests fabricate histories.
 
+mod commits;
 mod contact;
 mod elapsed;
 mod history;
@@ -10,10 +11,14 @@ mod leaders;
 mod membership;
 mod orders;
 mod publications;
+mod retention;
+mod rounds;
 mod stops;
 mod subscriber;
+mod syncs;
 mod tokens;
 
+pub(crate) use commits::Commits;
 pub(crate) use contact::{Contact, Contacts};
 pub(crate) use elapsed::Elapsed;
 pub(crate) use history::{Applied, History};
@@ -22,8 +27,11 @@ pub(crate) use leaders::Leaders;
 pub(crate) use membership::{Memberships, Roles};
 pub(crate) use orders::{Ending, Goals, Orders};
 pub(crate) use publications::Publications;
+pub(crate) use retention::Retention;
+pub(crate) use rounds::Rounds;
 pub(crate) use stops::Stops;
 pub(crate) use subscriber::Subscriber;
+pub(crate) use syncs::Syncs;
 pub(crate) use tokens::Tokens;
 
 use crate::{Mark, Verdict};

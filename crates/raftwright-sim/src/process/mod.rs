@@ -5,6 +5,7 @@ mod leadership;
 mod operator;
 mod requests;
 mod storage;
+mod tenure;
 mod turn;
 mod wire;
 
@@ -21,10 +22,10 @@ use raftwright_core::{
     SnapshotFile, Time, Write, admin::Request, offline,
 };
 
-use self::{apply::Work, requests::Requests, wire::Answers};
+use self::{apply::Work, requests::Requests, tenure::Tenure, wire::Answers};
 use crate::{
     Data, Disk, Machine, MachineId, Mark, Marks, Names, Ticket, Verdict,
-    check::{Checks, Subscriber},
+    check::{Checks, Roles, Subscriber, Syncs},
     clients::{Ask, Outcomes},
     clock::Clock,
     dice::Dice,
@@ -112,6 +113,10 @@ pub(crate) struct Process {
     may_leave: bool,
     settings: Settings,
     answers: Answers,
+    tenure: Tenure,
+    syncs: Syncs,
+    /// The membership that it held after its last turn, and each since.
+    roles: Vec<Roles>,
     /// When it gave each backup.
     backups: Vec<Duration>,
     clock: Clock,
@@ -187,6 +192,9 @@ impl Process {
             may_leave: false,
             settings,
             answers: Answers::default(),
+            tenure: Tenure::default(),
+            syncs: Syncs::new(machine.disk.hard_state()),
+            roles: Vec::new(),
             backups: Vec::new(),
             clock,
             inbox: VecDeque::new(),

@@ -122,7 +122,14 @@ impl Process {
         if !mem::replace(&mut self.joint, roles.joint()) && roles.joint() {
             self.mark(Mark::Joint, around);
         }
+        // A snapshot is handed over before its membership is reported, and an entry after.
+        if index > self.handed && self.roles.last() != Some(&roles) {
+            self.syncs.reconfigures(index)?;
+        }
+        self.roles.push(roles.clone());
         let Some(checks) = self.checks(around) else { return Ok(()) };
+        // A second cluster's first version would otherwise pass for a disagreement within one.
+        self.core.probe().cluster.map_or(Ok(()), |cluster| checks.leaders.belongs(cluster))?;
         if checks.memberships.latest().is_some_and(|(latest, _)| version <= latest) {
             return checks.memberships.holds(index, version, roles, false);
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use raftwright_core::{FileJob, Write};
 
 use super::{Input, Process, Surroundings, Task};
-use crate::{Machine, Mark, Rule, Verdict, violation::require};
+use crate::{Machine, Mark, Rule, Verdict, disk::HardState, violation::require};
 
 impl Process {
     pub(super) fn queue_write(
@@ -35,6 +35,8 @@ impl Process {
                 self.mark(Mark::Overwritten, around);
             }
         }
+        let first_entry = write.entries.first().map(|entry| entry.index());
+        self.syncs.issued(HardState::decode(&write.hard_state), first_entry);
         self.writes.push_back(write);
         if self.writes.len() == 1 {
             self.start_writes(machine, around);
@@ -55,13 +57,16 @@ impl Process {
         around: &mut Surroundings,
     ) -> Option<Input> {
         let mut last = None;
+        let mut waiting = self.writes.len();
         for write in self.writes.drain(..count) {
+            waiting -= 1;
             last = Some(write.number);
             // No more is made durable than was asked for, though a real group's sync covers it all.
             let sync = write.sync;
             machine.disk.write(write);
             if sync {
                 machine.disk.sync();
+                self.syncs.synced_all_but(waiting);
             }
         }
         if !self.writes.is_empty() {
@@ -92,6 +97,9 @@ impl Process {
         machine: &Machine,
         around: &mut Surroundings,
     ) {
+        if let FileJob::Read { link, .. } = job {
+            self.tenure.chunk_asked(link, around.schedule.now());
+        }
         self.file_jobs.push_back(job);
         if self.file_jobs.len() == 1 {
             self.start_file_job(machine, around);

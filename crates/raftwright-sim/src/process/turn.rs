@@ -7,7 +7,7 @@ use raftwright_core::{
     limits::MAX_FRAME_BYTES,
 };
 
-use super::{Input, Process, Surroundings, Task, wire::Answers};
+use super::{Input, Process, Surroundings, Task, tenure::Tenure, wire::Answers};
 use crate::{
     Machine, Mark, Verdict, check::Roles, clients::Ask, network::Socket, schedule::Happening,
     violation::require,
@@ -85,7 +85,7 @@ impl Process {
                     let (length, limit) = (frame.len(), core.frame_limit(link));
                     if length <= limit {
                         core.handle_frame(link, frame.clone());
-                        self.tap_received(&frame, around.schedule.now());
+                        self.tap_received(link, &frame, around.schedule.now());
                     } else {
                         core.handle_closed(
                             link,
@@ -262,11 +262,16 @@ impl Process {
         }
         self.observe_identity(Some(before), around);
         self.observe_leadership(before, time, around)?;
+        self.observe_tenure(before, around.schedule.now())?;
+        let is_elected = now.leading && (!before.leading || before.term != now.term);
+        if is_elected {
+            self.tenure = Tenure::new(self.settings.election_timeout);
+        }
         let Some(checks) = self.checks(around) else { return Ok(()) };
         if let Some(cluster) = now.cluster {
             checks.leaders.belongs(cluster)?;
         }
-        if now.leading && (!before.leading || before.term != now.term) {
+        if is_elected {
             checks.leaders.leads(now.id, now.term)?;
             self.answers = Answers::new(around.schedule.now());
             self.mark(Mark::Elected, around);

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use protobuf::Message as _;
 use raft::eraftpb::{Entry, EntryType, Message, MessageType::*};
-use raftwright_core::{LogEntry, NodeId, Probe, State};
+use raftwright_core::{LinkId, LogEntry, NodeId, Probe, State};
 
 use super::{Process, Surroundings};
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 
 /// The first byte of a frame that holds a Raft message: field 4, with a length.
 const RAFT_FRAME: u8 = 4 << 3 | 2;
+/// The first bytes of a frame that ends a snapshot's transfer: field 17, with a length.
+const TRANSFER_END_FRAME: [u8; 2] = [17 << 3 | 2, 1];
 /// Shorter than any election timeout, so no member that answered within it can count as silent.
 const MOMENT: Duration = Duration::from_millis(200);
 
@@ -42,7 +44,7 @@ fn raft_message(frame: &Bytes) -> Option<Message> {
 
 impl Process {
     pub(super) fn tap_sent(
-        &self,
+        &mut self,
         frame: &Bytes,
         machine: &mut Machine,
         around: &mut Surroundings,
@@ -63,6 +65,10 @@ impl Process {
         };
         let identities = &mut around.checks.identities;
         identities.sends(&sender, &mut machine.disk.past)?;
+        self.syncs.sends(&message)?;
+        if self.seen.leading && message.term == self.seen.term {
+            self.tenure.sent(to, &message, around.schedule.now())?;
+        }
         match message.msg_type {
             MsgRequestVote => identities.votes(node, message.term, node),
             MsgRequestVoteResponse if !message.reject => identities.votes(node, message.term, to),
@@ -70,7 +76,10 @@ impl Process {
         }
     }
 
-    pub(super) fn tap_received(&mut self, frame: &Bytes, now: Duration) {
+    pub(super) fn tap_received(&mut self, link: LinkId, frame: &Bytes, now: Duration) {
+        if frame.starts_with(&TRANSFER_END_FRAME) {
+            self.tenure.transfer_ended(link, now);
+        }
         let Some(message) = self.seen.leading.then(|| raft_message(frame)).flatten() else {
             return;
         };
@@ -78,6 +87,7 @@ impl Process {
             (message.msg_type, NodeId::new(message.from))
             && message.term == self.seen.term
         {
+            self.tenure.answered(from, link, &message, now);
             self.answers.latest.insert(from, now);
             let heartbeats = &mut self.answers.heartbeats;
             while heartbeats.pop_front_if(|(at, _)| *at + MOMENT < now).is_some() {}
