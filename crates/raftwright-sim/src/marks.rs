@@ -39,6 +39,8 @@ marks! {
     Joint,
     /// A node stopped because it was removed.
     Removed,
+    /// A newcomer was removed before it had heard of its admission.
+    RemovedUnaware,
     /// A node that had no cluster yet wrote its record.
     FormationWrite,
     /// A node crashed before any cluster had formed.

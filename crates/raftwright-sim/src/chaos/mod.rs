@@ -2,6 +2,7 @@
 
 mod calm;
 mod mishaps;
+mod opening;
 mod requests;
 
 use std::time::Duration;
@@ -142,14 +143,7 @@ impl Chaos {
         let calm = Duration::from_millis(self.dice.pick(&[1500, 4000, 10_000]));
         let end = Duration::from_secs(self.dice.pick(&[10, 25, 50]));
 
-        let stagger = Duration::from_millis(self.dice.pick(&[0, 100, 10_000]));
-        for id in self.world.machines() {
-            self.repairs.push((self.dice.up_to(stagger), Repair::Start(id)));
-        }
-        self.world.set_workload(Some(self.shape.workload.clone()));
-        for _ in 0..self.dice.pick(&[0, 0, 1, 4]) {
-            self.ambush(&[Mark::FormationWrite])?;
-        }
+        self.open()?;
         while self.world.now() < end {
             let wait = self.dice.up_to(calm);
             self.pass(wait, |_| false)?;
