@@ -18,14 +18,17 @@ struct Arguments {
     /// Run the seeds from this one on
     #[arg(long, value_name = "N", default_value_t = 0)]
     from_seed: u64,
-    /// Start no new seed after this many seconds
-    #[arg(long, value_name = "S", default_value_t = 10)]
-    seconds: u64,
+    /// End with this seed
+    #[arg(long, value_name = "N")]
+    to_seed: Option<u64>,
+    /// Start no new seed after this many seconds [default: 10, or no limit with --to-seed]
+    #[arg(long, value_name = "S")]
+    seconds: Option<u64>,
     /// Report every seed that fails, instead of ending at the first
     #[arg(long)]
     keep_going: bool,
     /// Replay this one seed, with a trace of its faults and the nodes' logs
-    #[arg(long, value_name = "N", conflicts_with_all = ["from_seed", "seconds", "keep_going"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["from_seed", "to_seed", "seconds", "keep_going"])]
     seed: Option<u64>,
     /// Add every input and output of every node to the trace
     #[arg(long, short, requires = "seed")]
@@ -58,7 +61,8 @@ fn explore(arguments: &Arguments) -> bool {
     let started = Instant::now();
     let (mut marks, mut simulated) = (Marks::default(), Duration::ZERO);
     let (mut passed, mut failed) = (0_u64, 0_u64);
-    for seed in arguments.from_seed..=u64::MAX {
+    let seconds = arguments.seconds.or(arguments.to_seed.is_none().then_some(10));
+    for seed in arguments.from_seed..=arguments.to_seed.unwrap_or(u64::MAX) {
         match run_seed(seed, Trace::Off) {
             Ok(report) => {
                 marks.add(&report.marks);
@@ -73,7 +77,7 @@ fn explore(arguments: &Arguments) -> bool {
                 }
             }
         }
-        if started.elapsed().as_secs() >= arguments.seconds {
+        if seconds.is_some_and(|seconds| started.elapsed().as_secs() >= seconds) {
             break;
         }
     }

@@ -50,5 +50,7 @@ fn the_command_runs_seeds_from_the_one_given() {
     let (code, summary) = simulator(&["--from-seed", "7", "--seconds", "0"]);
     assert_eq!(code, Some(0));
     assert!(summary.contains("1 seeds from 7 passed"), "{summary}");
+    let (_, summary) = simulator(&["--from-seed", "7", "--to-seed", "8"]);
+    assert!(summary.contains("2 seeds from 7 passed"), "{summary}");
     assert_eq!(simulator(&["--seed", "1", "--seconds", "5"]).0, Some(2));
 }
