@@ -109,6 +109,18 @@ marks! {
     Left,
     /// A backup was taken.
     BackedUp,
+    /// A cluster was founded on a survivor's log.
+    Recovered,
+    /// That log lacked commands that had applied elsewhere.
+    RecoveredBehind,
+    /// A cluster was founded on a backup.
+    Restored,
+    /// A member of a cluster that was recovered came back, and stopped as superseded.
+    OldClusterRefused,
+    /// A machine was given a newer build.
+    Upgraded,
+    /// An older build refused to run, since the feature level had risen.
+    DowngradeRefused,
     /// A node was given a token.
     TokenGiven,
     /// A write with a token was acknowledged.

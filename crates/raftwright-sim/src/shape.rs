@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use raftwright_core::{OnRemoved, Role, Voters};
 
-use crate::{MachineId, Speeds, Weather, Workload, World, dice::Dice};
+use crate::{MachineId, Speeds, Weather, Workload, World, chaos::Cure, dice::Dice};
 
 /// A host name that every machine answers to.
 const SHARED_NAME: &str = "cluster";
@@ -33,6 +33,10 @@ pub(crate) struct Shape {
     /// Whether the floor is three or more and nothing is forced, so that one node's data can go.
     pub keeps_three: bool,
     pub movable: bool,
+    /// Whether the machines run two builds, and change between them.
+    pub is_mixed: bool,
+    /// What is done once the whole cluster is lost, if it is.
+    pub disaster: Option<Cure>,
     on_removed: OnRemoved,
     stable_for: Duration,
     replace_after: Duration,
@@ -77,6 +81,10 @@ impl Shape {
             is_operated,
             keeps_three: is_operated && expect >= 3 && dice.chance(0.8),
             movable: dice.chance(0.3),
+            is_mixed: dice.chance(0.2),
+            disaster: dice
+                .chance(0.2)
+                .then(|| dice.pick(&[Cure::Recover, Cure::Recover, Cure::Restore])),
             on_removed: match is_operated {
                 true => dice.pick(&[OnRemoved::Refuse, OnRemoved::Rejoin]),
                 false => OnRemoved::Refuse,

@@ -50,7 +50,7 @@ impl Chaos {
         self.operator.has_begun
     }
 
-    fn update_seeds(&mut self) {
+    pub(super) fn update_seeds(&mut self) {
         let world = &mut self.world;
         let seeds: Vec<_> =
             world.machines().map(|id| world.machine(id).settings.advertise.clone()).collect();

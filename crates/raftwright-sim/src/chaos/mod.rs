@@ -1,6 +1,8 @@
 //! A run in which the seed chooses everything.
 
+mod builds;
 mod calm;
+mod disaster;
 mod mishaps;
 mod opening;
 mod requests;
@@ -9,12 +11,16 @@ use std::time::Duration;
 
 use raftwright_core::Voters;
 
+pub(crate) use self::disaster::Cure;
 use self::mishaps::{Mishap, Operator};
 use crate::{
     MachineId, Mark, Marks, Trace, Verdict, World,
     dice::Dice,
     shape::{self, Shape},
 };
+
+/// How long the faults go on after a disaster.
+const AFTERMATH: Duration = Duration::from_secs(12);
 
 /// What a run that passed did.
 #[derive(Clone, Debug)]
@@ -38,7 +44,14 @@ pub fn run_seed(seed: u64, trace: Trace) -> Verdict<Report> {
     world.tell(format_args!("{shape:?}"));
     let mut chaos =
         Chaos { world, dice, shape, repairs: Vec::new(), operator: Operator::default() };
-    chaos.run()?;
+    chaos.open()?;
+    let length = Duration::from_secs(chaos.dice.pick(&[10, 25, 50]));
+    chaos.run_until(length)?;
+    if let Some(cure) = chaos.shape.disaster {
+        chaos.disaster(cure)?;
+        chaos.run_until(chaos.world.now() + AFTERMATH)?;
+    }
+    chaos.upgrade_stragglers()?;
     shape::publish_names(&mut chaos.world);
     chaos.tidy()?;
     chaos.world.converge()?;
@@ -74,6 +87,7 @@ enum Fault {
     /// A joint change that no guard checks.
     Change,
     Requests,
+    OtherBuild,
     Mishap(Mishap),
 }
 
@@ -124,11 +138,14 @@ struct Chaos {
 }
 
 impl Chaos {
-    fn run(&mut self) -> Verdict {
+    fn run_until(&mut self, end: Duration) -> Verdict {
         // Each seed leaves some faults out and favours others: an even mix of all is one narrow case.
         let mut faults = vec![Fault::Reset];
         for fault in FAULTS {
             faults.extend(vec![*fault; self.dice.pick(&[0, 0, 1, 1, 4])]);
+        }
+        if self.shape.is_mixed {
+            faults.extend(vec![Fault::OtherBuild; faults.len().div_ceil(2)]);
         }
         if self.shape.is_operated {
             let count = faults.len();
@@ -141,14 +158,12 @@ impl Chaos {
             faults.extend(vec![Fault::Change; faults.len().div_ceil(2)]);
         }
         let calm = Duration::from_millis(self.dice.pick(&[1500, 4000, 10_000]));
-        let end = Duration::from_secs(self.dice.pick(&[10, 25, 50]));
-
-        self.open()?;
         while self.world.now() < end {
             let wait = self.dice.up_to(calm);
             self.pass(wait, |_| false)?;
             let fault = self.dice.pick(&faults);
             self.inject(fault)?;
+            self.upgrade_refused()?;
             self.tend()?;
         }
         Ok(())
@@ -247,6 +262,7 @@ impl Chaos {
                 self.later(Repair::Names);
             }
             Fault::Renumber => {}
+            Fault::OtherBuild => self.swap_build(victim)?,
             Fault::Change => self.change()?,
             Fault::Requests if may_operate => self.ask_several(Self::request)?,
             Fault::Mishap(mishap) if may_operate => self.commit(mishap, victim, other)?,

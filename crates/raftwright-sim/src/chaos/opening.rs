@@ -8,6 +8,9 @@ use crate::{MachineId, Mark, Verdict, World};
 impl Chaos {
     /// Starts the machines and the workload.
     pub(super) fn open(&mut self) -> Verdict {
+        if self.shape.is_mixed {
+            self.mix_builds();
+        }
         let stagger = Duration::from_millis(self.dice.pick(&[0, 100, 10_000]));
         for id in self.world.machines() {
             self.repairs.push((self.dice.up_to(stagger), Repair::Start(id)));

@@ -20,6 +20,11 @@ impl Elapsed {
         self.drift_ppm = self.drift_ppm.max(drift_ppm);
     }
 
+    /// Goes on in a cluster whose first entries may have been stamped by this one's clocks.
+    pub fn succeed(&mut self) {
+        self.slowest = None;
+    }
+
     /// The first node applies, `now`, a command that carries `elapsed`.
     pub fn stamped(&mut self, elapsed: Duration, proposed: Duration, now: Duration) -> Verdict {
         let rate = 1.0 + f64::from(self.drift_ppm) / 1e6;

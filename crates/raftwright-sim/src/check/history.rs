@@ -129,8 +129,7 @@ impl History {
     }
 
     pub fn restored(&self, before: Ledger, after: Ledger) -> Verdict {
-        let once = self.state_at(after.count) == Some(after);
-        require!(once, SameOrder, "it restored {after:?}, which no node ever held");
+        require!(self.has_held(after), SameOrder, "it restored {after:?}, which no node ever held");
         require!(
             after.count >= before.count,
             SameOrder,
@@ -173,7 +172,7 @@ impl History {
     /// A backup, whose request was given to `read_began`, holds this state.
     pub fn backed_up(&mut self, ticket: Ticket, state: Ledger) -> Verdict {
         let due = self.reads.remove(&ticket).unwrap_or(0);
-        let is_whole = state.count >= due && self.state_at(state.count) == Some(state);
+        let is_whole = state.count >= due && self.has_held(state);
         require!(is_whole, WholeBackup, "a backup holds {state:?}; clients knew of {due} commands");
         Ok(())
     }
@@ -183,9 +182,29 @@ impl History {
         self.commands.partition_point(|(command, _)| command.index <= index)
     }
 
+    /// The last index up to which a log is known to hold this history, given its commit index and
+    /// the term of each entry. What follows may be a tail that a later leader overwrote elsewhere.
+    pub fn agreed_with(&self, committed: u64, term_at: impl Fn(u64) -> Option<u64>) -> u64 {
+        let later = self.commands[self.count_up_to(committed)..].iter().map(|(command, _)| command);
+        let agreed = later.take_while(|command| term_at(command.index) == Some(command.term));
+        agreed.last().map_or(committed, |command| command.index)
+    }
+
+    pub fn has_held(&self, state: Ledger) -> bool {
+        self.state_at(state.count) == Some(state)
+    }
+
     /// Keeps only the first `count` commands, for a cluster that is founded on them.
     pub fn truncate(&mut self, count: usize) {
-        self.commands.truncate(count);
+        // An overwritten tail may hold a lost command, or a fenced one in its token's own term.
+        for (lost, _) in self.commands.split_off(count) {
+            self.proposals.entry(lost.ticket).and_modify(|proposal| proposal.applied = false);
+        }
+        for proposal in self.proposals.values_mut() {
+            proposal.refused.take_if(|code| *code == ErrorCode::NotLeader);
+        }
+        let tickets = self.commands.iter().map(|(command, _)| command.ticket);
+        self.latest_of = tickets.map(|ticket| (self.proposals[&ticket].by, ticket)).collect();
         self.passed = self.commands.last().map_or(0, |(command, _)| command.index);
         (self.known, self.fenced) = (self.known.min(count), 0);
         self.acknowledgements.retain(|(_, known)| *known <= count);
@@ -343,6 +362,18 @@ mod tests {
         assert_eq!(broken(history.is_as_of(seconds(6), empty)), Some(Rule::TrueAge));
         assert_eq!(broken(history.saved(5, state)), None);
         assert_eq!(broken(history.saved(4, state)), Some(Rule::ExactSnapshot));
+    }
+
+    #[test]
+    fn a_survivor_answers_for_the_history_only_up_to_its_overwritten_tail() {
+        let (mut history, first) = begun();
+        apply(&mut history, first, 2, 7).unwrap();
+        assert_eq!(history.agreed_with(3, |_| Some(1)), 7);
+        assert_eq!(history.agreed_with(3, |index| (index < 7).then_some(1)), 5);
+        assert_eq!(history.agreed_with(3, |_| Some(2)), 3);
+        history.truncate(1);
+        assert_eq!(broken(apply(&mut history, first, 1, 6)), Some(Rule::AtMostOnce));
+        assert_eq!(broken(apply(&mut history, first, 2, 6)), None);
     }
 
     #[test]

@@ -54,11 +54,13 @@ impl Checks {
     /// Begins anew, for a cluster that inherits the first `count` commands, and what was published
     /// up to `index`.
     pub fn succeed(&mut self, count: usize, index: u64) {
-        let Self { mut history, mut publications, mut tokens, .. } = std::mem::take(self);
+        let Self { mut elapsed, mut history, mut publications, mut tokens, .. } =
+            std::mem::take(self);
+        elapsed.succeed();
         history.truncate(count);
         publications.truncate(index);
         tokens.succeed();
-        *self = Self { history, publications, tokens, ..Self::default() };
+        *self = Self { elapsed, history, publications, tokens, ..Self::default() };
     }
 
     /// The first node has applied a version, at this index and term, with this reason in its

@@ -142,6 +142,10 @@ impl Publications {
 
     /// Keeps only the data as of `index`, as the least that a cluster founded on it may hold.
     pub fn truncate(&mut self, index: u64) {
+        // An overwritten tail may hold a fenced publication in its token's own term.
+        for proposal in self.proposals.values_mut() {
+            proposal.refused.take_if(|code| *code == ErrorCode::NotLeader);
+        }
         self.versions.retain(|_, version| version.from <= index);
         let last = self.versions.pop_last();
         self.known = last.as_ref().map_or(0, |(number, _)| *number);

@@ -2,7 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use raftwright_core::{Error, ErrorCode, Event, Probe, Time, admin::Reply};
+use raftwright_core::{Error, ErrorCode, Event, Probe, State, Time, admin::Reply};
 
 use super::{Process, Surroundings};
 use crate::{Machine, Mark, Ticket, Verdict, check::Subscriber, violation::require};
@@ -74,7 +74,9 @@ impl Process {
 
     fn observe_published(&mut self, around: &mut Surroundings) -> Verdict {
         // Before its first snapshot a newcomer holds nothing of the cluster's.
-        let Some(checks) = self.checks(around).filter(|_| self.handed > 0) else { return Ok(()) };
+        // A node that fails amid a run of entries never says how far it got.
+        let is_known = self.handed > 0 && self.seen.state != State::Failed;
+        let Some(checks) = self.checks(around).filter(|_| is_known) else { return Ok(()) };
         let data = self.core.published();
         let version = match mem::take(&mut self.published).filter(|(old, _)| *old == data) {
             Some((_, version)) => version,

@@ -6,7 +6,7 @@ use raftwright_core::{
 };
 
 use super::World;
-use crate::{Data, Disk, MachineId, Ticket};
+use crate::{Data, Disk, MachineId, Mark, Ticket};
 
 impl World {
     /// A copy of the machine's directory as `cp -a` makes it, with another fingerprint.
@@ -84,23 +84,48 @@ impl World {
     }
 
     /// Kills the process, and runs `recover`. From then on the checks follow the new cluster, which
-    /// must hold the history as far as this log does, and the old members are outsiders.
+    /// must hold the history as far as this log agrees with it, and the old members are outsiders.
     pub fn recover(&mut self, id: MachineId) -> Result<(), Error> {
         self.kill(id);
         let old = self.machines[id.0].disk.clone();
         let (offline, entries) = old.offline()?;
         let running = self.machines().filter(|other| self.is_running(*other));
         offline.check_recovery(&running.map(|other| self.status(other)).collect::<Vec<_>>())?;
-        let (write, last) =
-            (Write { entries, ..offline.recover()? }, offline.inspect()?.last_index);
+        let (write, committed) =
+            (Write { entries, ..offline.recover()? }, offline.inspect()?.commit_index);
         let mut disk = self.empty_disk();
         for file in offline.snapshot_file().into_iter() {
             disk.save(file.id, old.read(file.id).unwrap_or_default().to_vec());
         }
         disk.store(write);
-        let count = self.around.checks.history.count_up_to(last);
-        self.found_on(id, disk, count, last);
+        let history = &self.around.checks.history;
+        let agreed = history.agreed_with(committed, |index| old.term_at(index));
+        let count = history.count_up_to(agreed);
+        if count < history.end().count {
+            self.reach(Mark::RecoveredBehind, id);
+        }
+        self.found_on(id, disk, count, agreed);
         Ok(())
+    }
+
+    /// Cuts the power of a node that founds a cluster on old data. If its first write is lost, it
+    /// will found one with another ID, and the checks forget the first.
+    pub fn interrupt_founding(&mut self, id: MachineId) {
+        self.cut_power(id);
+        if self.inspect(id).is_ok_and(|found| found.cluster_id.is_none()) {
+            let checks = &mut self.around.checks;
+            (checks.leaders, checks.memberships) = Default::default();
+        }
+    }
+
+    /// The requests that have taken a backup.
+    pub(crate) fn backups(&self) -> Vec<Ticket> {
+        self.around.outcomes.backups.keys().copied().collect()
+    }
+
+    /// Whether the data that the machine's state machine keeps is a state of the present history.
+    pub(crate) fn is_history(&self, id: MachineId) -> bool {
+        self.around.checks.history.has_held(self.machines[id.0].data.ledger)
     }
 
     /// Runs `restore` with the backup that this request took. The checks follow the new cluster.
