@@ -7,6 +7,7 @@ mod copies;
 mod durability;
 mod elapsed;
 mod formation;
+mod founding_cut_short;
 mod growth;
 mod identity;
 mod known_limits;
