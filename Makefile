@@ -52,6 +52,7 @@ test: tools lint
 # Rust's linters. Each binding's test runs its own.
 lint:
 	cargo fmt --all --check
+	scripts/plant-bugs --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps
 
@@ -75,4 +76,5 @@ bench: tools build
 SOAK_SEED ?= 1
 SOAK_SECONDS ?= 600
 soak: build
+	scripts/plant-bugs
 	target/release/raftwright-sim --from-seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)

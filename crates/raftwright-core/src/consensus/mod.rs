@@ -307,6 +307,10 @@ impl Consensus {
 
     /// The entries up to here are committed and on this node's disk.
     pub fn appliable(&self, cx: &Context) -> u64 {
+        // Positions name the cluster, and until its ID is synced, a crash could found it under another.
+        if cx.disk.public_standing().bound_to().is_none() {
+            return 0;
+        }
         cx.disk.hard.commit.min(self.raft().raft_log.persisted)
     }
 

@@ -30,7 +30,6 @@ fn the_second_founding_has_all_the_data() {
 }
 
 #[test]
-#[ignore = "the core applies recovered commands before it has synced the new cluster's ID"]
 fn a_state_machine_with_its_own_data_is_not_left_in_the_first_cluster() {
     scenario(|world| recover_and_lose_the_first_write(world, 1.0));
 }
