@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+)
+
+func TestOutcomes(t *testing.T) {
+	for _, test := range []struct {
+		verb
+		code    int
+		want    outcome
+		allowed bool
+	}{
+		{put, 200, done, true}, {put, 503, refused, true}, {put, 504, unknown, true},
+		{compareAndSet, 409, compareFailed, true}, {get, 404, done, true}, {get, 504, refused, true},
+		{put, 409, unknown, false}, {put, 404, unknown, false}, {get, 500, refused, false},
+	} {
+		o := operation{Verb: test.verb}
+		if err := o.conclude(test.code, "body", nil); o.Outcome != test.want || (err == nil) != test.allowed {
+			t.Errorf("%+v: %s, %v", test, o.Outcome, err)
+		}
+	}
+}
+
+func TestAWriteThatCannotConnectIsRefused(t *testing.T) {
+	c := newCluster(context.Background(), "", "")
+	if o := c.perform(&node{host: &host{http: testPort(t)}}, operation{Verb: put, Token: "a;"}, patience); o.Outcome != refused {
+		t.Fatal(o)
+	}
+}
+
+// Go repeats some requests when a kept connection breaks, which would double a write.
+func TestAWriteWithNoAnswerIsUnknownAndSentOnce(t *testing.T) {
+	var writes atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		io.ReadAll(r.Body)
+		if r.Method != http.MethodGet {
+			writes.Add(1)
+			panic(http.ErrAbortHandler)
+		}
+		w.WriteHeader(http.StatusNotFound)
+	}))
+	defer server.Close()
+	c, n := newCluster(context.Background(), "", ""), &node{host: &host{http: port{address: server.Listener.Addr().String()}}}
+	for _, v := range []verb{put, appendTo, compareAndSet} {
+		c.perform(n, operation{Verb: get}, patience)
+		if o := c.perform(n, operation{Verb: v, Token: "a;"}, patience); o.Outcome != unknown || writes.Swap(0) != 1 {
+			t.Error(o)
+		}
+	}
+}
