@@ -18,6 +18,8 @@ import (
 	"time"
 )
 
+var interruptions = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
+
 func main() {
 	var o options
 	flag.StringVar(&o.program, "raftwright", "", "the `path` of the command to test (required)")
@@ -44,7 +46,7 @@ func main() {
 		exit(2, "--dir: %v", err)
 	}
 
-	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, _ := signal.NotifyContext(context.Background(), interruptions...)
 	fmt.Printf("seed %d, in %s\n", o.seed, dir)
 	err = execute(ctx, o, dir, os.Stdout)
 	if err != nil && ctx.Err() == nil {

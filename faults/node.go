@@ -21,7 +21,7 @@ var tuning = []string{
 	"--stable-for", "300ms", "--replace-after", replaceAfter.String(),
 	// With three voters or more, one lost disk never costs the quorum.
 	"--min-voters", "3",
-	// A node that misses a second of writes needs a snapshot.
+	// So that kills land in snapshots, and nodes that were away need one.
 	"--snapshot-every", "40", "--keep-log", "10",
 }
 

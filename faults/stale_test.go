@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"testing"
 	"time"
@@ -21,9 +22,11 @@ func TestStaleReadsAreRejected(t *testing.T) {
 	}
 	dir, err := os.MkdirTemp("", "raftwright-faults-")
 	must(t, err)
-	c := newCluster(context.Background(), *program, dir)
+	ctx, stopListening := signal.NotifyContext(context.Background(), interruptions...)
+	defer stopListening()
+	c := newCluster(ctx, *program, dir)
 	defer func() {
-		if c.close(); t.Failed() {
+		if c.close(); t.Failed() && ctx.Err() == nil {
 			t.Logf("the nodes' logs are in %s", dir)
 		} else {
 			os.RemoveAll(dir)
