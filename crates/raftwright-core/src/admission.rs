@@ -209,7 +209,9 @@ pub fn refusal_of_addition(cx: &Context, roster: &Roster, peer: &Peer) -> Option
 fn refusal(cx: &Context, roster: &Roster, peer: &Peer) -> Option<Error> {
     let (name, address) = (&peer.profile.name, &peer.profile.address);
     let (level, needed) = (peer.profile.feature_level, roster.feature_level);
-    let is_decided = cx.links.reach(address).iter().all(|(_, reach)| *reach != Reach::Pending);
+    // Until the next dial, the address may still have the result for a member that was there before.
+    let is_decided = cx.links.recipient(address).is_none_or(|id| id == peer.id)
+        && cx.links.reach(address).iter().all(|(_, reach)| *reach != Reach::Pending);
     let (code, message) = if roster.size() >= MAX_MEMBERS && roster.named(name).is_none() {
         (ErrorCode::TooLarge, format!("the cluster has {MAX_MEMBERS} members, which is the limit"))
     } else if level < needed {

@@ -175,6 +175,7 @@ fn a_member_that_is_wiped_three_times_replaces_itself_and_leaves_no_ghost() {
         wait_for_replacement(&cluster, C, &before);
     }
     conclude(&cluster, writers).ensure_none_failed().unwrap();
+    assert!(!cluster[C].log().contains("Set `advertise`"), "{}", cluster[C].log());
     let history = cluster[C].history().unwrap();
     assert!(history.iter().all(|change| change.voters == ["n1", "n2", "n3"]), "{history:#?}");
 }

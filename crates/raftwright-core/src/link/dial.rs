@@ -188,6 +188,11 @@ impl Links {
         }
     }
 
+    /// The one node that dials of this address ask for, if any.
+    pub fn recipient(&self, address: &str) -> Option<NodeId> {
+        self.targets.get(address)?.recipient
+    }
+
     /// The refusals that the latest dials have met.
     pub fn refusals(&self) -> impl Iterator<Item = &Error> {
         let answers = self.targets.values().flat_map(|target| target.answers.values());

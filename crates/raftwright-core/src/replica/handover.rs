@@ -18,6 +18,7 @@ pub struct Handover {
     /// The last voter tried, and when its turn ends.
     tried: Option<(NodeId, Time)>,
     nudge_at: Time,
+    pub is_stopping: bool,
 }
 
 impl Handover {
@@ -31,6 +32,12 @@ impl Handover {
         let stays = |id: &NodeId| !cx.links.peer(*id).is_some_and(|peer| peer.presence.stopping);
         let others = roster.voters().map(|voter| voter.id).filter(|id| *id != cx.me.id);
         others.filter(is_healthy).filter(stays)
+    }
+
+    /// A successor with a slow disk may still be standing when raft drops the transfer, and one more
+    /// entry would cost it the votes. A leader that is stopping has no time for another election.
+    pub fn holds_writes(&self, now: Time) -> bool {
+        self.is_stopping && self.tried.is_some_and(|(_, until)| now < until)
     }
 
     pub fn pursue(

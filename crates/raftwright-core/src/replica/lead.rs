@@ -130,7 +130,10 @@ impl Leadership {
             _ => return false,
         };
         if before != Some(after) {
-            if cx.disk.is_backed_up() || !consensus.propose(&self.header(cx, kind), forward.data) {
+            if cx.disk.is_backed_up()
+                || self.handover.holds_writes(cx.env.now)
+                || !consensus.propose(&self.header(cx, kind), forward.data)
+            {
                 return false;
             }
             self.appended.insert(from, after);

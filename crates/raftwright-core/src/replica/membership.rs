@@ -169,6 +169,7 @@ impl Replica {
     pub(super) fn govern(&mut self, cx: &mut Context, is_stopping: bool) {
         let (applied, can_amend) = (self.applied(), self.can_amend());
         let Some(leadership) = &mut self.leadership else { return };
+        leadership.handover.is_stopping = is_stopping;
         leadership.observe(cx, &self.consensus, &self.state, applied);
         let (roster, health) = (&self.state.roster, leadership.health.verdicts().clone());
         let has_successor = Handover::successors(cx, roster, &health).next().is_some();

@@ -25,6 +25,27 @@ fn a_stopping_leader_finishes_its_requests_and_hands_over() {
 }
 
 #[test]
+fn a_stopping_leader_does_not_spoil_the_election_of_a_slow_successor() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        let term = world.status(a).term;
+        world.set_workload(Some(Workload::through(&[b, c])));
+        world.run_for(SECOND)?;
+        world.stop(a);
+        world.wait_for("a candidate", |world| {
+            [b, c].iter().any(|id| world.status(*id).term > term)
+        })?;
+        let candidate = if world.status(b).term > term { b } else { c };
+        world.stall_disk(candidate, SECOND * 14 / 10);
+        let last = world.probe(a).unwrap().last_index;
+        world.run_for(SECOND * 13 / 10)?;
+        let probe = world.probe(a).unwrap();
+        assert_eq!((probe.term, probe.last_index), (term, last));
+        no_request_failed(world)
+    });
+}
+
+#[test]
 fn restarting_each_node_in_turn_fails_no_request_and_changes_no_membership() {
     scenario(|world| {
         three_of(world, 3, defaults)?;
