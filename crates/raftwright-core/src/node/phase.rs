@@ -208,7 +208,7 @@ impl Core {
         }
         let hints = cx.links.leader_hints(cx.me.id).map(|(id, address)| (address.into(), Some(id)));
         if self.replica().is_none_or(|replica| replica.route(cx).is_none()) {
-            // Until then, a hint may come from a member that merely dialled this node.
+            // With no cluster chosen, a hint may come from a member that merely dialled this node.
             targets.extend(hints.filter(|_| self.cluster_sought().is_some()));
             let seeds = cx.env.settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address);
             targets.extend(seeds.map(|seed| (seed.clone(), None)));

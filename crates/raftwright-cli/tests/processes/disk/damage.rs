@@ -6,8 +6,8 @@ use raftwright::{State, offline};
 use raftwright_cli::local::{Node, ensure, wait_for};
 use rustix::process::Signal;
 
-use super::files;
-use crate::run::{conclude, ending, formed_with, offline, wait_for_replacement, writing};
+use super::{assert_ends_with, files};
+use crate::run::{conclude, formed_with, offline, wait_for_replacement, writing};
 
 /// The file's name without its number.
 fn kind(path: &Path) -> String {
@@ -28,9 +28,7 @@ fn runs(node: &mut Node) -> bool {
             .map(|()| true),
     });
     is_ready.unwrap() || {
-        let mut ended = ending(node);
-        ended.stderr.drain(..ended.stderr.rfind("error[").unwrap_or(0));
-        ended.assert_error(1, "corrupt", &["`raftwright reset`"]);
+        assert_ends_with(node, "corrupt", &["`raftwright reset`"]);
         false
     }
 }

@@ -4,10 +4,10 @@
 use raftwright_cli::local::{Cluster, Writers, ensure};
 use rustix::process::Signal;
 
-use super::faulty_disk;
+use super::{assert_ends_with, faulty_disk};
 use crate::{
     preload::Preload,
-    run::{conclude, ending, online, writing},
+    run::{conclude, online, writing},
 };
 
 const FULL: &str = "No space left";
@@ -42,9 +42,7 @@ impl Scene {
 
     #[track_caller]
     fn expect_end(&mut self, words: &[&str]) {
-        let mut ended = ending(&mut self.cluster[self.victim]);
-        ended.stderr.drain(..ended.stderr.rfind("error[").unwrap_or(0));
-        ended.assert_error(1, "storage", words);
+        assert_ends_with(&mut self.cluster[self.victim], "storage", words);
     }
 
     fn mend(mut self, writers: Writers) {

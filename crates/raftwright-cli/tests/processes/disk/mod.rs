@@ -11,10 +11,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::preload::Preload;
+use raftwright_cli::local::Node;
+
+use crate::{preload::Preload, run::ending};
 
 fn faulty_disk() -> Preload {
     Preload::compile(include_str!("faulty_disk.c"))
+}
+
+/// Waits for the node to fail. Its log covers all its starts, so only the last error counts.
+#[track_caller]
+fn assert_ends_with(node: &mut Node, code: &str, words: &[&str]) {
+    let mut ended = ending(node);
+    ended.stderr.drain(..ended.stderr.rfind("error[").unwrap_or(0));
+    ended.assert_error(1, code, words);
 }
 
 /// Every file under a directory, in order.
