@@ -166,20 +166,26 @@ impl Leadership {
         self.transfers.expire(&cx.env, consensus);
     }
 
-    /// For each follower that answers, the index after which it needs the log. A new leader has
-    /// heard from none yet, and gives each the same time to answer.
+    /// The indexes after which the followers that answer may need the log. A new leader has heard
+    /// from none yet, and gives each the same time to answer.
     pub fn needed_log(&self, cx: &Context, consensus: &Consensus) -> Vec<u64> {
         let patience = cx.env.settings.election_timeout * RETAIN_TIMEOUTS;
         let heard = |id| consensus.heard(NodeId(id)).unwrap_or(self.elected_at);
         let answers = |id: u64| id != cx.me.id.0 && cx.env.now.since(heard(id)) < patience;
         let followers = consensus.raft().prs().iter().filter(|(id, _)| answers(**id));
-        followers
-            .map(|(_, progress)| match progress.state {
-                ProgressState::Snapshot => progress.pending_snapshot,
-                ProgressState::Probe => progress.next_idx - 1,
-                ProgressState::Replicate => progress.matched,
-            })
-            .collect()
+        let mut needed = Vec::new();
+        for (_, progress) in followers {
+            match progress.state {
+                ProgressState::Snapshot => needed.push(progress.pending_snapshot),
+                // A probe is a guess, and the follower may turn out to be further back.
+                ProgressState::Probe => needed
+                    .extend([progress.next_idx - 1, progress.matched.max(consensus.log().base())]),
+                ProgressState::Replicate => needed.push(progress.matched),
+            }
+        }
+        // Raft lists its followers in no fixed order.
+        needed.sort_unstable();
+        needed
     }
 
     /// Takes in what has been applied, and judges health.

@@ -164,9 +164,22 @@ impl Replica {
         }
     }
 
+    /// A follower keeps what its leader keeps for the others. It may lead next, and a member that it
+    /// had to send a snapshot would lose the results of its writes in flight.
     fn trim(&mut self, cx: &mut Context) {
-        let needed = self.leadership.as_ref().map(|l| l.needed_log(cx, &self.consensus));
-        self.snapshots.trim(cx, self.consensus.log_mut(), needed.into_iter().flatten());
+        let told = || {
+            let Route { leader, term, .. } = self.route(cx)?;
+            let said = &cx.links.peer(leader)?.presence;
+            ((said.leader, said.term) == (leader.0, term)).then(|| said.needed_log.clone())
+        };
+        if let Some(needed) = self.needed_log(cx).or_else(told) {
+            self.snapshots.trim(cx, self.consensus.log_mut(), needed.into_iter());
+        }
+    }
+
+    /// `None` unless this node leads.
+    fn needed_log(&self, cx: &Context) -> Option<Vec<u64>> {
+        self.leadership.as_ref().map(|leadership| leadership.needed_log(cx, &self.consensus))
     }
 
     /// Keeps `leadership` in step with raft. It lasts for one term.

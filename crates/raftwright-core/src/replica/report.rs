@@ -28,6 +28,7 @@ impl Replica {
             snapshot_size,
             drained: self.is_leaving(cx) && requests.is_idle(),
             hears_original: original.is_some_and(|id| self.fellow(cx, id).is_some()),
+            needed_log: self.needed_log(cx).unwrap_or_default(),
             stall: Stall::to_wire(cx.stalls.current()),
             roster_version: self.roster().version,
             health: self

@@ -1,7 +1,7 @@
 //! Stopping is not leaving.
 
 use raftwright_core::{ErrorCode, admin::Request};
-use raftwright_sim::Workload;
+use raftwright_sim::{Mark, Workload};
 
 use crate::script::*;
 
@@ -53,6 +53,31 @@ fn restarting_each_node_in_turn_fails_no_request_and_changes_no_membership() {
         [A, B, C, A, B, C].into_iter().try_for_each(|id| world.restart_unnoticed(id))?;
         assert_eq!(world.core(A).history(), history);
         no_request_failed(world)
+    });
+}
+
+#[test]
+fn the_next_leader_has_the_log_that_a_member_just_behind_needs() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 4, |settings| {
+            (settings.snapshot_every, settings.keep_log) = (Some(1), Some(0));
+        })?;
+        bring_up(world, &[D])?;
+        write(world, D)?;
+        world.run_for(SECOND)?;
+        let installed = world.marks().count(Mark::SnapshotInstalled);
+        // Its write applies, and is followed by more, before it hears of any.
+        world.block(&[a, b, c], &[D]);
+        let behind = world.write(D, 8);
+        (0..5).try_for_each(|_| write(world, b))?;
+        world.run_for(SECOND / 2)?;
+        world.stop(a);
+        world.wait_for("the stop", |world| !world.is_running(a))?;
+        (0..5).try_for_each(|_| write(world, b))?;
+        world.reconnect();
+        assert_eq!(code(world, behind)?, None);
+        assert_eq!(world.marks().count(Mark::SnapshotInstalled), installed);
+        Ok(())
     });
 }
 
