@@ -169,6 +169,20 @@ mod tests {
     use crate::context::Context;
 
     #[test]
+    fn a_disk_that_is_32_mib_behind_is_backed_up_until_it_has_written_some() {
+        let Context { mut env, mut disk, .. } = Context::for_test();
+        let data = vec![0; 1 << 20].into();
+        let entry = crate::LogEntry(raft::eraftpb::Entry { data, ..Default::default() });
+        for _ in 0..32 {
+            assert!(!disk.is_backed_up());
+            disk.write(&mut env, vec![entry.clone()]);
+        }
+        assert!(disk.is_backed_up());
+        disk.handle_written(1);
+        assert!(!disk.is_backed_up());
+    }
+
+    #[test]
     fn only_a_finished_sync_makes_a_commit_index_durable() {
         let Context { mut env, mut disk, .. } = Context::for_test();
         disk.flush(&mut env);

@@ -177,6 +177,13 @@ mod tests {
     }
 
     #[test]
+    fn tags_fit_up_to_their_limit() {
+        let tags = |bytes| [("k".into(), "v".repeat(bytes))].into();
+        assert_eq!(check_tags(&tags(MAX_TAG_BYTES - 1)), Ok(()));
+        assert!(check_tags(&tags(MAX_TAG_BYTES)).unwrap_err().message().contains("limit is 4096"));
+    }
+
+    #[test]
     fn names_ignore_case_and_refuse_what_a_terminal_would_obey() {
         assert!(same_name("Ärger-1", "ärger-1") && !same_name("n1", "n11"));
         assert_eq!(check_name("Ärger-1.local"), Ok(()));

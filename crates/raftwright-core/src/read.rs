@@ -33,7 +33,17 @@ pub struct Waiters {
 
 impl Waiters {
     pub fn push(&mut self, request: RequestId, deadline: Time) -> Result<(), Error> {
-        if self.requests.len() >= MAX_WAITERS {
+        self.push_beside(0, request, deadline)
+    }
+
+    /// `others` wait elsewhere, and count towards the same limit.
+    fn push_beside(
+        &mut self,
+        others: usize,
+        request: RequestId,
+        deadline: Time,
+    ) -> Result<(), Error> {
+        if self.requests.len() + others >= MAX_WAITERS {
             let message = format!(
                 "{MAX_WAITERS} such requests are waiting on this node, which is the limit. Let some \
                  finish, and try again."
@@ -101,6 +111,9 @@ pub struct Reads {
     /// In order of arrival: the confirmed, those of the open rounds, and the rest.
     readers: Waiters,
     confirmed: VecDeque<Confirmed>,
+    /// The numbers of the jobs that the state machine has yet to reach, each with its readers.
+    released: VecDeque<(u64, usize)>,
+    released_readers: usize,
     /// Along one route, oldest first. On a slow link, each answer comes after the next repeat.
     open: VecDeque<Round>,
     /// The latest round that was answered, with its index, and the one wanted without a reader.
@@ -112,7 +125,13 @@ pub struct Reads {
 
 impl Reads {
     pub fn push(&mut self, request: RequestId, deadline: Time) -> Result<(), Error> {
-        self.readers.push(request, deadline)
+        self.readers.push_beside(self.released_readers, request, deadline)
+    }
+
+    pub fn handle_jobs_done(&mut self, jobs: u64) {
+        while let Some((_, readers)) = self.released.pop_front_if(|(job, _)| *job <= jobs) {
+            self.released_readers -= readers;
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -203,7 +222,10 @@ impl Reads {
         for own in reads.extract_if(.., |read| read.is_internal()) {
             env.finish(own, Ok(()));
         }
+        let readers = reads.len();
         env.emit(Output::Apply(Job::Barrier { reads, as_of: began }));
+        self.released.push_back((env.jobs(), readers));
+        self.released_readers += readers;
     }
 }
 
@@ -343,6 +365,21 @@ mod tests {
         assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
         reads.handle_answer(ROUTE.leader, 2, 10);
         assert_eq!(released(&mut reads, cx, 10), Some((vec![1, 2], at(0))));
+    }
+
+    #[test]
+    fn readers_count_towards_the_limit_until_the_state_machine_has_reached_them() {
+        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        let push = |reads: &mut Reads| reads.push(RequestId(1), Time::NEVER).map_err(|e| e.code());
+        (0..MAX_WAITERS).for_each(|_| push(&mut reads).unwrap());
+        assert_eq!(push(&mut reads), Err(ErrorCode::Overloaded));
+        assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
+        reads.handle_answer(ROUTE.leader, 1, 10);
+        assert!(released(&mut reads, cx, 10).is_some());
+        reads.handle_jobs_done(0);
+        assert_eq!(push(&mut reads), Err(ErrorCode::Overloaded));
+        reads.handle_jobs_done(1);
+        assert_eq!(push(&mut reads), Ok(()));
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Caller {
             }
             (Self::Driver(request), result) => cx.env.emit(Output::Answer { request, result }),
             (Self::Admin { link, id }, result) => {
-                cx.send_on(link, Body::reply(admin::call(id, &result)))
+                cx.links.reply(&mut cx.env, link, || Body::reply(admin::call(id, &result)))
             }
         }
     }

@@ -31,6 +31,8 @@ const MAX_STRANGERS: usize = 128;
 const MAX_LINKS: usize = 768;
 /// The chunks of files that one link may be waiting for: twice what a receiver asks for at once.
 const MAX_CHUNK_READS: usize = 64;
+/// Our admin client asks one thing at a time. Another must not turn small requests into gigabytes.
+const MAX_REPLY_BYTES_AT_ONCE: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Origin {
@@ -52,6 +54,8 @@ struct Link {
     party: Party,
     heard: Time,
     chunk_reads: usize,
+    /// The last instant at which it was sent replies, and their bytes.
+    replied: (Time, usize),
 }
 
 /// A process whose hello was accepted, for as long as there is a link to it.
@@ -152,7 +156,8 @@ impl Links {
 
     fn open(&mut self, env: &Env, origin: Origin) -> LinkId {
         self.last_id += 1;
-        let link = Link { origin, party: Party::Stranger, heard: env.now, chunk_reads: 0 };
+        let (party, heard, replied) = (Party::Stranger, env.now, (env.now, 0));
+        let link = Link { origin, party, heard, chunk_reads: 0, replied };
         self.links.insert(LinkId(self.last_id), link);
         LinkId(self.last_id)
     }
@@ -188,9 +193,23 @@ impl Links {
         }
     }
 
-    pub fn handle_dropped(&mut self, link: LinkId) {
-        if let Some(Party::Node(id)) = self.party(link) {
-            self.interrupted.push(id);
+    /// Sends an admin client a reply. One that is gone costs no work.
+    pub fn reply(&mut self, env: &mut Env, id: LinkId, body: impl FnOnce() -> Body) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let before = if link.replied.0 == env.now { link.replied.1 } else { 0 };
+        if before > MAX_REPLY_BYTES_AT_ONCE {
+            return self.handle_dropped(env, id);
+        }
+        let frame = pb::frame(body());
+        link.replied = (env.now, before + frame.len());
+        env.emit(Output::Send { link: id, frame });
+    }
+
+    /// Nodes send again what was lost. An admin client would wait for it in vain.
+    pub fn handle_dropped(&mut self, env: &mut Env, link: LinkId) {
+        match self.party(link) {
+            Some(Party::Node(id)) => self.interrupted.push(id),
+            _ => self.close(env, link, Problem::Junk("it asks for more than it reads".into())),
         }
     }
 

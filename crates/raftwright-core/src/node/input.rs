@@ -82,7 +82,7 @@ impl Core {
 
     /// Says that an [`Output::Send`](crate::Output::Send) found the link's queue full.
     pub fn handle_dropped(&mut self, link: LinkId) {
-        self.context_input(|cx| cx.links.handle_dropped(link));
+        self.context_input(|cx| cx.links.handle_dropped(&mut cx.env, link));
     }
 
     /// Says that a link has closed, or never opened.
@@ -218,6 +218,7 @@ impl Core {
     /// while a long job makes progress. Without a call in each turn, the node seems stalled.
     pub fn handle_apply_progress(&mut self, jobs_done: u64, steps: u64) {
         self.cx.stalls.handle_apply_progress(jobs_done, steps);
+        self.requests.reads.handle_jobs_done(jobs_done);
     }
 
     /// Takes a write. Those of one turn are packed together. With a token, it applies only in an

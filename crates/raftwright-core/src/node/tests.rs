@@ -1,8 +1,11 @@
-//! Frames that no correct peer sends.
+//! Frames that no correct peer sends, and more requests and links than a node takes.
+
+use std::time::Duration;
 
 use super::*;
 use crate::{
-    LinkId,
+    LinkId, RequestId,
+    admin::{self, Request},
     identity::Standing,
     proto::{self as pb, Body},
     roster::Profile,
@@ -16,9 +19,8 @@ fn has_ended(core: &mut Core) -> bool {
 
 /// A node that a peer in this standing has dialled, with this refusal in its hello.
 fn greeted(standing: Standing, refusal: Option<pb::Refusal>) -> (Core, LinkId) {
-    let (stored, logger) =
-        (Stored::new(None, None).unwrap(), Logger::root(slog::Discard, slog::o!()));
-    let settings = Settings::new("n1:7400");
+    let mut core = unformed();
+    let settings = &core.cx.env.settings;
     let ((standing, cluster), cluster_name) = (standing.to_wire(), settings.cluster.clone());
     let hello = pb::Hello {
         id: 2,
@@ -28,10 +30,80 @@ fn greeted(standing: Standing, refusal: Option<pb::Refusal>) -> (Core, LinkId) {
         refusal: refusal.into(),
         ..crate::link::protocol_range(&settings.versions.protocol)
     };
-    let mut core = Core::new(settings, stored, [1; 32], Time::default(), logger).unwrap();
-    let link = core.handle_accepted(([127, 0, 0, 1], 1).into());
+    let link = accept(&mut core);
     core.handle_frame(link, pb::frame(Body::hello(hello)));
     (core, link)
+}
+
+fn unformed() -> Core {
+    let (stored, logger) =
+        (Stored::new(None, None).unwrap(), Logger::root(slog::Discard, slog::o!()));
+    Core::new(Settings::new("n1:7400"), stored, [1; 32], Time::default(), logger).unwrap()
+}
+
+fn accept(core: &mut Core) -> LinkId {
+    core.handle_accepted(([127, 0, 0, 1], 1).into())
+}
+
+fn admin_client(core: &mut Core) -> LinkId {
+    let link = accept(core);
+    core.handle_frame(link, admin::hello());
+    link
+}
+
+fn outputs(core: &mut Core) -> Vec<Output> {
+    std::iter::from_fn(|| core.poll_output()).collect()
+}
+
+fn closes(core: &mut Core, link: LinkId) -> bool {
+    outputs(core).iter().any(|output| matches!(output, Output::Close(closed) if *closed == link))
+}
+
+#[test]
+fn a_frame_may_be_large_only_once_its_sender_is_known() {
+    let (mut core, node) = greeted(Standing::Unformed, None);
+    let links = [accept(&mut core), admin_client(&mut core), node];
+    assert_eq!(links.map(|link| core.frame_limit(link)), [64 << 10, 2 << 20, 9 << 20]);
+}
+
+#[test]
+fn the_link_past_the_limit_is_closed() {
+    let mut core = unformed();
+    for count in 1..=769 {
+        let link = admin_client(&mut core);
+        assert_eq!(closes(&mut core, link), count == 769, "link {count}");
+    }
+}
+
+#[test]
+fn an_admin_client_that_asks_for_more_than_it_reads_is_dropped() {
+    let mut core = unformed();
+    let (greedy, slow) = (admin_client(&mut core), admin_client(&mut core));
+    for id in 0..30_000 {
+        core.handle_frame(greedy, admin::request(id, &Request::Status, Duration::from_secs(1)));
+    }
+    let size = |output: &Output| match output {
+        Output::Send { frame, .. } => frame.len(),
+        _ => 0,
+    };
+    assert!(core.cx.env.outputs.iter().map(size).sum::<usize>() < 5 << 20);
+    assert!(closes(&mut core, greedy));
+    core.handle_dropped(slow);
+    assert!(closes(&mut core, slow));
+}
+
+#[test]
+fn operators_requests_past_their_limits_are_refused_at_once() {
+    let change = Request::Change(crate::Change::new().remove("n2"));
+    for (request, limit) in [(change, 256), (Request::Published { stale: false }, 4096)] {
+        let mut core = unformed();
+        (0..=limit).for_each(|id| core.handle_request(RequestId(id), request.clone(), Time::NEVER));
+        let refused = outputs(&mut core).into_iter().filter_map(|output| match output {
+            Output::Answer { request, result } => Some((request.0, result.err()?.code())),
+            _ => None,
+        });
+        assert_eq!(refused.collect::<Vec<_>>(), [(limit, ErrorCode::Overloaded)]);
+    }
 }
 
 #[test]

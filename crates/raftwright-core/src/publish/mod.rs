@@ -74,8 +74,8 @@ impl Publication {
 }
 
 /// These limits run at apply time, so a change of them needs a new feature level.
-fn check_size(subject: &str, sizes: impl ExactSizeIterator<Item = usize>) -> Result<(), Error> {
-    let (keys, bytes) = (sizes.len(), sizes.sum::<usize>());
+fn check_size(subject: &str, sizes: impl Iterator<Item = usize>) -> Result<(), Error> {
+    let (keys, bytes) = sizes.fold((0, 0), |(keys, bytes), size| (keys + 1, bytes + size));
     if keys <= MAX_PUBLISHED_KEYS && bytes <= MAX_PUBLISHED_BYTES {
         return Ok(());
     }
@@ -136,16 +136,20 @@ impl Published {
 
     /// Applies an encoded publication in an entry of `term`, whole or not at all.
     pub(crate) fn apply(&mut self, encoded: &Bytes, term: u64) -> Result<(), Error> {
-        let mut next = BTreeMap::clone(&self.0);
-        for item in pb::decode::<pb::Publication>("a publication", encoded)?.items {
-            match item.deleted {
-                true => next.remove(&item.key),
-                false => next.insert(item.key, PublishedValue { value: item.value, term }),
+        let items = pb::decode::<pb::Publication>("a publication", encoded)?.items.into_iter();
+        let changes: BTreeMap<_, _> =
+            items.map(|item| (item.key, (!item.deleted).then_some(item.value))).collect();
+        let kept = self.0.iter().filter(|(key, _)| !changes.contains_key(*key));
+        let set = changes.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let next = kept.map(|(key, item)| (key, &item.value)).chain(set);
+        check_size("the published data would have", next.map(|(k, v)| k.len() + v.len()))?;
+        let data = Arc::make_mut(&mut self.0);
+        for (key, value) in changes {
+            match value {
+                Some(value) => data.insert(key, PublishedValue { value, term }),
+                None => data.remove(&key),
             };
         }
-        let sizes = next.iter().map(|(key, item)| key.len() + item.value.len());
-        check_size("the published data would have", sizes)?;
-        self.0 = Arc::new(next);
         Ok(())
     }
 

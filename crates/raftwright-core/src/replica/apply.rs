@@ -10,6 +10,7 @@ use crate::{
     checkpoint::{Checkpoint, Effect},
     context::{Context, Env},
     durable::HeadStart,
+    limits::REQUEST_OVERHEAD,
     proto as pb,
     snapshot::Snapshot,
     write::Writes,
@@ -81,7 +82,8 @@ impl Replica {
             let commands = self.apply_entry(cx, writes, &entry)?;
             self.snapshots.count(commands, entry.weight());
             entries += 1;
-            bytes += entry.weight();
+            // A small command's request outweighs it, and waits here with it.
+            bytes += entry.weight() + commands * REQUEST_OVERHEAD;
         }
         self.applier.has_more = entries == ENTRIES_PER_TURN;
         let index = self.state.index;

@@ -80,6 +80,19 @@ fn a_replacement_shares_a_name_until_the_swap_and_never_votes_beside_the_origina
 }
 
 #[test]
+fn the_sixty_fifth_member_is_refused_and_the_history_keeps_the_latest_hundred() {
+    let admit = |id| Amendment::Admit(Member::learner(NodeId(id), Profile::for_test(id)));
+    let mut roster = Roster::for_test(3, 60).amended(&admit(64), "", 0).unwrap();
+    assert!(roster.amended(&admit(65), "", 0).unwrap_err().contains("at most 64 members"));
+    for port in 1..=150 {
+        let profile = Profile { address: format!("new:{port}"), ..Profile::for_test(1) };
+        roster = roster.amended(&Amendment::Update(NodeId(1), profile), "", 0).unwrap();
+    }
+    assert_eq!(roster.history.len(), 100);
+    assert!(roster.history.iter().any(|(entry, _)| entry.version == roster.version));
+}
+
+#[test]
 fn a_new_address_is_a_new_version_and_new_tags_are_not() {
     let roster = Roster::for_test(3, 0);
     let version =
