@@ -12,7 +12,7 @@ use raftwright::{
     kv::{MAX_KEY_BYTES, MAX_VALUE_BYTES},
     limits::MAX_COMMAND_BYTES,
 };
-use raftwright_cli::local::{Answer, Client, Cluster, Result, Writers};
+use raftwright_cli::local::{Answer, Client, Cluster, Result, Writers, ensure, wait_for};
 use rustix::process::Signal;
 
 use crate::run::{cluster, conclude, formed, wait_for_state};
@@ -150,6 +150,54 @@ fn an_oversized_write_is_refused_and_the_largest_is_replicated() {
     }
     assert!(value(b, &path) == largest);
     conclude(&cluster, writers).ensure_none_failed().unwrap();
+}
+
+/// Opens connections that send `request` and read nothing, until `probe` is refused. Small requests
+/// still work then, and the probe works again once those connections are gone.
+#[track_caller]
+fn assert_bounded(
+    cluster: &Cluster,
+    request: &[u8],
+    word: &str,
+    probe: impl Fn() -> Result<Answer>,
+) {
+    let (usual, mut stalled) = (probe().unwrap().status, Vec::new());
+    let refusal = loop {
+        assert!(stalled.len() < 200, "nothing pushed back");
+        let mut stream = TcpStream::connect(cluster[0].http_address()).unwrap();
+        // The probe may have taken the last room, so that this one is refused.
+        let _ = stream.write_all(request);
+        stalled.push(stream);
+        match probe() {
+            Ok(answer) if answer.status != usual => break answer,
+            _ => {}
+        }
+    };
+    assert_error(Ok(refusal), 503, "overloaded", word);
+    assert!(stalled.len() * MAX_VALUE_BYTES > 32 << 20, "refused with room to spare");
+    done(&cluster[0].client, "DELETE", "/kv/small?timeout=30s", "");
+    assert_eq!(value(&cluster[0].client, "/healthz"), b"ok\n");
+    drop(stalled);
+    wait_for("room", || ensure(probe()?.status == usual, || "still refused".into())).unwrap();
+}
+
+#[test]
+fn answers_that_are_not_read_take_bounded_memory() {
+    let cluster = formed(1);
+    let node = &cluster[0].client;
+    done(node, "PUT", "/kv/k?timeout=30s", vec![7; MAX_VALUE_BYTES]);
+    // The kernel's buffers may take the first few.
+    let requests = "GET /kv/k?stale HTTP/1.1\r\nHost: a\r\n\r\n".repeat(16);
+    assert_bounded(&cluster, requests.as_bytes(), "answers", || node.get("/kv/k?stale"));
+}
+
+#[test]
+fn bodies_that_are_not_finished_take_bounded_memory() {
+    let (cluster, body) = (formed(1), "x".repeat(MAX_VALUE_BYTES));
+    let head = format!("PUT /kv/k HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", body.len());
+    // An unknown option is refused once the body has been read, and spares the disk.
+    let probe = || cluster[0].client.send("PUT", "/kv/k?unknown", &body);
+    assert_bounded(&cluster, (head + &body[1..]).as_bytes(), "bodies", probe);
 }
 
 #[test]

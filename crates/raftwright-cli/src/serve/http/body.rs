@@ -11,8 +11,8 @@ use http_body_util::BodyExt;
 use raftwright::{Error, ErrorCode, kv::MAX_VALUE_BYTES, limits};
 use tokio::sync::Semaphore;
 
-/// The longest silence in the middle of a body.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+use super::STALL_TIMEOUT;
+
 /// Most clients read no answer until they have sent everything, and see only a reset if the
 /// connection closes first. So a refused body is read and dropped, for this long.
 const DISCARD_FOR: Duration = Duration::from_secs(2);

@@ -2,9 +2,11 @@
 
 mod body;
 mod kv;
+mod outbox;
 mod query;
 mod refusal;
 mod routes;
+mod stream;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -23,11 +25,15 @@ use tokio::{
     task::JoinHandle,
 };
 
+use self::stream::Stream;
+
 /// Further connections wait to be accepted.
 const MAX_CONNECTIONS: u64 = 4096;
 /// For a request's head, counted from the end of the last. Longer than clients' pools commonly keep
 /// an idle connection (90 s in Go), so that it is they who close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The longest that a client may send nothing of a body, or make no room for its answer.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most that is buffered for a connection, and so the longest head. A URL may take half of it.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 /// By then every request has its answer, so only a client that does not read is left.
@@ -146,9 +152,10 @@ async fn accept(
         failing = false;
         let _ = stream.set_nodelay(true);
         let service = TowerToHyperService::new(router.clone());
-        let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
+        let stream = TokioIo::new(Stream::new(stream, STALL_TIMEOUT));
+        let connection = connections.watch(http.serve_connection(stream, service));
         tokio::spawn(async move {
-            // An error here is the client's: it went away, idled, or spoke no HTTP.
+            // An error here is the client's: it went away, idled, stopped reading, or spoke no HTTP.
             let _ = connection.await;
             drop(slot);
         });

@@ -6,6 +6,7 @@ use axum::{
     Router,
     extract::State,
     http::{Method, StatusCode, Uri, header},
+    middleware::map_response_with_state,
     response::{IntoResponse, Response},
     routing::{any, get},
 };
@@ -14,6 +15,7 @@ use raftwright::{Error, ErrorCode, METRICS_CONTENT_TYPE, Node, Status, kv::Store
 use super::{
     body,
     kv::{self, lock},
+    outbox::{self, Outbox},
     refusal::{Refusal, json},
 };
 
@@ -38,6 +40,7 @@ pub fn router(node: Arc<Node<Store>>, serves_kv: bool) -> Router {
         .route("/metrics", get(metrics))
         .fallback(no_such_route)
         .method_not_allowed_fallback(no_such_method)
+        .layer(map_response_with_state(Outbox::new(), outbox::admit))
         .with_state(Arc::new(Host { node, bodies: body::Budget::new() }))
 }
 
