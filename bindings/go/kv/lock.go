@@ -26,7 +26,7 @@ type Holder struct {
 }
 
 // Acquire takes a lock for ttl, and waits while another holds it: until the context's deadline, where
-// it fails with [raftwright.ErrTimeout], or without one for ever. Those who wait are in no queue.
+// it fails with [raftwright.ErrTimeout], or without one for ever. A later call may win first.
 // owner is what [Client.Holder] shows, and grants nothing.
 //
 // After [raftwright.ErrOutcomeUnknown], as from a cancelled context, the lock may be held until it

@@ -3,26 +3,22 @@
 //! The apply thread never waits for any of them. Each joins from inside a read of the store, so
 //! that no command falls between what it saw there and what it is told here.
 
+mod waiters;
+mod watchers;
+
 use std::{
-    collections::VecDeque,
     task::{Poll, Waker},
     thread::Thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use parking_lot::Mutex;
-use raftwright_core::{Error, ErrorCode};
-use slab::Slab;
+use raftwright_core::Error;
 
-use super::{
-    MAX_WATCH_BYTES, MAX_WATCHES,
-    data::{Change, Effect},
-    table::Key,
-};
+pub(super) use self::watchers::Queued;
+use self::{waiters::Waiters, watchers::Watchers};
+use super::data::Effect;
 use crate::{fork, request::Wakers};
-
-/// What a queued change takes besides its key and value.
-const CHANGE_OVERHEAD: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Hub(Mutex<State>);
@@ -31,31 +27,12 @@ pub(super) struct Hub(Mutex<State>);
 // watch.
 #[derive(Default)]
 struct State {
-    watchers: Slab<Watcher>,
-    waiters: Slab<Waiter>,
+    watchers: Watchers,
+    waiters: Waiters,
     /// When the store next needs a command to bring it the time.
     due: Option<Instant>,
     timer: Option<Thread>,
     ended: Option<Error>,
-}
-
-#[derive(Default)]
-struct Watcher {
-    prefix: Vec<u8>,
-    queue: VecDeque<Queued>,
-    bytes: usize,
-    /// It has missed a change, and gets no more until it starts again.
-    lagged: bool,
-    waker: Option<Waker>,
-}
-
-/// It shares its value with the store.
-pub(super) struct Queued {
-    pub key: Key,
-    pub revision: u64,
-    pub change: Change,
-    /// The store's time at the change.
-    pub applied: Duration,
 }
 
 pub(super) enum Next {
@@ -64,76 +41,56 @@ pub(super) enum Next {
     Ended(Error),
 }
 
-struct Waiter {
-    lock: Vec<u8>,
-    until: Option<Instant>,
-    is_over: bool,
-    waker: Option<Waker>,
+pub(super) struct Agenda {
+    pub due: Option<Instant>,
+    pub wait_ends: Option<Instant>,
 }
 
 impl Hub {
     pub fn tell(&self, effect: Effect<'_>) {
-        let mut wakers = Wakers::default();
-        let mut state = self.0.lock();
         match effect {
             Effect::Key { key, revision, change, applied } => {
-                let mut shared = None;
-                for (_, watcher) in &mut state.watchers {
-                    if !watcher.lagged && key.starts_with(&watcher.prefix) {
-                        let key = shared.get_or_insert_with(|| Key::from(key)).clone();
-                        watcher.push(Queued { key, revision, change: change.clone(), applied });
-                        wake(&mut watcher.waker, &mut wakers);
-                    }
-                }
+                let mut wakers = Wakers::default();
+                let make = || Queued { key: key.into(), revision, change: change.clone(), applied };
+                self.0.lock().watchers.push(key, make, &mut wakers);
             }
-            Effect::Freed { lock } => state.end_waits(|waiter| waiter.lock == lock, &mut wakers),
+            Effect::Freed { lock } => {
+                self.with_waiters(|waiters, wakers| waiters.give_turn(lock, Instant::now(), wakers))
+            }
         }
     }
 
     /// The store is about to take a snapshot's state, without the changes that led there.
     pub fn skip_ahead(&self) {
         let mut wakers = Wakers::default();
-        let mut state = self.0.lock();
-        for (_, watcher) in &mut state.watchers {
-            watcher.lagged = true;
-            wake(&mut watcher.waker, &mut wakers);
-        }
-        state.end_waits(|_| true, &mut wakers);
+        self.0.lock().watchers.lag_all(&mut wakers);
+        self.with_waiters(|waiters, wakers| waiters.give_turns(Instant::now(), wakers));
     }
 
     pub fn end(&self, cause: Error) {
         let mut wakers = Wakers::default();
         let mut state = self.0.lock();
         state.ended = Some(cause);
-        state.watchers.iter_mut().for_each(|(_, watcher)| wake(&mut watcher.waker, &mut wakers));
-        state.end_waits(|_| true, &mut wakers);
+        state.watchers.wake_all(&mut wakers);
+        state.waiters.wake_all(&mut wakers);
         state.wake_timer();
     }
 
     pub fn add_watcher(&self, prefix: &[u8]) -> Result<usize, Error> {
-        let watchers = &mut self.0.lock().watchers;
-        if watchers.len() == MAX_WATCHES {
-            let message = format!(
-                "this node has {MAX_WATCHES} watches, which is its limit; drop some, or watch one \
-                 prefix in place of several"
-            );
-            return Err(Error::new(ErrorCode::Overloaded, message));
-        }
-        Ok(watchers.insert(Watcher { prefix: prefix.into(), ..Watcher::default() }))
+        self.0.lock().watchers.add(prefix)
     }
 
     pub fn resume_watcher(&self, id: usize) {
-        self.0.lock().watchers[id].lagged = false;
+        self.0.lock().watchers.get(id).lagged = false;
     }
 
     pub fn poll_watcher(&self, id: usize, waker: &Waker) -> Poll<Next> {
         let mut state = self.0.lock();
         let State { watchers, ended, .. } = &mut *state;
-        let watcher = &mut watchers[id];
-        if let Some(queued) = watcher.queue.pop_front() {
-            watcher.bytes -= queued.weight();
+        if let Some(queued) = watchers.pop(id) {
             return Poll::Ready(Next::Change(queued));
         }
+        let watcher = watchers.get(id);
         if watcher.lagged {
             return Poll::Ready(Next::Lagged);
         }
@@ -147,44 +104,53 @@ impl Hub {
 
     pub fn remove_watcher(&self, id: usize) {
         if !fork::is_child() {
-            let watcher = self.0.lock().watchers.remove(id);
-            drop(watcher);
+            let waker = self.0.lock().watchers.remove(id);
+            drop(waker);
         }
     }
 
-    /// Begins a wait, which is over once the lock may be free or `until` has come.
-    pub fn add_waiter(&self, lock: &[u8], until: Option<Instant>) -> usize {
-        let mut state = self.0.lock();
-        state.wake_timer();
-        let is_over = state.ended.is_some();
-        state.waiters.insert(Waiter { lock: lock.into(), until, is_over, waker: None })
+    pub fn add_waiter(&self, lock: &[u8]) -> Result<u64, Error> {
+        self.0.lock().waiters.add(lock)
     }
 
-    pub fn poll_waiter(&self, id: usize, waker: &Waker) -> Poll<()> {
+    /// Begins a wait, which is over once it has a turn to try for the lock or `until` has come.
+    pub fn line_up(&self, id: u64, until: Option<Instant>) {
+        self.with_waiters(|waiters, _| waiters.line_up(id, until));
+    }
+
+    pub fn poll_waiter(&self, id: u64, waker: &Waker) -> Poll<()> {
         let mut state = self.0.lock();
-        let waiter = &mut state.waiters[id];
-        if waiter.is_over {
-            return Poll::Ready(());
-        }
-        let old = waiter.waker.replace(waker.clone());
+        let State { waiters, ended: None, .. } = &mut *state else { return Poll::Ready(()) };
+        let Some(place) = waiters.waker_in_line(id) else { return Poll::Ready(()) };
+        let old = place.replace(waker.clone());
         drop((state, old));
         Poll::Pending
     }
 
-    pub fn remove_waiter(&self, id: usize) {
+    pub fn waiter_has_won(&self, id: u64) {
+        self.0.lock().waiters.has_won(id);
+    }
+
+    pub fn remove_waiter(&self, id: u64) {
         if !fork::is_child() {
-            let waiter = self.0.lock().waiters.remove(id);
-            drop(waiter);
+            self.with_waiters(|waiters, wakers| waiters.remove(id, Instant::now(), wakers));
         }
+    }
+
+    /// For a change that may set an alarm.
+    fn with_waiters<T>(&self, change: impl FnOnce(&mut Waiters, &mut Wakers) -> T) -> T {
+        let mut wakers = Wakers::default();
+        let mut state = self.0.lock();
+        let before = state.waiters.next_alarm();
+        let result = change(&mut state.waiters, &mut wakers);
+        state.wake_timer_if_sooner(before, state.waiters.next_alarm());
+        result
     }
 
     pub fn set_due(&self, due: Option<Instant>) {
         let mut state = self.0.lock();
         let before = std::mem::replace(&mut state.due, due);
-        // The timer finds a later time by itself, when it wakes for the earlier one.
-        if due.is_some_and(|due| before.is_none_or(|before| due < before)) {
-            state.wake_timer();
-        }
+        state.wake_timer_if_sooner(before, due);
     }
 
     pub fn set_timer(&self, timer: Thread) {
@@ -195,51 +161,21 @@ impl Hub {
     pub fn pass_time(&self, now: Instant) -> Option<Agenda> {
         let mut wakers = Wakers::default();
         let mut state = self.0.lock();
-        state.end_waits(|waiter| waiter.until.is_some_and(|until| until <= now), &mut wakers);
-        let waiting = state.waiters.iter().filter(|(_, waiter)| !waiter.is_over);
-        let wait_ends = waiting.filter_map(|(_, waiter)| waiter.until).min();
+        state.waiters.pass_time(now, &mut wakers);
+        let wait_ends = state.waiters.next_alarm();
         state.ended.is_none().then_some(Agenda { due: state.due, wait_ends })
     }
 }
 
-pub(super) struct Agenda {
-    pub due: Option<Instant>,
-    pub wait_ends: Option<Instant>,
-}
-
 impl State {
-    fn end_waits(&mut self, which: impl Fn(&Waiter) -> bool, wakers: &mut Wakers) {
-        for (_, waiter) in self.waiters.iter_mut().filter(|(_, waiter)| which(waiter)) {
-            waiter.is_over = true;
-            wake(&mut waiter.waker, wakers);
+    /// The timer finds a later time by itself, when it wakes for the earlier one.
+    fn wake_timer_if_sooner(&self, before: Option<Instant>, after: Option<Instant>) {
+        if after.is_some_and(|after| before.is_none_or(|before| after < before)) {
+            self.wake_timer();
         }
     }
 
     fn wake_timer(&self) {
         self.timer.iter().for_each(Thread::unpark);
-    }
-}
-
-impl Watcher {
-    fn push(&mut self, queued: Queued) {
-        self.bytes += queued.weight();
-        if self.bytes <= MAX_WATCH_BYTES {
-            self.queue.push_back(queued);
-        } else {
-            (self.queue, self.bytes, self.lagged) = (VecDeque::new(), 0, true);
-        }
-    }
-}
-
-impl Queued {
-    fn weight(&self) -> usize {
-        let value = if let Change::Stored(record) = &self.change { record.value.len() } else { 0 };
-        CHANGE_OVERHEAD + self.key.len() + value
-    }
-}
-
-fn wake(waker: &mut Option<Waker>, wakers: &mut Wakers) {
-    if let Some(waker) = waker.take() {
-        wakers.push(waker);
     }
 }

@@ -22,10 +22,15 @@ pub const MAX_REMOVALS: usize = 10_000;
 pub const MAX_PAGE_KEYS: usize = 10_000;
 /// The most bytes of keys and values in one page of a scan. The largest entry fits.
 pub const MAX_PAGE_BYTES: usize = 4 << 20;
-/// The most watches on one node. Each write is compared with them all.
+/// The most watches on one node.
 pub const MAX_WATCHES: usize = 4096;
 /// How far a watch may fall behind, counting each change's key and value and 128 bytes more.
 pub const MAX_WATCH_BYTES: usize = 16 << 20;
+/// How far all the watches on one node may fall behind. A change counts once, and 16 bytes more for
+/// each watch that has yet to take it. Past this, those that are furthest behind lag.
+pub const MAX_ALL_WATCH_BYTES: usize = 64 << 20;
+/// The most calls that wait for held locks on one node.
+pub const MAX_LOCK_WAITS: usize = 4096;
 
 /// Checks a key, or another name that `what` describes.
 pub(super) fn check_name(what: &str, name: &[u8]) -> Result<(), Error> {

@@ -96,10 +96,11 @@ pub struct Holder {
 impl Client<'_> {
     /// Takes a lock, or gives `None` if another still holds it when the wait is over.
     ///
-    /// Those who wait are in no queue: each tries again when the lock is freed, for as long as its
-    /// reply is waited for. Each try has the client's timeout, and one that finds no leader is
-    /// repeated while the wait lasts. After `outcome_unknown`, or if the reply is dropped, the lock
-    /// may be held until it expires.
+    /// When the lock is freed, the call that has waited longest on each node tries again, if its
+    /// reply is waited for. Any of those may win, and so may a newcomer. Each try has the client's
+    /// timeout, and one that finds no leader is repeated while the wait lasts. After
+    /// `outcome_unknown`, or if the reply is dropped, the lock may be held until it expires. Past
+    /// [`MAX_LOCK_WAITS`](super::MAX_LOCK_WAITS), a call that would wait fails with `overloaded`.
     pub fn acquire(&self, acquire: Acquire) -> Reply<Option<Lock>> {
         let caller = self.caller();
         let steps = acquire.operation().encode().map(|command| {
@@ -108,10 +109,11 @@ impl Client<'_> {
             let may_wait = move || until.is_none_or(|until| Instant::now() < until);
             let mut attempt = caller.propose(&command);
             async move {
+                let mut wait = Wait { name, until, place: None };
                 loop {
                     match attempt.await {
-                        Ok(got) if got.is_done() => return Ok(Some(Lock::new(name, got.fence))),
-                        Ok(_) if may_wait() => match await_release(&caller, &name, until).await {
+                        Ok(got) if got.is_done() => return Ok(Some(wait.win(got.fence))),
+                        Ok(_) if may_wait() => match wait.for_turn(&caller).await {
                             Ok(()) if !may_wait() => return Ok(None),
                             Err(error) if !is_passing(&error) => return Err(error),
                             _ => {}
@@ -161,26 +163,44 @@ fn is_passing(error: &Error) -> bool {
     matches!(error.code(), ErrorCode::NoLeader | ErrorCode::Timeout)
 }
 
-/// Ends once the lock may be free, at `until`, or with the node.
-async fn await_release(caller: &Caller, name: &[u8], until: Option<Instant>) -> Result<(), Error> {
-    let join = |store: &Store| {
-        let wait = |_| Wait { id: store.hub.add_waiter(name, until), hub: store.hub.clone() };
-        store.data.lock(name).map(wait)
-    };
-    let joined = caller.requests().read(Consistency::Stale, join);
-    if let Some(wait) = joined.await? {
-        future::poll_fn(|context| wait.hub.poll_waiter(wait.id, context.waker())).await;
-    }
-    Ok(())
+/// One call's waits for a lock. It has a place in the hub from the first until it is dropped.
+struct Wait {
+    name: Vec<u8>,
+    until: Option<Instant>,
+    place: Option<(Arc<Hub>, u64)>,
 }
 
-struct Wait {
-    hub: Arc<Hub>,
-    id: usize,
+impl Wait {
+    /// Ends when it is this call's turn to try again, at `until`, or with the node.
+    async fn for_turn(&mut self, caller: &Caller) -> Result<(), Error> {
+        let joined = caller.requests().read(Consistency::Stale, |store: &Store| self.join(store));
+        joined.await??;
+        if let Some((hub, id)) = &self.place {
+            future::poll_fn(|context| hub.poll_waiter(*id, context.waker())).await;
+        }
+        Ok(())
+    }
+
+    /// Gets in line, unless the lock has been freed meanwhile.
+    fn join(&mut self, store: &Store) -> Result<(), Error> {
+        if store.data.lock(&self.name).is_some() {
+            let (hub, id) = match &mut self.place {
+                Some(place) => place,
+                none => none.insert((store.hub.clone(), store.hub.add_waiter(&self.name)?)),
+            };
+            hub.line_up(*id, self.until);
+        }
+        Ok(())
+    }
+
+    fn win(self, fence: u64) -> Lock {
+        self.place.iter().for_each(|(hub, id)| hub.waiter_has_won(*id));
+        Lock::new(&self.name, fence)
+    }
 }
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        self.hub.remove_waiter(self.id);
+        self.place.iter().for_each(|(hub, id)| hub.remove_waiter(*id));
     }
 }

@@ -44,8 +44,8 @@ pub(crate) use self::timer::Timer;
 pub use self::{
     client::Client,
     limits::{
-        MAX_KEY_BYTES, MAX_PAGE_BYTES, MAX_PAGE_KEYS, MAX_REMOVALS, MAX_TTL, MAX_VALUE_BYTES,
-        MAX_WATCH_BYTES, MAX_WATCHES,
+        MAX_ALL_WATCH_BYTES, MAX_KEY_BYTES, MAX_LOCK_WAITS, MAX_PAGE_BYTES, MAX_PAGE_KEYS,
+        MAX_REMOVALS, MAX_TTL, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES,
     },
     lock::{Acquire, Holder, Lock},
     read::{Entry, Found, Page, Scan},

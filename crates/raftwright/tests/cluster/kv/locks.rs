@@ -1,7 +1,9 @@
 //! Locks: one holder at a time, and fencing numbers that only grow.
 
 use std::{
+    pin::Pin,
     sync::atomic::{AtomicBool, Ordering},
+    task::{Context, Poll, Waker},
     thread,
     time::{Duration, Instant},
 };
@@ -9,12 +11,12 @@ use std::{
 use parking_lot::Mutex;
 use raftwright::{
     ErrorCode, Node, Transfer,
-    kv::{Acquire, Lock, Outcome, Store, Write},
+    kv::{Acquire, Lock, MAX_LOCK_WAITS, Outcome, Reply, Store, Write},
     offline,
 };
 
 use super::{HOUR, cluster};
-use crate::rig::{PATIENCE, SHORT, Site, assert_fails, block_on, eventually};
+use crate::rig::{PATIENCE, SHORT, Site, assert_fails, block_on, eventually, metric};
 
 fn acquire(node: &Node<Store>, ttl: Duration) -> Lock {
     block_on(node.kv().acquire(Acquire::new("l", ttl).wait_up_to(PATIENCE))).unwrap().unwrap()
@@ -54,6 +56,54 @@ fn a_wait_ends_at_its_limit_or_with_the_node() {
     kv.put("after its first try", "").wait().unwrap();
     cluster.stop(0).unwrap();
     assert_fails(waiter.join().unwrap(), ErrorCode::Stopped, &[]);
+}
+
+/// Calls that are in line for the held lock, in this order.
+fn line_up(node: &Node<Store>, count: usize) -> Vec<Reply<Option<Lock>>> {
+    let asked = Acquire::new("l", HOUR).wait_up_to(Duration::MAX);
+    let mut replies: Vec<_> = (0..count).map(|_| node.kv().acquire(asked.clone())).collect();
+    node.kv().put("after their first tries", "").wait().unwrap();
+    let reads = || metric(node, r#"raftwright_requests_total{kind="read",outcome="ok"}"#);
+    let (before, mut context) = (reads(), Context::from_waker(Waker::noop()));
+    // Each joins from inside a read, which has to wait if the store is busy.
+    eventually("all are in line", || {
+        let mut polls = replies.iter_mut().map(|reply| Pin::new(reply).poll(&mut context));
+        assert!(polls.all(|poll| poll == Poll::Pending));
+        reads() >= before + count as f64
+    });
+    replies
+}
+
+#[test]
+fn waits_are_limited_and_a_release_does_not_make_them_all_try() {
+    let cluster = cluster(1);
+    let (node, kv) = (cluster.node(0), cluster.node(0).kv());
+    let held = acquire(node, HOUR);
+    let mut waits = line_up(node, MAX_LOCK_WAITS);
+    let one_more = |name| kv.acquire(Acquire::new(name, HOUR).wait_up_to(PATIENCE)).wait();
+    assert_fails(one_more("l"), ErrorCode::Overloaded, &["4096"]);
+    assert!(one_more("free").unwrap().is_some());
+
+    let writes = || metric(node, r#"raftwright_requests_total{kind="write",outcome="ok"}"#);
+    let (before, mut context) = (writes(), Context::from_waker(Waker::noop()));
+    assert_eq!(kv.release(&held).wait(), Ok(true));
+    eventually("one has the lock", || {
+        let polls = waits.iter_mut().map(|reply| Pin::new(reply).poll(&mut context));
+        polls.filter(Poll::is_ready).count() == 1
+    });
+    kv.put("after their tries", "").wait().unwrap();
+    // On a slow machine, each second adds a turn and a tick of the store's time.
+    assert!(writes() - before < 500.0);
+}
+
+#[test]
+fn a_waiter_that_is_dropped_or_no_longer_polled_does_not_keep_the_lock_from_the_next() {
+    let cluster = cluster(1);
+    let held = acquire(cluster.node(0), HOUR);
+    let [dropped, _ignored, last] = [(); 3].map(|()| line_up(cluster.node(0), 1).remove(0));
+    assert_eq!(cluster.node(0).kv().release(&held).wait(), Ok(true));
+    drop(dropped);
+    assert!(block_on(last).unwrap().is_some());
 }
 
 #[test]

@@ -12,11 +12,11 @@ use std::{
 };
 
 use raftwright::{
-    Consistency, ErrorCode, Node,
+    Change, Consistency, ErrorCode, Node,
     kv::{Event, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Reply, Store, Watch},
 };
 
-use super::{HOUR, cluster, cluster_with, fill};
+use super::{HOUR, cluster, fill};
 use crate::rig::{PATIENCE, SHORT, Site, assert_fails, block_on, ready};
 
 #[track_caller]
@@ -104,19 +104,14 @@ fn a_watch_that_nobody_reads_holds_up_nothing_and_starts_again() {
 
 #[test]
 fn a_watch_whose_node_installs_a_snapshot_starts_again() {
-    let mut cluster = cluster_with(3, |config| config.snapshot_every(5).keep_log(0));
-    cluster.node(0).kv().put("old", "").wait().unwrap();
-    cluster.node(2).kv().get("old").wait().unwrap();
-    cluster.stop(2).unwrap();
-    cluster.node(0).kv().delete("old").wait().unwrap();
-    (0..50).for_each(|_| fill(cluster.node(0), "new", 1, HOUR));
-    // With the others down, the watch begins before its node can catch up.
-    (0..2).for_each(|number| cluster.stop(number).unwrap());
-    cluster.restart(2).unwrap();
-    let stale = cluster.node(2).kv().with_consistency(Consistency::Stale);
+    let (cluster, site) = (cluster(1), Site::new());
+    // A newcomer always takes a snapshot, whatever log the others keep.
+    let newcomer = Node::start(site.joiner("n2", &[]), Store::new()).unwrap();
+    let stale = newcomer.kv().with_consistency(Consistency::Stale);
     let mut watch = stale.watch("").wait().unwrap();
-    assert!(start(&mut watch).1 <= 1);
-    (0..2).for_each(|number| cluster.restart(number).unwrap());
+    assert_eq!(start(&mut watch), (vec![], 0));
+    fill(cluster.node(0), "new", 1, HOUR);
+    cluster.node(0).change(Change::new().add_learner(&site.address)).wait().unwrap();
 
     while next(&mut watch) != Event::Lagged {}
     let (keys, mut revision) = start(&mut watch);
