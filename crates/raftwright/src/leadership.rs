@@ -13,7 +13,7 @@ use crate::{
     ChangeHandle, Consistency, Handle, Node, StateMachine, WithTimeout,
     machine::Pace,
     operator::OPERATOR_TIMEOUT,
-    request::{Freshness, Instance, block_on},
+    request::{Freshness, Instance, Slot, Wakers, block_on},
 };
 
 /// Leadership. Any node can say who leads, with [`status`](Self::status).
@@ -70,6 +70,11 @@ impl<M: StateMachine> WithTimeout<'_, M> {
 
     /// As [`Node::publish`].
     pub fn publish(&self, token: Token, publication: Publication) -> Handle<()> {
+        if let Err(error) = publication.check() {
+            let slot = Slot::new();
+            slot.fill(Err(error), &mut Wakers::default());
+            return Handle::for_write(slot, self.shared.machine.instance());
+        }
         self.call(admin::Request::Publish { publication, token: Some(token) }).0
     }
 

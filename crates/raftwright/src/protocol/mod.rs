@@ -179,9 +179,10 @@ impl<M: StateMachine> Protocol<M> {
 
     fn take_requests(&mut self) {
         self.shared.inbox.refill(&mut self.backlog);
-        let mut bytes = 0;
+        let (mut bytes, had_backlog) = (0, !self.backlog.is_empty());
         for _ in 0..REQUESTS_PER_TURN {
             let Some((request, command)) = self.backlog.pop() else { break };
+            bytes += request.bytes(command.len());
             let (deadline, pending) = (request.deadline, &mut self.pending);
             match &request.kind {
                 &Kind::Write(_, token) => {
@@ -199,10 +200,13 @@ impl<M: StateMachine> Protocol<M> {
                     self.core.handle_request(id, admin::Request::Backup, deadline);
                 }
             }
-            bytes += command.len();
             if bytes >= COMMAND_BYTES_PER_TURN {
                 break;
             }
+        }
+        if had_backlog {
+            // A backlog that is used up must not count against callers while this thread sleeps.
+            self.shared.inbox.refill(&mut self.backlog);
         }
         if self.stop == Stop::Asked && !self.has_requests() {
             self.stop = Stop::Begun;

@@ -13,6 +13,7 @@ use raftwright_core::{
     Status,
     admin::{Reply, Request},
 };
+use serde_json::Value;
 
 use super::{Handle, Slot, Wakers};
 
@@ -73,12 +74,15 @@ pub(crate) type Latest = Arc<Mutex<Option<Progress>>>;
 pub(crate) struct Call {
     pub request: Request,
     pub progress: Latest,
+    /// About the memory that `request` takes.
+    pub weight: usize,
     slot: Arc<dyn AnswerSlot>,
 }
 
 impl Call {
     pub fn new<T: Answer>(request: Request, slot: Arc<Slot<T>>) -> Self {
-        Self { request, progress: Latest::default(), slot }
+        let weight = serde_json::to_value(&request).map_or(0, |json| weigh(&json));
+        Self { request, progress: Latest::default(), weight, slot }
     }
 
     pub fn note(&self, progress: Progress) {
@@ -88,6 +92,19 @@ impl Call {
     pub fn end(&self, result: Result<Reply, Error>, wakers: &mut Wakers) {
         *self.progress.lock() = None;
         self.slot.answer(result, wakers);
+    }
+}
+
+/// Only its text can make a request large, and its JSON has all of that.
+fn weigh(json: &Value) -> usize {
+    const STRING_OVERHEAD: usize = 64;
+    match json {
+        Value::String(text) => STRING_OVERHEAD + text.len(),
+        Value::Array(items) => items.iter().map(weigh).sum(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| STRING_OVERHEAD + key.len() + weigh(value)).sum()
+        }
+        _ => 0,
     }
 }
 

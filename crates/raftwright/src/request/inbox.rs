@@ -20,11 +20,13 @@ pub(crate) struct Requests<O> {
     requests: VecDeque<(Request<O>, usize)>,
     commands: Vec<u8>,
     taken: usize,
+    /// Of all that were put in, since the buffer keeps those that have been taken.
+    weight: usize,
 }
 
 impl<O> Requests<O> {
     pub fn new() -> Self {
-        Self { requests: VecDeque::new(), commands: Vec::new(), taken: 0 }
+        Self { requests: VecDeque::new(), commands: Vec::new(), taken: 0, weight: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,10 +38,6 @@ impl<O> Requests<O> {
         self.taken += len;
         Some((request, &self.commands[self.taken - len..self.taken]))
     }
-
-    fn weight(&self) -> usize {
-        self.commands.len() + self.requests.len() * REQUEST_OVERHEAD
-    }
 }
 
 pub(crate) struct Inbox<O> {
@@ -50,13 +48,15 @@ pub(crate) struct Inbox<O> {
 
 struct State<O> {
     waiting: Requests<O>,
+    /// The weight of the protocol thread's backlog, which counts until it is used up.
+    backlog: usize,
     closed: bool,
     cause: Option<Error>,
 }
 
 impl<O> Inbox<O> {
     pub fn new(notifier: Notifier, writes: Outcomes) -> Self {
-        let state = State { waiting: Requests::new(), closed: false, cause: None };
+        let state = State { waiting: Requests::new(), backlog: 0, closed: false, cause: None };
         Self { state: Mutex::new(state), notifier, writes }
     }
 
@@ -74,11 +74,13 @@ impl<O> Inbox<O> {
         if state.closed {
             return refuse(request.refusal(state.cause.as_ref()));
         }
-        let waiting = &mut state.waiting;
-        if waiting.weight() + command.len() + REQUEST_OVERHEAD > MAX_WAITING_BYTES {
+        let weight = request.bytes(command.len()) + REQUEST_OVERHEAD;
+        if state.backlog + state.waiting.weight + weight > MAX_WAITING_BYTES {
             return refuse(overloaded());
         }
+        let waiting = &mut state.waiting;
         let first = waiting.is_empty();
+        waiting.weight += weight;
         waiting.commands.extend_from_slice(command);
         waiting.requests.push_back((request, command.len()));
         drop(state);
@@ -94,11 +96,13 @@ impl<O> Inbox<O> {
     /// If `backlog` is used up, trades it for what has arrived.
     pub fn refill(&self, backlog: &mut Requests<O>) {
         if backlog.is_empty() {
-            backlog.taken = 0;
+            (backlog.taken, backlog.weight) = (0, 0);
             backlog.commands.clear();
             backlog.commands.shrink_to(KEPT_BYTES);
             backlog.requests.shrink_to(KEPT_REQUESTS);
-            mem::swap(&mut self.state.lock().waiting, backlog);
+            let mut state = self.state.lock();
+            mem::swap(&mut state.waiting, backlog);
+            state.backlog = backlog.weight;
         }
     }
 
@@ -125,4 +129,54 @@ fn overloaded() -> Error {
         MAX_WAITING_BYTES >> 20
     );
     Error::new(ErrorCode::Overloaded, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use raftwright_core::{Publication, Time, admin};
+
+    use super::*;
+    use crate::{
+        metrics::Metrics,
+        request::{Call, Kind, Slot},
+    };
+
+    fn inbox() -> Inbox<()> {
+        let waker = mio::Waker::new(mio::Poll::new().unwrap().registry(), mio::Token(0)).unwrap();
+        Inbox::new(Notifier::new(waker).0, Metrics::new().writes)
+    }
+
+    /// Submits 300 requests, and tells how many wait.
+    fn flood(inbox: &Inbox<()>, kind: impl Fn() -> Kind<()>, command: &[u8]) -> usize {
+        (0..300)
+            .for_each(|_| inbox.submit(Request { kind: kind(), deadline: Time::NEVER }, command));
+        inbox.state.lock().waiting.requests.len()
+    }
+
+    #[test]
+    fn the_backlog_counts_until_it_is_used_up() {
+        let (inbox, mut backlog) = (inbox(), Requests::new());
+        let command = vec![0; (1 << 20) - REQUEST_OVERHEAD];
+        let flood = || flood(&inbox, || Kind::Write(Slot::new(), None), &command);
+        assert_eq!(flood(), 64);
+        inbox.refill(&mut backlog);
+        assert_eq!(flood(), 0);
+        while backlog.pop().is_some() {}
+        inbox.refill(&mut backlog);
+        assert_eq!(flood(), 64);
+    }
+
+    #[test]
+    fn a_publication_weighs_what_it_holds() {
+        let waiting = |bytes| {
+            let publication = Publication::new().set("k", "v".repeat(bytes));
+            let request = admin::Request::Publish { publication, token: None };
+            flood(
+                &inbox(),
+                || Kind::Call(Box::new(Call::new::<()>(request.clone(), Slot::new()))),
+                &[],
+            )
+        };
+        assert_eq!((waiting(1), waiting(255 << 10)), (300, 256));
+    }
 }

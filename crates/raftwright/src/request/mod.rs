@@ -44,6 +44,11 @@ pub(crate) enum Kind<O> {
 }
 
 impl<O> Request<O> {
+    /// The bytes that it carries. A write's command is kept apart from it.
+    pub fn bytes(&self, command_len: usize) -> usize {
+        if let Kind::Call(call) = &self.kind { call.weight } else { command_len }
+    }
+
     pub fn fail(&self, error: Error, writes: &Outcomes, wakers: &mut Wakers) {
         match &self.kind {
             Kind::Write(slot, _) => {
