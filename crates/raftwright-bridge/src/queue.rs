@@ -18,7 +18,8 @@ use parking_lot::Mutex;
 /// Futures, each under a tag of the host's choosing. The descriptor is readable for as long as
 /// [`drain`](Self::drain) has something to do. A clone is the same queue.
 ///
-/// It has no thread: a future runs inside [`submit`](Self::submit) and `drain`.
+/// It has no thread: a future runs inside [`submit`](Self::submit) and `drain`. It has no limit
+/// either, since the host is owed an output for each future, and a refusal would be one too.
 pub struct Queue<T>(Arc<Bell<T>>);
 
 struct Bell<T> {
