@@ -14,7 +14,9 @@
 // if it returns RAFTWRIGHT_OK, one completion with that tag comes from raftwright_node_poll.
 //
 // Growth. Set `size` in the structs that have it. A later library may add to the end of those, and
-// of the structs that a reply lends, except for raftwright_kv_entry_t.
+// of the structs that a reply lends, except for raftwright_kv_entry_t. The structs that are passed
+// in arrays never grow: raftwright_command_t, raftwright_completion_t, raftwright_pair_t,
+// raftwright_proposal_t and raftwright_step_t.
 
 #ifndef RAFTWRIGHT_H
 #define RAFTWRIGHT_H
@@ -264,7 +266,8 @@ typedef struct {
 //
 // A callback that returns false stops its node with `RAFTWRIGHT_STATE_MACHINE`, and the host runs
 // on. Its arguments are lent for the call. It must not throw or `longjmp`, and a request that it
-// makes of its own node is `RAFTWRIGHT_MISUSE`.
+// makes of its own node is `RAFTWRIGHT_MISUSE`, except for `raftwright_status`,
+// `raftwright_history` and `raftwright_metrics`.
 //
 // `apply` and `restore` run alone, but for a `snapshot` of what `capture` made. The others only
 // read the state, and may run side by side.
@@ -325,7 +328,9 @@ typedef struct {
 typedef struct {
     // Not 0.
     uint64_t tag;
+    // Its time limit, or 0 for the config's "request_timeout".
     uint64_t timeout_ms;
+    // If it is not 0, the command applies only within this token's term.
     uint64_t token;
     // The command's length.
     size_t len;
@@ -422,11 +427,17 @@ typedef struct {
 typedef struct {
     // The membership that it was planned on, for `if_version`.
     uint64_t version;
+    // The steps, in order.
     raftwright_texts_t steps;
+    // The voters' names now.
     raftwright_texts_t voters_before;
+    // The voters' names afterwards.
     raftwright_texts_t voters_after;
+    // How many more voters could fail now.
     uint32_t failure_tolerance_before;
+    // How many more could fail afterwards.
     uint32_t failure_tolerance_after;
+    // What is allowed, and may be unintended.
     raftwright_texts_t warnings;
     // What the change would fail with, or `RAFTWRIGHT_OK`.
     raftwright_code_t refusal;
@@ -448,8 +459,11 @@ typedef struct {
     uint32_t voters;
     // Whether no voter is changed unasked.
     bool manual;
+    // The floor: the voters never go below it unless a change is forced.
     uint32_t min_voters;
+    // How long a learner must stay caught up before it can be promoted.
     uint64_t stable_for_ms;
+    // How long a voter may be silent before another node takes its vote.
     uint64_t replace_after_ms;
 } raftwright_policy_t;
 
@@ -544,20 +558,33 @@ typedef struct {
 
 // What a data directory holds. What it does not have yet is 0 or NULL.
 typedef struct {
+    // The node's name.
     const char *name;
+    // Its ID.
     uint64_t id;
+    // The address that it last advertised.
     const char *address;
+    // Its cluster, if it is a member.
     uint64_t cluster_id;
     // What its next start will be.
     const char *verdict;
+    // Whether that start will be in doubt.
     bool in_doubt;
+    // Its Raft term.
     uint64_t term;
+    // The entry that its snapshot ends with.
     uint64_t snapshot_index;
+    // The last entry that it has recorded as committed. Later ones may be committed too.
     uint64_t commit_index;
+    // The last entry's term. The best log has the highest, and then the highest `last_index`.
     uint64_t last_term;
+    // The last entry.
     uint64_t last_index;
+    // The membership version as of `commit_index`.
     uint64_t membership_version;
+    // The members as of `commit_index`, by name.
     const raftwright_stored_member_t *const *members;
+    // How many there are.
     size_t member_count;
 } raftwright_inspection_t;
 

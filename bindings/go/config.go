@@ -148,6 +148,7 @@ func (c Config) settings() (s settings) {
 	return append(s, overrides...)
 }
 
+// String lists the settings that are set, with secrets hidden.
 func (c Config) String() string {
 	s := c.settings()
 	if len(c.Tags) > 0 {

@@ -46,6 +46,7 @@ func (c Credentials) settings() (s settings) {
 
 func (c Credentials) native() native.Config { return native.Config{Settings: c.settings()} }
 
+// String lists the settings that are set, with secrets hidden.
 func (c Credentials) String() string { return c.settings().String() }
 
 // GoString is String, so that %#v shows no secret.

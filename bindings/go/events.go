@@ -19,7 +19,7 @@ const (
 	EventMembership  EventKind = "membership"   // Membership: the members, roles, addresses or tags have changed.
 	EventHealth      EventKind = "health"       // Membership: a member has become healthy or unhealthy.
 	EventPublished   EventKind = "published"    // Published: the published data has changed.
-	EventRefusedPeer EventKind = "refused_peer" // Refusal: a node was turned away.
+	EventRefusedPeer EventKind = "refused_peer" // Error: a node was turned away.
 	EventSnapshot    EventKind = "snapshot"     // Received, Size: this node is receiving a snapshot.
 	EventLagged      EventKind = "lagged"       // Events were dropped. The present state follows.
 )
@@ -35,7 +35,7 @@ type Event struct {
 	Token      Token       `json:"token,omitempty"`
 	Membership *Membership `json:"membership,omitempty"`
 	Published  Published   `json:"published,omitempty"`
-	Refusal    *Error      `json:"error,omitempty"`
+	Error      *Error      `json:"error,omitempty"`
 	Received   uint64      `json:"received,omitempty"`
 	Size       uint64      `json:"size,omitempty"`
 }

@@ -117,6 +117,7 @@ func (p Position) Compare(other Position) int {
 	return cmp.Compare(p.Offset, other.Offset)
 }
 
+// String is "index.offset@cluster", or empty for the zero Position.
 func (p Position) String() string {
 	if p == (Position{}) {
 		return ""

@@ -19,6 +19,7 @@ const (
 	VotersManual Voters = -2
 )
 
+// String is "auto", "manual" or the number.
 func (v Voters) String() string {
 	switch v {
 	case VotersAuto:

@@ -21,6 +21,7 @@ const (
 // otherwise fails with [ErrTooStale]. With a second or more it usually asks no other node.
 func MaxAge(age time.Duration) Consistency { return Consistency(max(age, 1)) }
 
+// String is "linearizable", "stale", or "max age" with the duration.
 func (c Consistency) String() string {
 	switch {
 	case c == Linearizable:

@@ -10,6 +10,7 @@ import (
 // means none, and is null in JSON.
 type ID uint64
 
+// String is the ID as 16 hexadecimal digits.
 func (id ID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
 
 // MarshalJSON implements [json.Marshaler].

@@ -57,9 +57,11 @@ type Page struct {
 	// Entries is in order of key. There may be fewer than the limit, or none, although more follow.
 	Entries []Entry
 	// Next is the next page's After, or empty if this is the last.
-	Next     string
+	Next string
+	// Revision is the store's revision at the read.
 	Revision uint64
-	Age      time.Duration
+	// Age is the read's age, as from raftwright.Node.Read.
+	Age time.Duration
 }
 
 // Scan returns a page of keys, of at most 4 MiB. Each page is its own read; a [Client.Watch] starts

@@ -15,7 +15,7 @@ use std::{
 
 use parking_lot::Mutex;
 use pyo3::{exceptions::PyValueError, prelude::*};
-use raftwright::{Error, ErrorCode, Progress, security::Credentials};
+use raftwright::{Consistency, Error, ErrorCode, Progress, security::Credentials};
 
 use crate::{
     arguments::Seconds,
@@ -68,8 +68,8 @@ impl Admin {
             "members" => |client| client.members().map(json),
             "history" => |client| client.history().map(json),
             "policy" => |client| client.policy().map(json),
-            "published" => |client| client.published(false).map(json),
-            "stale_published" => |client| client.published(true).map(json),
+            "published" => |client| client.published(Consistency::Linearizable).map(json),
+            "stale_published" => |client| client.published(Consistency::Stale).map(json),
             _ => return Err(PyValueError::new_err(format!("no request {name:?}"))),
         };
         self.call(timeout, get)

@@ -167,8 +167,9 @@ impl Handle {
     }
 
     /// Blocks until the request has ended or `timeout` has passed, and tells whether it has ended.
+    /// A request that failed has ended too: `result` gives the outcome.
     #[pyo3(signature = (timeout = None))]
-    fn wait(&self, py: Python<'_>, timeout: Option<Seconds>) -> PyResult<bool> {
+    fn wait_done(&self, py: Python<'_>, timeout: Option<Seconds>) -> PyResult<bool> {
         if self.done(py) {
             return Ok(true);
         }
@@ -193,7 +194,7 @@ impl Handle {
 
     /// Blocks until the request ends, which is by its deadline. Gives its output, or raises.
     fn result<'py>(&self, py: Python<'py>) -> Object<'py> {
-        self.wait(py, None)?;
+        self.wait_done(py, None)?;
         let bind = |object: &Py<PyAny>| object.bind(py).clone();
         let outcome = self.outcome.lock().as_ref().map(|it| it.as_ref().map(bind).map_err(bind));
         let closed = || raise(Error::new(ErrorCode::Stopped, "the stream was closed"));

@@ -14,8 +14,8 @@ use pyo3::{
     types::{PyBytes, PyTuple},
 };
 use raftwright::kv::{
-    self, Acquire, Client, Entry, Event, Found, Holder, Lock, Outcome, Page, Reply, Scan, Store,
-    Watch, Written,
+    self, Acquire, Client, Entry, Event, Found, Holder, Lock, Outcome, Page, Scan, Store, Watch,
+    Written,
 };
 
 use crate::{
@@ -38,7 +38,7 @@ impl Kv {
     fn send<T: 'static>(
         &self,
         kind: Kind,
-        send: impl FnOnce(Client<'_>) -> Reply<T>,
+        send: impl FnOnce(Client<'_>) -> kv::Handle<T>,
         convert: Convert<T>,
     ) -> PyResult<Handle> {
         let (client, node) = self.client()?;

@@ -175,7 +175,7 @@ def test_a_signal_handler_never_runs_in_place_of_a_result(tmp_path: Path) -> Non
             for handle in handles:
                 try:
                     is_waiting = True
-                    handle.wait()
+                    handle.wait_done()
                     is_waiting = False
                 except KeyboardInterrupt:
                     interrupted += 1

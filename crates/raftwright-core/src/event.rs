@@ -76,10 +76,7 @@ pub enum Event {
     Lagged,
 }
 
-impl Event {
-    /// For a driver whose core has panicked, and so cannot say it.
-    #[doc(hidden)]
-    pub fn not_leading(token: Token) -> Self {
-        Self::NotLeading { token }
-    }
+/// [`Event::NotLeading`], for a driver whose core has panicked, and so cannot say it.
+pub fn not_leading(token: Token) -> Event {
+    Event::NotLeading { token }
 }

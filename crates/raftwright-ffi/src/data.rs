@@ -26,7 +26,9 @@ const _: () =
 pub struct Proposal {
     /// Not 0.
     tag: u64,
+    /// Its time limit, or 0 for the config's "request_timeout".
     timeout_ms: u64,
+    /// If it is not 0, the command applies only within this token's term.
     token: u64,
     /// The command's length.
     len: size_t,

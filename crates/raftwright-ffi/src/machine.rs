@@ -43,7 +43,8 @@ pub struct Command {
 ///
 /// A callback that returns false stops its node with `RAFTWRIGHT_STATE_MACHINE`, and the host runs
 /// on. Its arguments are lent for the call. It must not throw or `longjmp`, and a request that it
-/// makes of its own node is `RAFTWRIGHT_MISUSE`.
+/// makes of its own node is `RAFTWRIGHT_MISUSE`, except for `raftwright_status`,
+/// `raftwright_history` and `raftwright_metrics`.
 ///
 /// `apply` and `restore` run alone, but for a `snapshot` of what `capture` made. The others only
 /// read the state, and may run side by side.

@@ -342,13 +342,14 @@ pub extern "C" fn raftwright_published(
 ) -> Code {
     request(Kind::Plain, (node, options, reply, error), |call, waiting| {
         if let Target::Admin(remote) = &call.node.target {
-            let stale = match call.consistency {
-                Consistency::Linearizable => false,
-                Consistency::Stale => true,
+            let consistency = call.consistency;
+            // Refused here too, so that a submitted request fails at once.
+            let pace = match consistency {
+                Consistency::Linearizable => Pace::Leader,
+                Consistency::Stale => Pace::Node,
                 _ => return Err(misuse("an admin client's read is linearizable or stale")),
             };
-            let pace = if stale { Pace::Node } else { Pace::Leader };
-            return remote.ask(call, waiting, pace, move |admin| admin.published(stale));
+            return remote.ask(call, waiting, pace, move |admin| admin.published(consistency));
         }
         work(local!(&call.node.target, |node| timed!(
             call.timeout,

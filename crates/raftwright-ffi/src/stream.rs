@@ -35,7 +35,7 @@ struct State {
 
 pub(crate) enum Source {
     Events(Events),
-    Opening(kv::Reply<kv::Watch>),
+    Opening(kv::Handle<kv::Watch>),
     Watch(Box<kv::Watch>),
     Ended(Error),
 }

@@ -119,11 +119,17 @@ pub struct Texts {
 pub struct PlanView {
     /// The membership that it was planned on, for `if_version`.
     version: u64,
+    /// The steps, in order.
     steps: Texts,
+    /// The voters' names now.
     voters_before: Texts,
+    /// The voters' names afterwards.
     voters_after: Texts,
+    /// How many more voters could fail now.
     failure_tolerance_before: u32,
+    /// How many more could fail afterwards.
     failure_tolerance_after: u32,
+    /// What is allowed, and may be unintended.
     warnings: Texts,
     /// What the change would fail with, or `RAFTWRIGHT_OK`.
     refusal: Code,
@@ -147,8 +153,11 @@ pub struct PolicyView {
     voters: u32,
     /// Whether no voter is changed unasked.
     manual: bool,
+    /// The floor: the voters never go below it unless a change is forced.
     min_voters: u32,
+    /// How long a learner must stay caught up before it can be promoted.
     stable_for_ms: u64,
+    /// How long a voter may be silent before another node takes its vote.
     replace_after_ms: u64,
 }
 
@@ -217,20 +226,33 @@ pub struct StoredMemberView {
 /// What a data directory holds. What it does not have yet is 0 or NULL.
 #[repr(C)]
 pub struct InspectionView {
+    /// The node's name.
     name: *const c_char,
+    /// Its ID.
     id: u64,
+    /// The address that it last advertised.
     address: *const c_char,
+    /// Its cluster, if it is a member.
     cluster_id: u64,
     /// What its next start will be.
     verdict: *const c_char,
+    /// Whether that start will be in doubt.
     in_doubt: bool,
+    /// Its Raft term.
     term: u64,
+    /// The entry that its snapshot ends with.
     snapshot_index: u64,
+    /// The last entry that it has recorded as committed. Later ones may be committed too.
     commit_index: u64,
+    /// The last entry's term. The best log has the highest, and then the highest `last_index`.
     last_term: u64,
+    /// The last entry.
     last_index: u64,
+    /// The membership version as of `commit_index`.
     membership_version: u64,
+    /// The members as of `commit_index`, by name.
     members: *const *const StoredMemberView,
+    /// How many there are.
     member_count: size_t,
 }
 

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use raftwright_core::{Error, Publication, Published, Token, Transfer, admin};
+use raftwright_core::{Error, Publication, Published, Token, Transfer, admin, check_publication};
 
 use crate::{
     ChangeHandle, Consistency, Handle, Node, StateMachine, WithTimeout,
@@ -70,7 +70,7 @@ impl<M: StateMachine> WithTimeout<'_, M> {
 
     /// As [`Node::publish`].
     pub fn publish(&self, token: Token, publication: Publication) -> Handle<()> {
-        if let Err(error) = publication.check() {
+        if let Err(error) = check_publication(&publication) {
             let slot = Slot::new();
             slot.fill(Err(error), &mut Wakers::default());
             return Handle::for_write(slot, self.shared.machine.instance());

@@ -67,7 +67,7 @@ class Blocking(Waits):
                 setattr(cls, name, _blocking(function))
 
     async def _wait(self, handle: Handle[Any], timeout: float | None = None) -> bool:
-        return handle.wait(timeout)
+        return handle.wait_done(timeout)
 
     async def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251 - no event loop runs this.

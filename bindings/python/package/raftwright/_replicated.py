@@ -94,7 +94,7 @@ class Replicated(StateMachine[Any]):
         link = _link_of(self)
         link.applying_thread = threading.get_ident()
         try:
-            result = method.function(self, *arguments, **keywords)
+            result = method._function(self, *arguments, **keywords)
             # Through a part of the state, the caller could change this node alone.
             return copy.deepcopy(result) if isinstance(result, _CONTAINERS) else result
         except Refusal:
@@ -102,7 +102,7 @@ class Replicated(StateMachine[Any]):
         except self.__refusals as refusal:
             # The caller's own class took these arguments. If this one does not, it is another
             # version, and to skip the call here would let the nodes differ.
-            method.signature.bind(self, *arguments, **keywords)
+            method._signature.bind(self, *arguments, **keywords)
             logging.getLogger("raftwright").info("%s was refused: %r", name, refusal)
             raise _Passed(refusal) from None
         finally:
@@ -134,7 +134,7 @@ class Replicated(StateMachine[Any]):
         name = next((name for name, it in self.__methods.items() if it is method), None)
         if name is None:
             raise TypeError(
-                f"{method.function.__qualname__} is overridden, so only a replicated method can "
+                f"{method._function.__qualname__} is overridden, so only a replicated method can "
                 "call it"
             )
         command = self.__encode([name, arguments, keywords])
@@ -193,8 +193,8 @@ class replicated(Generic[P, T]):  # noqa: N801 - a decorator, as `property` is.
         if not inspect.isfunction(function) or any(test(function) for test in tests):
             raise TypeError("a replicated method must be a plain method: not `async`, no generator")
         functools.update_wrapper(self, function)
-        self.function: Callable[..., T] = function
-        self.signature = inspect.signature(function)
+        self._function: Callable[..., T] = function
+        self._signature = inspect.signature(function)
 
     def __set_name__(self, owner: type, name: str) -> None:
         if not issubclass(owner, Replicated):
@@ -234,7 +234,7 @@ class ReplicatedMethod(Generic[P, T]):
         Inside another replicated method of the same object, it is an ordinary call.
         """
         if _link_of(self._instance).applying_thread == threading.get_ident():
-            return self._method.function(self._instance, *arguments, **keywords)
+            return self._method._function(self._instance, *arguments, **keywords)
         node = self._node()
         node._check_may_block()
         return node._block_for(self.submit(*arguments, **keywords))
@@ -243,9 +243,9 @@ class ReplicatedMethod(Generic[P, T]):
         """Sends the call, and returns at once. Await the handle, or call its `result()`."""
         method = self._method
         try:
-            method.signature.bind(self._instance, *arguments, **keywords)
+            method._signature.bind(self._instance, *arguments, **keywords)
         except TypeError as error:
-            raise TypeError(f"{method.function.__qualname__}(): {error}") from None
+            raise TypeError(f"{method._function.__qualname__}(): {error}") from None
         command = self._instance._command(method, list(arguments), keywords)
         return self._node()._running.propose(command, fence_of(self._token), self._timeout)
 
@@ -261,10 +261,10 @@ class ReplicatedMethod(Generic[P, T]):
         node = _link_of(self._instance).node
         if node is None:
             raise MisuseError(
-                f"{self._method.function.__qualname__} is replicated, and no node has started with "
-                "this object; give it to a Node first"
+                f"{self._method._function.__qualname__} is replicated, and no node has started "
+                "with this object; give it to a Node first"
             )
         return node
 
     def __repr__(self) -> str:
-        return f"<replicated method {self._method.function.__qualname__} of {self._instance!r}>"
+        return f"<replicated method {self._method._function.__qualname__} of {self._instance!r}>"

@@ -24,6 +24,8 @@ from .values import (
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = ["Admin", "AsyncAdmin"]
+
 T = TypeVar("T")
 
 

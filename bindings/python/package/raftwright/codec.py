@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable
 from typing import Any, Protocol
 
+__all__ = ["Codec", "Json"]
+
 _MAX_DEPTH = 200
 # Python may be set to refuse decimal numbers of over 640 digits, which is 2126 bits.
 _MAX_DECIMAL_BITS = 2000

@@ -18,6 +18,8 @@ from .values import Duration, StrPath, Voters
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = ["Config", "Credentials", "Keys", "PolicyKeys"]
+
 
 class Credentials(TypedDict, total=False):
     """The keys that say how a node or a client proves who it is."""

@@ -3,6 +3,49 @@
 import builtins
 from typing import ClassVar
 
+__all__ = [
+    "ChangeInProgressError",
+    "CorruptError",
+    "DataDirLockedError",
+    "DuplicateIdentityError",
+    "Error",
+    "ForkedError",
+    "IdentityError",
+    "IncompatibleVersionError",
+    "InternalError",
+    "InvalidConfigError",
+    "LockHeldError",
+    "LockLostError",
+    "MembershipError",
+    "MisuseError",
+    "NameInUseError",
+    "NameMismatchError",
+    "NeedsForceError",
+    "NoLeaderError",
+    "NodeError",
+    "NotAppliedError",
+    "NotCaughtUpError",
+    "NotLeaderError",
+    "OutcomeUnknownError",
+    "OverloadedError",
+    "Refusal",
+    "RemovedError",
+    "SetupError",
+    "StateMachineError",
+    "StoppedError",
+    "StorageError",
+    "SupersededError",
+    "TimeoutError",
+    "TooLargeError",
+    "TooStaleError",
+    "UnauthenticatedError",
+    "UnknownMemberError",
+    "UnreachableError",
+    "VersionConflictError",
+    "WouldLoseQuorumError",
+    "WrongClusterError",
+]
+
 BY_CODE: dict[str, type["Error"]] = {}
 
 

@@ -8,6 +8,20 @@ from . import values
 from ._decode import convert
 from .errors import Error
 
+__all__ = [
+    "Event",
+    "Health",
+    "Lagged",
+    "Leader",
+    "Leading",
+    "Membership",
+    "NotLeading",
+    "Published",
+    "RefusedPeer",
+    "Snapshot",
+    "State",
+]
+
 
 @dataclass(frozen=True)
 class Event:

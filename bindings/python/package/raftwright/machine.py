@@ -8,6 +8,8 @@ from ._native import Command, Position
 from .errors import Refusal
 from .values import Data
 
+__all__ = ["Machine", "Snapshot", "StateMachine"]
+
 Output_co = TypeVar("Output_co", covariant=True)
 
 Snapshot: TypeAlias = Data | Callable[[BinaryIO], object]

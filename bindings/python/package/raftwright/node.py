@@ -40,6 +40,8 @@ from .values import (
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = ["AsyncNode", "Node"]
+
 T = TypeVar("T")
 M_co = TypeVar("M_co", bound=Machine[Any], covariant=True)
 

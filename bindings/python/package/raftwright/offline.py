@@ -21,6 +21,20 @@ from .values import StrPath
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = [
+    "Inspection",
+    "Outcome",
+    "StoredMember",
+    "import_state",
+    "inspect",
+    "mark_restored",
+    "plan_recovery",
+    "recover",
+    "reset",
+    "restore",
+    "vouch",
+]
+
 T = TypeVar("T")
 
 

@@ -15,6 +15,8 @@ from .values import Duration
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+__all__ = ["Stream"]
+
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -41,7 +43,7 @@ class Stream(Generic[T_co]):
         After the last item it raises `StoppedError`.
         """
         deadline = None if timeout is None else time.monotonic() + seconds(timeout)
-        while self._handle.wait(timeout):
+        while self._handle.wait_done(timeout):
             # Another reader may have been quicker.
             if (item := self._handle._take()) is not None:
                 return self._convert(item)

@@ -29,6 +29,8 @@ from .values import State
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+__all__ = ["AsyncCluster", "Cluster"]
+
 M = TypeVar("M", bound=Machine[Any])
 N = TypeVar("N", bound=BaseNode[Any])
 

@@ -9,6 +9,25 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 from .errors import Error
 
+__all__ = [
+    "Aged",
+    "BackupInfo",
+    "Data",
+    "Duration",
+    "HistoryEntry",
+    "Member",
+    "Membership",
+    "Plan",
+    "Policy",
+    "Progress",
+    "PublishedValue",
+    "State",
+    "Status",
+    "StrPath",
+    "Token",
+    "Voters",
+]
+
 T_co = TypeVar("T_co", covariant=True)
 
 Data: TypeAlias = bytes | bytearray | memoryview | str

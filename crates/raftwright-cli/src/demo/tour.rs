@@ -237,7 +237,7 @@ fn compare(cluster: &Cluster, writers: Writers) -> Result {
     show(&terminal::table(rows));
     let acknowledged = ledger.tally().acknowledged;
     ok(&format!("{acknowledged} writes were acknowledged: none failed, none lost, none doubled."));
-    ok("All five nodes hold the same data, in the same order, and the same roster.");
+    ok("All five nodes hold the same data, in the same order, and the same membership.");
     Ok(())
 }
 

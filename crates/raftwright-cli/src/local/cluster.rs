@@ -181,7 +181,7 @@ impl Cluster {
                 .audit(&tokens)
                 .map_err(|Problem(why)| Problem(format!("on {}, {why}", node.name)))?;
         }
-        let tokens = self.wait_for("equal data and rosters", || {
+        let tokens = self.wait_for("equal data and membership", || {
             let mut views = running.iter().map(|&node| {
                 let members = self.status(node)?.membership.map(|membership| {
                     let rows = membership.members.into_iter();

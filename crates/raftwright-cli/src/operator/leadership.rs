@@ -1,7 +1,7 @@
 //! `transfer`, `publish` and `published`.
 
 use clap::{ArgGroup, Args};
-use raftwright::{Error, ErrorCode, Publication, Published, Token, Transfer};
+use raftwright::{Consistency, Error, ErrorCode, Publication, Published, Token, Transfer};
 
 use super::{Online, TO_ASK, members};
 use crate::{failure::Failure, terminal};
@@ -72,7 +72,8 @@ impl Flags {
 }
 
 pub fn published(online: &Online, stale: bool) -> Result<(), Failure> {
-    let published = online.connect(TO_ASK)?.published(stale)?;
+    let consistency = if stale { Consistency::Stale } else { Consistency::Linearizable };
+    let published = online.connect(TO_ASK)?.published(consistency)?;
     let values = published.iter().map(|(key, item)| (key.into(), item.value.as_str().into()));
     // Not through `online`, which would take a value that quotes a command for a suggestion.
     terminal::show(online.json, &values.collect::<serde_json::Map<_, _>>(), &render(&published))

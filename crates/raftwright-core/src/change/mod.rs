@@ -26,6 +26,8 @@ use crate::{Error, Voters, settings::duration_text};
 /// left out, so a change that failed halfway can be made again as it is. A removal that went through
 /// is the exception: its name is then unknown, or belongs to a node that has joined since. Repeat it
 /// with [`if_version`](Self::if_version).
+///
+/// Its serde form is not part of the API, and may change in any release.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
@@ -91,6 +93,8 @@ impl Change {
 }
 
 /// The settings of the policy to change. Those left out stay as they are.
+///
+/// Its serde form is not part of the API, and may change in any release.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]

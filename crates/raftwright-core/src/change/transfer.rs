@@ -13,6 +13,8 @@ use crate::{
 };
 
 /// Where leadership is to go.
+///
+/// Its serde form is not part of the API, and may change in any release.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Transfer {

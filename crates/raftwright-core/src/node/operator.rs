@@ -9,6 +9,7 @@ use crate::{
     change::Caller,
     link::Problem,
     proto::Body,
+    publish::check_publication,
     write::Terms,
 };
 
@@ -72,7 +73,7 @@ impl Core {
         match request {
             Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
             Request::Publish { publication, token } => {
-                publication.check()?;
+                check_publication(&publication)?;
                 let (id, terms) =
                     (requests.askers.push(caller, false)?, Terms { token, publishes: true });
                 self.write(id, &publication.encode(), terms, deadline);

@@ -37,28 +37,6 @@ impl Publication {
         self
     }
 
-    /// Refuses a bad key, and a publication that is over the limits by itself.
-    pub fn check(&self) -> Result<(), Error> {
-        let size = |(key, value): (&String, &Option<String>)| {
-            key.len() + value.as_ref().map_or(0, String::len)
-        };
-        check_size("the publication has", self.0.iter().map(size))?;
-        for key in self.0.keys() {
-            if key.len() > MAX_PUBLISHED_KEY_BYTES {
-                let message = format!(
-                    "a published key has at most {MAX_PUBLISHED_KEY_BYTES} bytes, and this has {}",
-                    key.len()
-                );
-                return Err(Error::new(ErrorCode::TooLarge, message));
-            } else if key.is_empty() || key.chars().any(char::is_control) {
-                let message =
-                    format!("the key {key:?} is empty or has a control character; choose another");
-                return Err(Error::new(ErrorCode::Misuse, message));
-            }
-        }
-        Ok(())
-    }
-
     pub(crate) fn encode(&self) -> Vec<u8> {
         let item = |(key, value): (&String, &Option<String>)| pb::PublishedItem {
             key: key.clone(),
@@ -71,6 +49,28 @@ impl Publication {
             ..Default::default()
         })
     }
+}
+
+/// Refuses a bad key, and a publication that is over the limits by itself.
+pub fn check_publication(publication: &Publication) -> Result<(), Error> {
+    let size = |(key, value): (&String, &Option<String>)| {
+        key.len() + value.as_ref().map_or(0, String::len)
+    };
+    check_size("the publication has", publication.0.iter().map(size))?;
+    for key in publication.0.keys() {
+        if key.len() > MAX_PUBLISHED_KEY_BYTES {
+            let message = format!(
+                "a published key has at most {MAX_PUBLISHED_KEY_BYTES} bytes, and this has {}",
+                key.len()
+            );
+            return Err(Error::new(ErrorCode::TooLarge, message));
+        } else if key.is_empty() || key.chars().any(char::is_control) {
+            let message =
+                format!("the key {key:?} is empty or has a control character; choose another");
+            return Err(Error::new(ErrorCode::Misuse, message));
+        }
+    }
+    Ok(())
 }
 
 /// These limits run at apply time, so a change of them needs a new feature level.
@@ -175,7 +175,7 @@ mod tests {
     use super::*;
 
     fn apply(published: &mut Published, publication: Publication, term: u64) -> Result<(), Error> {
-        publication.check()?;
+        check_publication(&publication)?;
         published.apply(&publication.encode().into(), term)
     }
 

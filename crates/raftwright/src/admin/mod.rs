@@ -7,12 +7,13 @@ use std::{fmt, path::Path, time::Duration};
 
 use raftwright_core::{
     Change, Error, ErrorCode, HistoryEntry, Membership, Plan, Policy, PolicyChange, Progress,
-    Publication, Published, SnapshotFile, Status, Token, Transfer, Voters, admin::Request, limits,
+    Publication, Published, SnapshotFile, Status, Token, Transfer, Voters, admin::Request,
+    check_publication, limits,
 };
 
 use self::connection::{Connection, Deadline, Fault, is_local, timed_out};
 use crate::{
-    BackupInfo,
+    BackupInfo, Consistency,
     backup::Target,
     operator::OPERATOR_TIMEOUT,
     request::{Answer, change_unknown},
@@ -169,20 +170,28 @@ impl Admin {
 
     /// Sets and deletes published values, under whoever leads.
     pub fn publish(&mut self, publication: Publication) -> Result<(), Error> {
-        publication.check()?;
+        check_publication(&publication)?;
         self.call(&Request::Publish { publication, token: None })
     }
 
     /// As [`Node::publish`](crate::Node::publish): it applies only while the token's leader leads,
     /// and is otherwise `not_leader`.
     pub fn publish_fenced(&mut self, token: Token, publication: Publication) -> Result<(), Error> {
-        publication.check()?;
+        check_publication(&publication)?;
         self.call(&Request::Publish { publication, token: Some(token) })
     }
 
-    /// What has been published. It is a linearizable read, unless `stale` asks for whatever the
-    /// node has, which needs no leader.
-    pub fn published(&mut self, stale: bool) -> Result<Published, Error> {
+    /// As [`Node::published`](crate::Node::published), for the node at this client's address. The
+    /// read is linearizable or stale: a maximum age is `misuse`.
+    pub fn published(&mut self, consistency: Consistency) -> Result<Published, Error> {
+        let stale = match consistency {
+            Consistency::Linearizable => false,
+            Consistency::Stale => true,
+            Consistency::MaxAge(_) => {
+                let message = "an admin client's read is linearizable or stale";
+                return Err(Error::new(ErrorCode::Misuse, message));
+            }
+        };
         self.call(&Request::Published { stale })
     }
 

@@ -16,7 +16,8 @@ use slab::Slab;
 
 use crate::{fork, request::Wakers};
 
-/// How many events a subscriber may leave unread before it has lagged.
+/// How many events a subscriber may leave unread before it has lagged. A later release may
+/// raise it.
 pub const MAX_UNREAD_EVENTS: usize = 256;
 
 #[derive(Default)]

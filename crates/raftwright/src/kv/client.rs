@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use raftwright_core::{Error, ErrorCode};
 
-use super::{Reply, Store, Write, Written, operation::Operation, reply::Caller};
+use super::{Handle, Store, Write, Written, handle::Caller, operation::Operation};
 use crate::{Consistency, Node};
 
 impl Node<Store> {
@@ -40,12 +40,12 @@ impl Client<'_> {
     }
 
     /// Sets a key, with no time to live, and gives its new revision.
-    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<u64> {
+    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Handle<u64> {
         self.send(Write::put(&key, &value).0, |written| written.revision)
     }
 
     /// Sets a key only if it does not exist, and tells whether it did so.
-    pub fn create(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<bool> {
+    pub fn create(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Handle<bool> {
         self.send(Write::put(&key, &value).if_absent().0, |written| written.is_done())
     }
 
@@ -55,18 +55,18 @@ impl Client<'_> {
         key: impl AsRef<[u8]>,
         previous: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
-    ) -> Reply<bool> {
+    ) -> Handle<bool> {
         self.send(Write::put(&key, &value).if_value(&previous).0, |written| written.is_done())
     }
 
     /// Adds to the end of a key's value, and gives the value's new length. An absent key counts as
     /// empty.
-    pub fn append(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Reply<usize> {
+    pub fn append(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Handle<usize> {
         self.send(Write::append(&key, &value).0, |written| written.length)
     }
 
     /// Removes a key, and tells whether it existed.
-    pub fn delete(&self, key: impl AsRef<[u8]>) -> Reply<bool> {
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Handle<bool> {
         self.send(Write::delete(&key).0, |written| written.deleted > 0)
     }
 
@@ -74,14 +74,14 @@ impl Client<'_> {
     /// every key.
     ///
     /// Up to [`MAX_REMOVALS`](super::MAX_REMOVALS) keys go at one instant. More go in steps of that
-    /// size, in order of key, for as long as the reply is waited for. A failure after the first
+    /// size, in order of key, for as long as the handle is waited for. A failure after the first
     /// step is `outcome_unknown`, and the call can be repeated.
-    pub fn delete_prefix(&self, prefix: impl AsRef<[u8]>) -> Reply<u64> {
+    pub fn delete_prefix(&self, prefix: impl AsRef<[u8]>) -> Handle<u64> {
         self.send(Write::delete_prefix(&prefix).0, |written| written.deleted)
     }
 
     /// Any write, with a time to live or with conditions.
-    pub fn write(&self, write: Write<'_>) -> Reply<Written> {
+    pub fn write(&self, write: Write<'_>) -> Handle<Written> {
         self.send(write.0, |written| written)
     }
 
@@ -89,7 +89,7 @@ impl Client<'_> {
         &self,
         operation: Operation<'_>,
         answer: fn(Written) -> T,
-    ) -> Reply<T> {
+    ) -> Handle<T> {
         let steps = operation.encode().map(|command| {
             let (caller, began) = (self.caller(), Instant::now());
             let first = caller.propose(&command);
@@ -106,7 +106,7 @@ impl Client<'_> {
                 Ok(answer(all))
             }
         });
-        Reply::for_write(&self.node.shared, steps)
+        Handle::for_write(&self.node.shared, steps)
     }
 
     pub(super) fn caller(&self) -> Caller {

@@ -9,11 +9,11 @@ use std::{
 use raftwright_core::{Error, ErrorCode};
 
 use super::{
-    Client, Reply, Store,
+    Client, Handle, Store,
+    handle::Caller,
     hub::Hub,
     limits::check_name,
     operation::{Kind, Operation},
-    reply::Caller,
 };
 use crate::Consistency;
 
@@ -97,11 +97,11 @@ impl Client<'_> {
     /// Takes a lock, or gives `None` if another still holds it when the wait is over.
     ///
     /// When the lock is freed, the call that has waited longest on each node tries again, if its
-    /// reply is waited for. Any of those may win, and so may a newcomer. Each try has the client's
+    /// handle is waited for. Any of those may win, and so may a newcomer. Each try has the client's
     /// timeout, and one that finds no leader is repeated while the wait lasts. After
-    /// `outcome_unknown`, or if the reply is dropped, the lock may be held until it expires. Past
+    /// `outcome_unknown`, or if the handle is dropped, the lock may be held until it expires. Past
     /// [`MAX_LOCK_WAITS`](super::MAX_LOCK_WAITS), a call that would wait fails with `overloaded`.
-    pub fn acquire(&self, acquire: Acquire) -> Reply<Option<Lock>> {
+    pub fn acquire(&self, acquire: Acquire) -> Handle<Option<Lock>> {
         let caller = self.caller();
         let steps = acquire.operation().encode().map(|command| {
             let Acquire { name, patience, .. } = acquire;
@@ -126,22 +126,22 @@ impl Client<'_> {
                 }
             }
         });
-        Reply::for_write(&caller.shared, steps)
+        Handle::for_write(&caller.shared, steps)
     }
 
     /// Makes a lock expire `ttl` from now. Gives `false`, and changes nothing, if it has expired or
     /// been released, whether or not another has taken it.
-    pub fn renew(&self, lock: &Lock, ttl: Duration) -> Reply<bool> {
+    pub fn renew(&self, lock: &Lock, ttl: Duration) -> Handle<bool> {
         self.send(lock.operation(Kind::Renew, Some(ttl)), |written| written.is_done())
     }
 
     /// Frees a lock. Gives `false`, and changes nothing, if it has expired or been released.
-    pub fn release(&self, lock: &Lock) -> Reply<bool> {
+    pub fn release(&self, lock: &Lock) -> Handle<bool> {
         self.send(lock.operation(Kind::Release, None), |written| written.is_done())
     }
 
     /// Who holds the lock of this name, if anyone does.
-    pub fn holder(&self, name: impl AsRef<[u8]>) -> Reply<Option<Holder>> {
+    pub fn holder(&self, name: impl AsRef<[u8]>) -> Handle<Option<Holder>> {
         let name = name.as_ref().to_vec();
         let checked = check_name("lock's name", &name);
         let look = move |store: &Store| {

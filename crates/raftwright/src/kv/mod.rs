@@ -23,16 +23,17 @@
 //! ```
 //!
 //! [`Client`] has all the calls. Every node holds the whole map in memory. A key has 1 to
-//! [`MAX_KEY_BYTES`] bytes, and a value at most [`MAX_VALUE_BYTES`].
+//! [`MAX_KEY_BYTES`] bytes, and a value at most [`MAX_VALUE_BYTES`]. A later release may raise
+//! any of the `MAX_` constants here, so do not depend on their values.
 
 mod client;
 mod data;
+mod handle;
 mod hub;
 mod limits;
 mod lock;
 mod operation;
 mod read;
-mod reply;
 mod snapshot;
 mod store;
 mod table;
@@ -43,13 +44,13 @@ mod write;
 pub(crate) use self::timer::Timer;
 pub use self::{
     client::Client,
+    handle::Handle,
     limits::{
         MAX_ALL_WATCH_BYTES, MAX_KEY_BYTES, MAX_LOCK_WAITS, MAX_PAGE_BYTES, MAX_PAGE_KEYS,
         MAX_REMOVALS, MAX_TTL, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES,
     },
     lock::{Acquire, Holder, Lock},
     read::{Entry, Found, Page, Scan},
-    reply::Reply,
     store::Store,
     watch::{Event, Watch},
     write::{Outcome, Write, Written},

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use raftwright_core::{Error, ErrorCode};
 
 use super::{
-    Client, MAX_PAGE_BYTES, MAX_PAGE_KEYS, Reply, Store,
+    Client, Handle, MAX_PAGE_BYTES, MAX_PAGE_KEYS, Store,
     limits::{check_length, check_name},
     operation::Operation,
     table::Record,
@@ -124,18 +124,18 @@ pub struct Page {
 
 impl Client<'_> {
     /// A key's value.
-    pub fn get(&self, key: impl AsRef<[u8]>) -> Reply<Option<Vec<u8>>> {
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Handle<Option<Vec<u8>>> {
         self.read_key(key.as_ref(), |found| found.entry.map(|entry| entry.value))
     }
 
     /// A key's value with its revisions and time to live, and the age of the read.
-    pub fn find(&self, key: impl AsRef<[u8]>) -> Reply<Found> {
+    pub fn find(&self, key: impl AsRef<[u8]>) -> Handle<Found> {
         self.read_key(key.as_ref(), |found| found)
     }
 
     /// A page of the keys with a prefix, of at most [`MAX_PAGE_BYTES`]. Each page is its own read;
     /// a [`watch`](Self::watch) starts with all the keys at one revision.
-    pub fn scan(&self, scan: Scan) -> Reply<Page> {
+    pub fn scan(&self, scan: Scan) -> Handle<Page> {
         let checked = scan.check();
         let look = move |store: &Store| {
             let page = scan.page(store);
@@ -145,7 +145,7 @@ impl Client<'_> {
         self.read(checked, look, |page, age| Page { age, ..page })
     }
 
-    fn read_key<T: 'static>(&self, key: &[u8], answer: fn(Found) -> T) -> Reply<T> {
+    fn read_key<T: 'static>(&self, key: &[u8], answer: fn(Found) -> T) -> Handle<T> {
         let (checked, key) = (check_name("key", key), key.to_vec());
         let look = move |store: &Store| {
             let entry = store.entry(&key);
@@ -165,7 +165,7 @@ impl Client<'_> {
         checked: Result<(), Error>,
         look: impl Fn(&Store) -> (S, Option<Duration>) + Clone + Send + 'static,
         answer: impl FnOnce(S, Option<Duration>) -> T + Send + 'static,
-    ) -> Reply<T> {
+    ) -> Handle<T> {
         let (caller, began) = (self.caller(), Instant::now());
         let steps = checked.map(|()| {
             let first = caller.requests().read(caller.consistency, look.clone()).with_age();
@@ -184,7 +184,7 @@ impl Client<'_> {
                 Ok(answer(seen, read.age))
             }
         });
-        Reply::for_read(&caller.shared, steps)
+        Handle::for_read(&caller.shared, steps)
     }
 }
 

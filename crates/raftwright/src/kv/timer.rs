@@ -14,7 +14,7 @@ use std::{
 use parking_lot::Mutex;
 use raftwright_core::Error;
 
-use super::{Store, hub::Hub, operation::Operation, reply::Caller};
+use super::{Store, handle::Caller, hub::Hub, operation::Operation};
 use crate::{
     Handle, Node, StateMachine,
     request::{self, Within},

@@ -11,11 +11,11 @@ use std::{
 use raftwright_core::Error;
 
 use super::{
-    Client, Entry, Reply, Store,
+    Client, Entry, Handle, Store,
     data::Change,
+    handle::Caller,
     hub::{Hub, Next, Queued},
     limits::check_length,
-    reply::Caller,
     table::{Key, Table},
 };
 use crate::{Consistency, fork, request::block_until};
@@ -60,7 +60,7 @@ impl Client<'_> {
     /// Follows the keys that start with `prefix`, as this node applies their changes. The starting
     /// state is as fresh as this client's reads. Past [`MAX_WATCHES`](super::MAX_WATCHES) it fails
     /// with `overloaded`.
-    pub fn watch(&self, prefix: impl AsRef<[u8]>) -> Reply<Watch> {
+    pub fn watch(&self, prefix: impl AsRef<[u8]>) -> Handle<Watch> {
         let (caller, prefix) = (self.caller(), prefix.as_ref());
         let steps = check_length("prefix", prefix).map(|()| {
             let (prefix, for_ever) = (prefix.to_vec(), Duration::MAX);
@@ -71,7 +71,7 @@ impl Client<'_> {
             });
             async { begun.await? }
         });
-        Reply::for_read(&caller.shared, steps)
+        Handle::for_read(&caller.shared, steps)
     }
 }
 
@@ -91,7 +91,7 @@ pub struct Watch {
 enum Phase {
     Starting(Start),
     Following,
-    StartingAgain(Reply<Start>),
+    StartingAgain(Handle<Start>),
     Ended(Error),
 }
 
@@ -172,13 +172,13 @@ impl Watch {
         }
     }
 
-    fn start_again(&self) -> Reply<Start> {
+    fn start_again(&self) -> Handle<Start> {
         let id = self.id;
         let start = self.caller.requests().read(Consistency::Stale, move |store: &Store| {
             store.hub.resume_watcher(id);
             Start::of(store)
         });
-        Reply::for_read(&self.caller.shared, Ok(start))
+        Handle::for_read(&self.caller.shared, Ok(start))
     }
 }
 

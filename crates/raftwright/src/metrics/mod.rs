@@ -46,7 +46,10 @@ impl Metrics {
             ),
             apply: histogram("apply_duration_seconds", "Time to apply one batch of commands."),
             applied_commands: counter("applied_commands_total", "Commands applied on this node."),
-            leader_changes: counter("leader_changes_total", "New leaders that this node has seen."),
+            leader_changes: counter(
+                "leader_changes_total",
+                "Terms in which this node has seen a leader.",
+            ),
             writes: Outcomes::new(&requests, "write", &write_failures),
             reads: Outcomes::new(&requests, "read", &[NoLeader, Timeout, Overloaded, TooStale]),
             requests,

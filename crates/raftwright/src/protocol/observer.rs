@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use raftwright_core::{Core, Error, Event, State};
+use raftwright_core::{Core, Error, Event, State, not_leading};
 
 use crate::{StateMachine, events::Feed, node::Shared, request::Wakers};
 
@@ -46,7 +46,7 @@ pub(super) fn tell_failure(cause: &Error, feed: &Feed) {
             }
             Event::Leader { leader, address, .. } => (*leader, *address) = (None, None),
             Event::Leading { token, .. } => {
-                events.push(Event::not_leading(*token));
+                events.push(not_leading(*token));
                 continue;
             }
             _ => {}

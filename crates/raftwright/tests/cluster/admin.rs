@@ -9,7 +9,7 @@ use std::{
 };
 
 use raftwright::{
-    Admin, Change, ErrorCode, Node, PolicyChange, Publication, State, Transfer, Voters,
+    Admin, Change, Consistency, ErrorCode, Node, PolicyChange, Publication, State, Transfer, Voters,
 };
 
 use crate::{ledger::Ledger, rig::*};
@@ -47,13 +47,18 @@ fn it_publishes_and_transfers_and_an_old_leaders_token_is_refused() {
     admin.transfer(Transfer::to(cluster.node(new).status().name)).unwrap();
     assert_eq!(cluster.leader(), Ok(new));
     assert_fails(admin.publish_fenced(token, owner("late")), ErrorCode::NotLeader, &[]);
-    assert_eq!(admin.published(false).unwrap().get("owner").unwrap().value, "old");
+    assert_eq!(
+        admin.published(Consistency::Linearizable).unwrap().get("owner").unwrap().value,
+        "old"
+    );
+    let aged = admin.published(Consistency::MaxAge(Duration::from_secs(60)));
+    assert_fails(aged, ErrorCode::Misuse, &["linearizable or stale"]);
     let huge = owner(&"x".repeat(16 << 20));
     assert_fails(admin.publish(huge), ErrorCode::TooLarge, &[]);
     admin.publish(owner("new")).unwrap();
 
     (0..3).filter(|number| *number != new).for_each(|number| cluster.stop(number).unwrap());
-    assert_eq!(admin.published(true).unwrap().get("owner").unwrap().value, "new");
+    assert_eq!(admin.published(Consistency::Stale).unwrap().get("owner").unwrap().value, "new");
 }
 
 #[test]

@@ -12,10 +12,10 @@ use std::{
 use raftwright::{
     Command, Consistency, Error, ErrorCode, Fatal, Handle, Node, Publication, Snapshot,
     StateMachine,
-    limits::{MAX_COMMAND_BYTES, MAX_PUBLISHED_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
+    limits::{MAX_COMMAND_BYTES, MAX_PUBLISHED_BYTES, MAX_WAITING_BYTES},
     testing::Cluster,
 };
-use raftwright_core::admin;
+use raftwright_core::{admin, limits::REQUEST_OVERHEAD};
 
 use crate::{
     ledger::{Gate, Ledger},

@@ -68,14 +68,14 @@ fn names_follow_the_rules_and_the_manual_lists_each() {
     let node = ready(site.config().name("größe-1.a"), Ledger::default());
     let text = node.metrics();
     assert!(text.contains(r#"member="größe-1.a""#), "{text}");
-    let manual = include_str!("../../../../docs/library.md");
+    let manual = include_str!("../../../../docs/observability.md");
     let families: Vec<_> =
         text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' ')).collect();
     assert!(families.len() > 20);
     for (name, kind) in families {
         assert_eq!(name.ends_with("_total"), kind == "counter", "{name}");
         assert!(kind != "histogram" || name.ends_with("_seconds"), "{name}");
-        let short = name.strip_prefix("raftwright_").unwrap();
-        assert!(manual.contains(&format!("`{short}")), "the manual lacks {name}");
+        assert!(name.starts_with("raftwright_"), "{name}");
+        assert!(manual.contains(&format!("`{name}")), "the manual lacks {name}");
     }
 }

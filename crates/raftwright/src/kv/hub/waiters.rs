@@ -18,7 +18,7 @@ use crate::{
     request::Wakers,
 };
 
-/// A reply that nobody polls takes no turn, and holds up its line for this long.
+/// A handle that nobody polls takes no turn, and holds up its line for this long.
 const TURN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

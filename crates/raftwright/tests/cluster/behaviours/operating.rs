@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use raftwright::{
-    Admin, Change, Error, Node, PolicyChange, Publication, Transfer, Voters, offline,
+    Admin, Change, Consistency, Error, Node, PolicyChange, Publication, Transfer, Voters, offline,
     security::{Credentials, keygen},
     testing::Cluster,
 };
@@ -73,7 +73,8 @@ pub fn admin() -> Result<String, Error> {
     admin.set_policy(PolicyChange::new().stable_for(Duration::from_secs(2)))?;
     let stable_for = admin.policy()?.stable_for.as_secs();
     admin.publish(Publication::new().set("k", "v"))?;
-    let value = admin.published(false)?.get("k").map(|found| found.value.clone());
+    let value =
+        admin.published(Consistency::Linearizable)?.get("k").map(|found| found.value.clone());
     let members = admin.transfer(Transfer::to("n2"))?.members;
     let leader = members.into_iter().find(|member| member.leader).map(|member| member.name);
     Ok(results!(name, count, safe, stable_for, value, leader))

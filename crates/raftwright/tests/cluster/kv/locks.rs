@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use raftwright::{
     ErrorCode, Node, Transfer,
-    kv::{Acquire, Lock, MAX_LOCK_WAITS, Outcome, Reply, Store, Write},
+    kv::{Acquire, Handle, Lock, MAX_LOCK_WAITS, Outcome, Store, Write},
     offline,
 };
 
@@ -59,19 +59,19 @@ fn a_wait_ends_at_its_limit_or_with_the_node() {
 }
 
 /// Calls that are in line for the held lock, in this order.
-fn line_up(node: &Node<Store>, count: usize) -> Vec<Reply<Option<Lock>>> {
+fn line_up(node: &Node<Store>, count: usize) -> Vec<Handle<Option<Lock>>> {
     let asked = Acquire::new("l", HOUR).wait_up_to(Duration::MAX);
-    let mut replies: Vec<_> = (0..count).map(|_| node.kv().acquire(asked.clone())).collect();
+    let mut handles: Vec<_> = (0..count).map(|_| node.kv().acquire(asked.clone())).collect();
     node.kv().put("after their first tries", "").wait().unwrap();
     let reads = || metric(node, r#"raftwright_requests_total{kind="read",outcome="ok"}"#);
     let (before, mut context) = (reads(), Context::from_waker(Waker::noop()));
     // Each joins from inside a read, which has to wait if the store is busy.
     eventually("all are in line", || {
-        let mut polls = replies.iter_mut().map(|reply| Pin::new(reply).poll(&mut context));
+        let mut polls = handles.iter_mut().map(|handle| Pin::new(handle).poll(&mut context));
         assert!(polls.all(|poll| poll == Poll::Pending));
         reads() >= before + count as f64
     });
-    replies
+    handles
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn waits_are_limited_and_a_release_does_not_make_them_all_try() {
     let (before, mut context) = (writes(), Context::from_waker(Waker::noop()));
     assert_eq!(kv.release(&held).wait(), Ok(true));
     eventually("one has the lock", || {
-        let polls = waits.iter_mut().map(|reply| Pin::new(reply).poll(&mut context));
+        let polls = waits.iter_mut().map(|handle| Pin::new(handle).poll(&mut context));
         polls.filter(Poll::is_ready).count() == 1
     });
     kv.put("after their tries", "").wait().unwrap();

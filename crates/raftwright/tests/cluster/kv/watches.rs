@@ -13,7 +13,7 @@ use std::{
 
 use raftwright::{
     Change, Consistency, ErrorCode, Node,
-    kv::{Event, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Reply, Store, Watch},
+    kv::{Event, Handle, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Store, Watch},
 };
 
 use super::{HOUR, cluster, fill};
@@ -135,7 +135,7 @@ fn watches_are_limited_and_a_dropped_one_makes_room() {
 
 #[test]
 fn a_watchs_waker_may_use_the_node_at_once() {
-    struct Writer(Arc<Node<Store>>, mpsc::Sender<Reply<u64>>);
+    struct Writer(Arc<Node<Store>>, mpsc::Sender<Handle<u64>>);
 
     impl Wake for Writer {
         fn wake(self: Arc<Self>) {

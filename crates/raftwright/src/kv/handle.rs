@@ -17,7 +17,7 @@ use crate::{
     request::{Instance, block_on, cannot_wait, polled_again},
 };
 
-/// What a call needs of its node. It borrows nothing, so that a [`Reply`] need not.
+/// What a call needs of its node. It borrows nothing, so that a [`Handle`] need not.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub shared: Arc<Shared<Store>>,
@@ -46,15 +46,15 @@ type Steps<T> = Pin<Box<dyn Future<Output = Result<T, Error>> + Send>>;
 
 /// The result of a call that is already on its way. Call [`wait`](Self::wait), or `.await` it on any
 /// executor. Dropping it does not withdraw a write.
-#[must_use = "only the reply can tell whether the call succeeded"]
-pub struct Reply<T> {
+#[must_use = "only the handle can tell whether the call succeeded"]
+pub struct Handle<T> {
     /// `None` once it has given its result.
     steps: Option<Steps<T>>,
     instance: Instance,
     is_write: bool,
 }
 
-impl<T: 'static> Reply<T> {
+impl<T: 'static> Handle<T> {
     /// A call that takes these steps, or that was refused before its first.
     pub(super) fn for_read(
         shared: &Shared<Store>,
@@ -72,7 +72,7 @@ impl<T: 'static> Reply<T> {
     }
 }
 
-impl<T> Reply<T> {
+impl<T> Handle<T> {
     /// Blocks until the call ends.
     pub fn wait(mut self) -> Result<T, Error> {
         let Some(within) = self.instance.within() else { return block_on(self) };
@@ -87,7 +87,7 @@ impl<T> Reply<T> {
     }
 }
 
-impl<T> Future for Reply<T> {
+impl<T> Future for Handle<T> {
     type Output = Result<T, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -98,8 +98,8 @@ impl<T> Future for Reply<T> {
     }
 }
 
-impl<T> fmt::Debug for Reply<T> {
+impl<T> fmt::Debug for Handle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reply").finish_non_exhaustive()
+        f.debug_struct("Handle").finish_non_exhaustive()
     }
 }
