@@ -180,6 +180,10 @@ impl TryFrom<&pb::Checkpoint> for Checkpoint {
         let cluster = ClusterId::new(checkpoint.cluster)
             .filter(|_| counters.contains(&index) && counters.contains(&term))
             .ok_or_else(|| pb::corrupt("a snapshot", "it lacks its cluster ID or its position"))?;
+        let numbers = checkpoint.sessions.iter().map(|session| session.next);
+        if numbers.chain([checkpoint.get_roster().version]).any(|number| number >= counters.end) {
+            return Err(pb::corrupt("a snapshot", "one of its counters would overflow"));
+        }
         Ok(Self {
             cluster,
             index,

@@ -8,6 +8,7 @@ use crate::{
     ClusterId, Commands, Error, ErrorCode, LogEntry, NodeId, Position, Settings, SnapshotFile,
     State, Status, Stored, Write,
     checkpoint::{Checkpoint, Effect},
+    consensus::MAX_COUNTER,
     identity::{Cause, Standing},
     proto::{self as pb, HeaderKind},
     roster::{self, Roster, majority},
@@ -298,7 +299,7 @@ impl Offline {
         origin.set_policy((&self.roster.policy).into());
         origin.predecessors =
             state.roster.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
-        Ok(founding(&record.name, origin, hard.term + TERM_GAP, hard.last_index))
+        Ok(founding(&record.name, origin, next_term(hard.term)?, hard.last_index))
     }
 }
 
@@ -309,7 +310,7 @@ pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
     let reason =
         format!("restored from a backup of cluster {} at entry {}", state.cluster, state.index);
     let origin = origin(&state, Some(file), reason);
-    Ok(founding("", origin, state.term + TERM_GAP, state.index))
+    Ok(founding("", origin, next_term(state.term)?, state.index))
 }
 
 /// The only write to a new directory that holds an application's own snapshot bytes, as `file`.
@@ -326,6 +327,12 @@ pub fn rejoin(settings: &Settings) -> Write {
     let (standing, cluster_name) = (Standing::Joining.to_wire().0, settings.cluster.clone());
     let record = pb::Record { format: pb::FORMAT, standing, cluster_name, ..Default::default() };
     write(&record, &pb::HardState::default())
+}
+
+/// The first term of a cluster that is founded on data of this term.
+fn next_term(term: u64) -> Result<u64, Error> {
+    let next = Some(term + TERM_GAP).filter(|next| next + TERM_GAP < MAX_COUNTER);
+    next.ok_or_else(|| pb::corrupt("the data", format!("its term, {term}, leaves no later ones")))
 }
 
 fn origin(state: &Checkpoint, file: Option<SnapshotFile>, reason: String) -> pb::Origin {

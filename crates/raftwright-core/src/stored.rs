@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::{
-    Error, LogEntry, OnRemoved, Settings, SnapshotFile,
+    ClusterId, Error, LogEntry, OnRemoved, Settings, SnapshotFile,
     consensus::{Log, MAX_COUNTER},
     identity::Standing,
     proto::{self as pb, corrupt},
@@ -27,11 +27,7 @@ impl Stored {
                 let record: pb::Record =
                     pb::decode("the node's record", &Bytes::copy_from_slice(record))?;
                 pb::check_format("the data directory", record.format)?;
-                let is_unstarted =
-                    record.has_origin() || Standing::of(&record) == Standing::Joining;
-                if record.id == 0 && !is_unstarted {
-                    return Err(corrupt("the node's record", "it has no ID"));
-                }
+                check_record(&record).map_err(|why| corrupt("the node's record", why))?;
                 (record, pb::decode("the hard state", &Bytes::copy_from_slice(hard))?)
             }
             (Some(_), None) => return Err(corrupt("the log", "its hard state is missing")),
@@ -75,7 +71,9 @@ impl Stored {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let (hard, base, last) = (&self.hard, self.log.base(), self.log.last());
         let (index, term) = self.snapshot_position();
-        let fault = if last != hard.last_index {
+        let fault = if last > 0 && index == 0 {
+            format!("it has entries up to {last}, and no snapshot to start from")
+        } else if last != hard.last_index {
             format!("it ends at entry {last}, and should end at {}", hard.last_index)
         } else if !(base <= index && index <= hard.commit && hard.commit <= last) {
             format!("entries {base} to {last} do not cover {index} to {}", hard.commit)
@@ -90,33 +88,139 @@ impl Stored {
     }
 }
 
+/// Refuses a record that no node writes.
+fn check_record(record: &pb::Record) -> Result<(), &'static str> {
+    let (standing, origin) = (Standing::of(record), record.get_origin());
+    let doubted_at = &record.get_doubt().address;
+    let texts = [&record.name, &record.address, &record.ended, doubted_at, &origin.reason];
+    let cluster = record.snapshot.as_ref().map(|snapshot| snapshot.get_checkpoint().cluster);
+    let is_whole = origin.index > 0
+        && origin.term > 0
+        && (origin.index == 1 || snapshot::file_of(origin.file.as_ref()).is_some());
+    Err(if record.id == 0 && !record.has_origin() && standing != Standing::Joining {
+        "it has no ID"
+    } else if texts.iter().any(|text| text.contains(char::is_control)) {
+        "its text has control characters"
+    } else if record.base_index.max(record.base_term) >= MAX_COUNTER {
+        "its log starts past the last possible entry"
+    } else if cluster.is_some() && cluster != standing.bound_to().map(ClusterId::get) {
+        "its snapshot is of a cluster that it is not a member of"
+    } else if record.has_origin() && (cluster.is_some() || !is_whole) {
+        "the data that it is to found a cluster on is not whole"
+    } else {
+        return Ok(());
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use raft::eraftpb::Entry;
 
     use super::*;
+    use crate::{
+        ErrorCode, FileId,
+        checkpoint::Checkpoint,
+        offline::{self, Offline},
+        roster::Roster,
+    };
 
-    fn stored(commit: u64, last_index: u64, entries: &[(u64, u64)]) -> Result<(), Error> {
-        let record = pb::Record { format: 1, id: 1, ..Default::default() };
+    /// The record of a founder, whose log starts after entry 1.
+    fn member() -> pb::Record {
+        let (empty, roster) = (Checkpoint::empty(ClusterId(7)), Roster::for_test(1, 0));
+        let checkpoint = Checkpoint { index: 1, term: 1, roster, ..empty };
+        let mut record = pb::Record { format: 1, id: 1, ..Default::default() };
+        (record.standing, record.cluster) = Standing::Member(ClusterId(7)).to_wire();
+        (record.base_index, record.base_term) = (1, 1);
+        record.set_snapshot((&Snapshot { checkpoint, file: None }).into());
+        record
+    }
+
+    fn open(
+        record: &pb::Record,
+        commit: u64,
+        last_index: u64,
+        entries: &[(u64, u64)],
+    ) -> Result<(), ErrorCode> {
         let hard = pb::HardState { term: 3, commit, last_index, ..Default::default() };
-        let mut stored = Stored::new(Some(&pb::encode(&record)), Some(&pb::encode(&hard)))?;
-        for &(index, term) in entries {
-            stored.push(&LogEntry(Entry { index, term, ..Default::default() }))?;
+        let open = || {
+            let mut stored = Stored::new(Some(&pb::encode(record)), Some(&pb::encode(&hard)))?;
+            for &(index, term) in entries {
+                stored.push(&LogEntry(Entry { index, term, ..Default::default() }))?;
+            }
+            stored.check()
+        };
+        open().map_err(|error| error.code())
+    }
+
+    #[track_caller]
+    fn assert_corrupt(damages: &[fn(&mut pb::Record)]) {
+        for (number, damage) in damages.iter().enumerate() {
+            let mut record = member();
+            damage(&mut record);
+            assert_eq!(open(&record, 1, 2, &[(2, 1)]), Err(ErrorCode::Corrupt), "damage {number}");
         }
-        stored.check()
     }
 
     #[test]
     fn a_log_with_a_hole_a_lost_end_or_impossible_terms_is_corrupt() {
-        assert_eq!(stored(1, 2, &[(1, 1), (2, 3)]), Ok(()));
+        let record = &member();
+        assert_eq!(open(record, 2, 3, &[(2, 1), (3, 3)]), Ok(()));
         for result in [
-            stored(1, 3, &[(1, 1), (3, 1)]),
-            stored(1, 3, &[(1, 1), (2, 1)]),
-            stored(3, 2, &[(1, 1), (2, 1)]),
-            stored(1, 2, &[(1, 2), (2, 1)]),
-            stored(1, 2, &[(1, 1), (2, 4)]),
+            open(record, 2, 4, &[(2, 1), (4, 1)]),
+            open(record, 2, 4, &[(2, 1), (3, 1)]),
+            open(record, 4, 3, &[(2, 1), (3, 1)]),
+            open(record, 2, 3, &[(2, 2), (3, 1)]),
+            open(record, 2, 3, &[(2, 1), (3, 4)]),
         ] {
-            assert_eq!(result.unwrap_err().code(), crate::ErrorCode::Corrupt);
+            assert_eq!(result, Err(ErrorCode::Corrupt));
+        }
+    }
+
+    #[test]
+    fn a_record_that_does_not_account_for_its_log_is_corrupt() {
+        assert_corrupt(&[
+            |record| record.standing = 0,
+            |record| record.cluster = 0,
+            |record| record.cluster = 8,
+            |record| record.set_origin(pb::Origin { index: 1, term: 1, ..Default::default() }),
+        ]);
+        let bare = pb::Record { snapshot: None.into(), base_index: 0, base_term: 0, ..member() };
+        assert_eq!(open(&bare, 0, 0, &[]), Ok(()), "a newcomer has yet to get its snapshot");
+        assert_eq!(open(&bare, 0, 1, &[(1, 1)]), Err(ErrorCode::Corrupt));
+    }
+
+    #[test]
+    fn a_record_with_text_that_a_terminal_would_obey_is_corrupt() {
+        assert_corrupt(&[
+            |record| record.name.push('\u{1b}'),
+            |record| record.address.push('\n'),
+            |record| record.ended.push('\0'),
+            |record| record.mut_doubt().address.push('\r'),
+        ]);
+    }
+
+    #[test]
+    fn a_counter_that_would_overflow_is_corrupt() {
+        assert_corrupt(&[
+            |record| record.mut_snapshot().mut_checkpoint().mut_roster().version = u64::MAX,
+            |record| {
+                let session = pb::Session { next: u64::MAX, ..Default::default() };
+                record.mut_snapshot().mut_checkpoint().sessions.push(session);
+            },
+            |record| record.base_index = u64::MAX,
+        ]);
+    }
+
+    #[test]
+    fn no_cluster_is_founded_on_a_term_that_leaves_it_none() {
+        let (record, term) = (member(), MAX_COUNTER - 1);
+        let hard = pb::HardState { term, commit: 1, last_index: 1, ..Default::default() };
+        let offline = Offline::new(Some(&pb::encode(&record)), Some(&pb::encode(&hard)), &[]);
+        let checkpoint = pb::Checkpoint { term, ..record.get_snapshot().get_checkpoint().clone() };
+        let file = SnapshotFile { id: FileId(1), size: 1, checksum: 0 };
+        let restored = offline::restore(&pb::encode(&checkpoint).into(), file);
+        for write in [offline.unwrap().recover(), restored] {
+            assert_eq!(write.unwrap_err().code(), ErrorCode::Corrupt);
         }
     }
 }
