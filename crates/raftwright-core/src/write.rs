@@ -215,7 +215,13 @@ impl Writes {
     /// Takes note that commands of this node have applied, and returns who waits for them.
     pub fn applied(&mut self, commands: &pb::Commands) -> Vec<Option<RequestId>> {
         let is_next = commands.session == self.session && commands.number == self.oldest;
-        is_next.then(|| self.retire()).flatten().map(|pack| pack.requests).unwrap_or_default()
+        // An entry that a faulty leader has altered must not give these requests another's results.
+        let is_as_sent = self.numbered.front().is_some_and(|pack| {
+            pack.requests.len() == commands.count as usize
+                && pack.terms.publishes == commands.publishes
+        });
+        let pack = (is_next && is_as_sent).then(|| self.retire()).flatten();
+        pack.map(|pack| pack.requests).unwrap_or_default()
     }
 
     fn retire(&mut self) -> Option<Pack<Bytes>> {
@@ -389,6 +395,20 @@ mod tests {
     }
 
     #[test]
+    fn an_entry_that_is_not_the_pack_that_was_sent_gives_nobody_its_results() {
+        for (count, publishes) in [(0, false), (2, false), (1, true)] {
+            let (mut writes, mut cx) = open();
+            writes.push(RequestId(1), b"x", Terms::default(), at(9)).unwrap();
+            send(&mut writes, &mut cx, 1);
+            let (session, number) = (writes.session, 1);
+            let other = pb::Commands { session, number, count, publishes, ..Default::default() };
+            assert_eq!(writes.applied(&other), []);
+            writes.observe(&mut cx.env, Session { id: session, next: 2 }, 3);
+            assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
+        }
+    }
+
+    #[test]
     fn a_result_that_a_snapshot_skipped_is_unknown() {
         let (mut writes, mut cx) = open();
         for request in 1..=2 {
@@ -397,7 +417,8 @@ mod tests {
         }
         writes.observe(&mut cx.env, Session { id: writes.session, next: 2 }, 50);
         assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
-        let second = pb::Commands { session: writes.session, number: 2, ..Default::default() };
+        let second =
+            pb::Commands { session: writes.session, number: 2, count: 1, ..Default::default() };
         assert_eq!(writes.applied(&second), [Some(RequestId(2))]);
         assert_eq!((writes.weight, writes.in_flight), (0, 0));
     }
