@@ -14,6 +14,9 @@ use super::{
 /// A term's fencing numbers start no lower than this many times the term. A restore raises the term
 /// by a billion, so they pass all that the lost history gave out, and stay exact in JSON.
 const FENCES_PER_TERM: u64 = 1000;
+/// The latest time that a snapshot can hold. An imported one may start anywhere, so times and
+/// counters stop at their ends.
+const END_OF_TIME: Duration = Duration::from_nanos(u64::MAX - 1);
 
 /// Whatever is due by `now` is gone for every read and write, even while it is still in its table
 /// because a bounded expiry has yet to reach it.
@@ -67,12 +70,12 @@ impl Data {
         term: u64,
         tell: Tell<'_>,
     ) -> Result<Written, Error> {
-        self.now = self.now.max(elapsed + self.lead);
-        self.lead = self.now - elapsed;
+        self.now = self.now.max((elapsed + self.lead).min(END_OF_TIME));
+        self.lead = self.now.saturating_sub(elapsed);
         let operation = Operation::decode(command)?;
         let (name, fence) = operation.lock.unwrap_or_default();
         let held = self.lock(name).filter(|lock| lock.created == fence).cloned();
-        let deadline = operation.ttl.map(|ttl| self.now + ttl);
+        let deadline = operation.ttl.map(|ttl| (self.now + ttl).min(END_OF_TIME));
         let written = match (operation.kind, held) {
             (_, None) if operation.lock.is_some() => not_done(Outcome::LockLost),
             (Kind::Renew, Some(held)) => {
@@ -126,7 +129,7 @@ impl Data {
             Kind::Touch => (self.keys.get(key).map(|record| record.value.clone()), deadline),
             _ => (None, deadline),
         };
-        self.revision += 1;
+        self.revision = self.revision.saturating_add(1);
         let (value, revision) = (kept.unwrap_or_else(|| Arc::new(given.to_vec())), self.revision);
         let (created, length) = (before.map_or(revision, |(created, _)| created), value.len());
         let record = Record { value, created, revision, deadline };
@@ -139,7 +142,7 @@ impl Data {
     fn remove(&mut self, key: &[u8], tell: Tell<'_>) -> bool {
         let was_live = self.key(key).is_some();
         self.keys.remove(key);
-        self.revision += 1;
+        self.revision = self.revision.saturating_add(1);
         let change = if was_live { Change::Deleted } else { Change::Expired };
         tell(Effect::Key { key, revision: self.revision, change, applied: self.now });
         was_live
@@ -173,7 +176,7 @@ impl Data {
         if self.lock(asked.key).is_some() {
             return not_done(Outcome::CompareFailed);
         }
-        self.fence = (self.fence + 1).max(term.saturating_mul(FENCES_PER_TERM));
+        self.fence = self.fence.saturating_add(1).max(term.saturating_mul(FENCES_PER_TERM));
         let value = Arc::new(asked.value.unwrap_or_default().to_vec());
         self.locks.insert(asked.key, Record { value, created: self.fence, revision: 0, deadline });
         Written { fence: self.fence, ..Written::default() }

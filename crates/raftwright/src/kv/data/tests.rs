@@ -288,3 +288,19 @@ fn a_captured_store_shares_its_values_and_never_sees_later_writes() {
     assert!(captured.iter().all(|(key, value)| key == value));
     assert!(std::ptr::eq(captured.get("d").unwrap(), store(data).get("d").unwrap()));
 }
+
+/// Only an imported snapshot can bring them there.
+#[test]
+fn counters_and_times_stop_at_their_ends_and_survive_a_snapshot() {
+    let now = Duration::from_nanos(u64::MAX - 5);
+    let mut data = Data { revision: u64::MAX, fence: u64::MAX, now, lead: now, ..Data::default() };
+    let acquire = Acquire::new("lock", SECOND);
+    let (put, delete) = (Write::put("k", "v").ttl(SECOND), Write::delete("k"));
+    for (write, elapsed) in [(put, Duration::ZERO), (Write(acquire.operation()), SECOND)]
+        .into_iter()
+        .chain([(delete, Duration::from_micros(u64::MAX))])
+    {
+        assert_eq!(run(&mut data, write, elapsed).revision, u64::MAX);
+        assert!(round_trip(&data) == data);
+    }
+}
