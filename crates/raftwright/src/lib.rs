@@ -48,6 +48,9 @@ mod clock;
 pub mod config;
 mod events;
 mod fork;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod kv;
 mod leadership;
 mod logger;

@@ -92,7 +92,7 @@ impl Config {
         Ok(Some(name.into()))
     }
 
-    fn listen_address(&self) -> Result<(String, u16), Error> {
+    pub(crate) fn listen_address(&self) -> Result<(String, u16), Error> {
         let typed = trim(&self.listen);
         if typed.is_empty() {
             return Err(missing("listen", "the host:port to listen on, such as 127.0.0.1:7400"));

@@ -42,7 +42,7 @@ pub fn restore(data_dir: impl AsRef<Path>, backup: impl AsRef<Path>) -> Result<O
     })
 }
 
-fn open_backup(path: &Path) -> Result<(File, SnapshotFile, Write), Error> {
+pub(crate) fn open_backup(path: &Path) -> Result<(File, SnapshotFile, Write), Error> {
     let refuse = |code, finding: &dyn Display| {
         let message = format!(
             "{path:?} {finding}. Nothing was changed. Give a file that `raftwright backup` wrote"

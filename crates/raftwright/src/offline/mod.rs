@@ -26,7 +26,7 @@
 //! # Ok::<(), raftwright::Error>(())
 //! ```
 
-mod founding;
+pub(crate) mod founding;
 mod recovery;
 #[cfg(test)]
 pub(crate) mod tests;

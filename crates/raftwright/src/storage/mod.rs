@@ -19,7 +19,7 @@ mod log;
 mod owner;
 mod privacy;
 pub(crate) mod replacement;
-mod seal;
+pub(crate) mod seal;
 pub(crate) mod snapshot;
 
 use std::{

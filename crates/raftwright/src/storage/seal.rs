@@ -39,7 +39,7 @@ pub(super) fn write(log: &Path) -> Result<(), Error> {
 
 /// Refuses a manifest that is not as the last clean stop left it. A seal that is missing or cut
 /// short says nothing, since a crash leaves it so.
-pub(super) fn check(log: &Path) -> Result<(), Error> {
+pub(crate) fn check(log: &Path) -> Result<(), Error> {
     let read = |name: &str| match fs::read(log.join(name)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         read => read.map_err(|error: io::Error| failed("read", &log.join(name), error)),

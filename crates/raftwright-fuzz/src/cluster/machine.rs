@@ -1,0 +1,74 @@
+//! One machine: a core, and the work that it gives its disk and its state machine.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use raftwright_core::{Core, FileJob, Job, Output, Settings};
+
+use super::Disk;
+
+pub struct Machine {
+    pub settings: Settings,
+    pub disk: Disk,
+    pub core: Option<Core>,
+    /// Whether its disk and its state machine are held up.
+    pub is_slow: bool,
+    /// Whether what it sends is lost.
+    pub is_mute: bool,
+    pub(super) work: VecDeque<Output>,
+    pub(super) jobs_done: u64,
+}
+
+impl Machine {
+    pub(super) fn new(settings: Settings) -> Self {
+        let (disk, core, work) = Default::default();
+        Self { settings, disk, core, is_slow: false, is_mute: false, work, jobs_done: 0 }
+    }
+
+    /// Does the next piece of work. `None` if a file is not as the core believes, at which a real
+    /// node stops with `corrupt`.
+    pub(super) fn work(&mut self, output: Output) -> Option<()> {
+        let (core, disk) = (self.core.as_mut()?, &mut self.disk);
+        match output {
+            Output::Write(write) => {
+                core.handle_written(write.number);
+                disk.write(write);
+            }
+            Output::Fetch { indexes, .. } => {
+                let entries = indexes.clone().map_while(|index| disk.entry(index));
+                core.handle_fetched(indexes.start, entries.collect());
+            }
+            Output::File(FileJob::Read { file, offset, len, link }) => {
+                let data = disk.files.get(&file)?.get(offset as usize..)?.get(..len)?;
+                core.handle_chunk_read(link, file, offset, Bytes::copy_from_slice(data));
+            }
+            Output::File(FileJob::Append { file, data }) => {
+                disk.files.entry(file).or_default().extend(data);
+                core.handle_chunk_written(file);
+            }
+            Output::File(FileJob::Seal(file)) => {
+                core.handle_sealed(file.id, disk.file(file.id) == Some(file));
+            }
+            Output::File(FileJob::Delete(file)) => drop(disk.files.remove(&file)),
+            Output::Apply(job) => {
+                self.jobs_done += 1;
+                match job {
+                    Job::Commands(batch) => {
+                        let (count, waiting) = (batch.commands.len(), batch.requests.len());
+                        assert_eq!(batch.commands.iter().count(), count);
+                        assert!([0, count].contains(&waiting), "{waiting} wait for {batch:?}");
+                    }
+                    Job::Applied { index, .. } => core.handle_applied(index),
+                    Job::Snapshot { file, checkpoint } => {
+                        disk.files.insert(file, checkpoint.into());
+                        core.handle_snapshot_saved(disk.file(file)?);
+                    }
+                    Job::Restore(file) => return (disk.file(file.id) == Some(file)).then_some(()),
+                    Job::Barrier { .. } => {}
+                }
+            }
+            other => unreachable!("{other:?} is no work"),
+        }
+        Some(())
+    }
+}

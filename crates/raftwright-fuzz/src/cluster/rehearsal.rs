@@ -1,0 +1,67 @@
+//! One honest run, whose frames, entries and disks are what the targets start from.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use bytes::Bytes;
+
+use super::{Cluster, Disk, ELECTION_TIMEOUT};
+
+/// Operators' requests, as they travel. The rehearsal makes each in turn.
+pub const REQUESTS: [&str; 16] = [
+    r#""status""#,
+    r#""history""#,
+    r#""policy""#,
+    r#""safe_to_stop""#,
+    r#""backup""#,
+    r#"{"publish":{"publication":{"primary":"n1","old":null},"token":null}}"#,
+    r#"{"published":{"stale":false}}"#,
+    r#"{"transfer":{"to":"n1"}}"#,
+    r#"{"set_policy":{"voters":"manual","min_voters":2,"stable_for":"1ms","force":true}}"#,
+    r#"{"plan":{"add":["127.0.0.1:7403"],"demote":["n2"],"if_version":1}}"#,
+    r#"{"change":{"add":["127.0.0.1:7403"],"demote":["n2"]}}"#,
+    r#"{"change":{"add_learner":["127.0.0.1:7403"],"promote":["n2"],"force":true}}"#,
+    r#"{"scale":{"voters":3,"replace_after":"1s"}}"#,
+    r#"{"transfer":{"to":"n2"}}"#,
+    r#"{"change":{"remove":["n3"],"force":true}}"#,
+    r#"{"leave":{"force":true}}"#,
+];
+
+pub struct Rehearsal {
+    /// The founders' disks before any change, and then disks of every later stage.
+    pub disks: Vec<Disk>,
+    /// A frame of each kind that was sent.
+    pub samples: BTreeMap<(u32, u64), Bytes>,
+    /// Every entry.
+    pub entries: Vec<Bytes>,
+}
+
+pub static REHEARSAL: LazyLock<Rehearsal> = LazyLock::new(|| {
+    let (mut cluster, mut entries) = (Cluster::new(), BTreeMap::new());
+    // It keeps its whole log, so that no entry is missed.
+    cluster.machines[1].settings.keep_log = None;
+    (0..3).for_each(|machine| cluster.start(machine));
+    let mut forming = Disk::default();
+    while cluster.probe(0).is_some_and(|probe| probe.cluster.is_none()) {
+        forming = cluster.machines[0].disk.clone();
+        cluster.run_for(super::LATENCY);
+    }
+    cluster.wait_until_ready(3);
+    for machine in [0, 1, 2, 0, 0, 1] {
+        for command in [&b"one"[..], &[7; 130]][..1 + machine % 2].iter() {
+            cluster.ask(machine, |core, id, by| core.handle_propose(id, command, None, by));
+        }
+        cluster.run_for(ELECTION_TIMEOUT / 4);
+    }
+    let mut disks: Vec<_> = cluster.machines.iter().map(|machine| machine.disk.clone()).collect();
+    disks.push(forming);
+    cluster.start(3);
+    cluster.wait_until_ready(4);
+    for request in REQUESTS {
+        let request = serde_json::from_str(request).expect("the request is well formed");
+        cluster.ask(0, |core, id, by| core.handle_request(id, request, by));
+        cluster.run_for(2 * ELECTION_TIMEOUT);
+        entries.extend(cluster.machines[1].disk.entries.clone());
+    }
+    disks.extend(cluster.machines.iter().map(|machine| machine.disk.clone()));
+    Rehearsal { disks, samples: cluster.samples, entries: entries.into_values().collect() }
+});

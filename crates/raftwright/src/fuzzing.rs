@@ -1,0 +1,91 @@
+//! The crate's private parsers, for this repository's fuzz targets. None of it is API.
+
+use std::{io::Read, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use raftwright_core::{ClusterId, Error, Position, SnapshotFile, Write};
+
+use crate::{
+    Command, Config,
+    net::frame::{self, Decoder, Encoder, Opening},
+    offline::founding,
+    security::Source,
+    storage::{DataDir, DirLock, seal, snapshot},
+};
+
+/// What each direction of a connection starts with.
+pub const PREAMBLE: &[u8] = frame::PREAMBLE;
+
+/// The frame reader of one connection.
+pub struct Frames(Decoder);
+
+impl Default for Frames {
+    fn default() -> Self {
+        Self(Decoder::new())
+    }
+}
+
+impl Frames {
+    /// Consumes `input` up to the end of the next frame. The error names what came instead.
+    pub fn next(&mut self, input: &mut &[u8], limit: usize) -> Result<Option<Bytes>, String> {
+        self.0.decode(input, || limit).map_err(|junk| junk.to_string())
+    }
+}
+
+/// Whether a stream that starts so is taken for frames without TLS.
+pub fn is_plain(start: &[u8]) -> bool {
+    matches!(Opening::of(start), Opening::Plain)
+}
+
+/// The stream of these frames, from a socket that takes at most `per_write` bytes at a time.
+pub fn encode_frames(frames: &[Bytes], per_write: usize) -> Vec<u8> {
+    let (mut encoder, mut stream) = (Encoder::default(), Vec::new());
+    frames.iter().for_each(|frame| encoder.push(frame.clone()));
+    while !encoder.is_empty() {
+        let mut written = 0;
+        for slice in encoder.slices() {
+            let taken = &slice[..slice.len().min(per_write - written)];
+            stream.extend_from_slice(taken);
+            written += taken.len();
+        }
+        encoder.advance(written);
+    }
+    stream
+}
+
+/// The state machine's stream in a snapshot file.
+pub fn read_snapshot(path: &Path, expected: SnapshotFile) -> Result<Vec<u8>, Error> {
+    let (mut reader, mut stream) = (snapshot::Reader::open(path, expected, &|| false)?, Vec::new());
+    // The reader keeps its error for `finish`.
+    let _ = reader.read_to_end(&mut stream);
+    reader.finish().map(|()| stream)
+}
+
+/// What `restore` would store for a backup.
+pub fn open_backup(path: &Path) -> Result<(SnapshotFile, Write), Error> {
+    founding::open_backup(path).map(|(_, file, write)| (file, write))
+}
+
+/// Reads a data directory's identity file.
+pub fn open_directory(path: &Path) -> Result<(), Error> {
+    DataDir::open(Arc::new(DirLock::create(path)?)).map(drop)
+}
+
+/// Holds a log's manifest against its seal.
+pub fn check_seal(log: &Path) -> Result<(), Error> {
+    seal::check(log)
+}
+
+/// A committed command.
+pub fn command(bytes: &[u8], term: u64, elapsed: Duration) -> Command<'_> {
+    let position = Position::new(ClusterId::new(1).expect("1 is not zero"), 1, 0);
+    Command { bytes, position, term, elapsed }
+}
+
+/// Whether [`Config::validate`] would neither look up a name nor open a file.
+pub fn needs_nothing_outside(config: &Config) -> bool {
+    let given = config.credentials();
+    let sources = [given.secret, given.ca, given.cert, given.key];
+    sources.iter().flatten().all(|source| matches!(source, Source::Text(_)))
+        && !config.listen_address().is_ok_and(|(to, _)| to.parse::<SocketAddr>().is_err())
+}
