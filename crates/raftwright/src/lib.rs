@@ -53,6 +53,7 @@ mod fork;
 pub mod fuzzing;
 pub mod kv;
 mod leadership;
+pub mod limits;
 mod logger;
 mod machine;
 mod metrics;
@@ -81,7 +82,7 @@ pub use node::{Node, WithTimeout};
 pub use raftwright_core::{
     Change, ClusterId, Error, ErrorCode, Event, HistoryEntry, Member, Membership, NodeId,
     OnRemoved, Plan, Policy, PolicyChange, Position, Progress, Publication, Published,
-    PublishedValue, Role, State, Status, Token, Transfer, Voters, limits,
+    PublishedValue, Role, State, Status, Token, Transfer, Voters,
 };
 pub use request::{Aged, AgedReadHandle, ChangeHandle, Consistency, Handle, ReadHandle};
 pub use slog;
