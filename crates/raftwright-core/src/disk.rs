@@ -128,7 +128,8 @@ impl Disk {
         let (commit, standing) = (sync.then_some(self.hard.commit), Standing::of(&self.record));
         self.pending.push_back(Pending { number, bytes, commit, standing });
         let (hard_state, delete) = (pb::encode(&self.hard), mem::take(&mut self.delete));
-        env.emit(Output::Write(Write { number, record, hard_state, delete, entries, sync }));
+        let base = self.record.base_index;
+        env.emit(Output::Write(Write { number, record, hard_state, base, delete, entries, sync }));
     }
 
     pub fn handle_written(&mut self, number: u64) {

@@ -40,7 +40,8 @@ impl LogEntry {
         pb::decode("a log entry", &bytes).map(Self)
     }
 
-    pub(crate) fn weight(&self) -> usize {
+    /// A little more than its size, in memory or stored.
+    pub fn weight(&self) -> usize {
         self.0.data.len() + self.0.context.len() + ENTRY_OVERHEAD
     }
 

@@ -86,6 +86,11 @@ impl Offline {
         Ok(Self { stored, fingerprint: fingerprint.into(), state, roster })
     }
 
+    /// As [`Stored::base`].
+    pub fn base(&self) -> u64 {
+        self.stored.base()
+    }
+
     /// Takes the next stored entry. Returns what a recovered directory holds in its place, if anything.
     ///
     /// That keeps the commands which would have applied, and nothing of members or sessions.
@@ -190,7 +195,8 @@ impl Offline {
             let commands = Commands::parse(entry.0.data.clone(), count)?;
             commands.iter().nth(position.offset() as usize).map(Vec::from)
         };
-        entry.and_then(find).ok_or_else(|| {
+        // A trimmed entry may linger, even one that never committed.
+        entry.filter(|entry| entry.index() > self.base()).and_then(find).ok_or_else(|| {
             let (first, last) = (self.stored.log.base() + 1, self.stored.log.last());
             let message = format!(
                 "this log, of entries {first} to {last}, has no command at {position}; use the \
@@ -365,6 +371,7 @@ fn founding(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Write
 }
 
 fn write(record: &pb::Record, hard: &pb::HardState) -> Write {
-    let (record, hard_state) = (Some(pb::encode(record)), pb::encode(hard));
-    Write { number: 1, record, hard_state, delete: Vec::new(), entries: Vec::new(), sync: true }
+    let (base, record, hard_state) =
+        (record.base_index, Some(pb::encode(record)), pb::encode(hard));
+    Write { number: 1, record, hard_state, base, delete: vec![], entries: vec![], sync: true }
 }

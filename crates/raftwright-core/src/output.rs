@@ -88,6 +88,9 @@ pub struct Write {
     pub record: Option<Vec<u8>>,
     /// A new value for its `hard_state`.
     pub hard_state: Vec<u8>,
+    /// The log now starts after this index. Entries up to it are never read again, so once the write
+    /// is durable a driver may drop them in its own time, whatever `delete` says.
+    pub base: u64,
     /// Entries to delete, before `entries` are stored.
     pub delete: Vec<Range<u64>>,
     /// Entries to store, each in place of any other at its index.

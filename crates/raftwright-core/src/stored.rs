@@ -38,6 +38,11 @@ impl Stored {
         Ok(Self { record, hard, snapshot, log })
     }
 
+    /// The index after which the stored entries count; see [`Write::base`](crate::Write::base).
+    pub fn base(&self) -> u64 {
+        self.log.base()
+    }
+
     /// Adds the next stored entry.
     pub fn push(&mut self, entry: &LogEntry) -> Result<(), Error> {
         let last = self.log.last();

@@ -236,6 +236,7 @@ mod tests {
             number: number.into(),
             record: None,
             hard_state,
+            base: 0,
             delete: vec![],
             entries: vec![],
             sync: false,

@@ -166,5 +166,13 @@ fn carry_log(from: &Arc<DataDir>, to: &Arc<DataDir>, last_write: Write) -> Resul
 
 /// The last write's sync covers these.
 fn append(entries: Vec<LogEntry>) -> Write {
-    Write { number: 0, record: None, hard_state: vec![], delete: vec![], entries, sync: false }
+    Write {
+        number: 0,
+        record: None,
+        hard_state: vec![],
+        base: 0,
+        delete: vec![],
+        entries,
+        sync: false,
+    }
 }

@@ -14,9 +14,8 @@ use std::{
 use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile, Write};
 
 use super::{
-    Log, corrupt, failed,
-    log::{self, Access},
-    privacy, replacement, snapshot, sync_parent, too_new,
+    Log, corrupt, database::Access, failed, log, privacy, replacement, snapshot, sync_parent,
+    too_new,
 };
 use crate::fork::{self, Private};
 

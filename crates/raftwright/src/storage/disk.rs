@@ -65,7 +65,7 @@ fn run(
     notifier: &Notifier,
 ) -> Result<(), Error> {
     let (mut writes, mut fetches) = (Vec::new(), VecDeque::new());
-    let mut has_deleted = false;
+    let (mut base, mut has_deleted) = (0, false);
     loop {
         let first = if !fetches.is_empty() {
             None
@@ -75,7 +75,7 @@ fn run(
             Some(task)
         } else {
             has_deleted = false;
-            log.reclaim()?;
+            log.reclaim(base)?;
             continue;
         };
         let mut closing = false;
@@ -93,6 +93,7 @@ fn run(
                 syncs.observe(began.elapsed().as_secs_f64());
             }
             notifier.send(Notice::Written(last.number));
+            base = last.base;
             has_deleted |= writes.iter().any(|write| !write.delete.is_empty());
             writes.clear();
         }

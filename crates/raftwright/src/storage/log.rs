@@ -1,7 +1,6 @@
 //! The log, in RocksDB.
 //!
-//! An entry's key is `e` and its big-endian index. The other keys sort after all entries, so a new
-//! table overlaps only the newest of the old ones, and compaction leaves the rest alone.
+//! An entry's key is its big-endian index. Trimmed entries stay until their whole table can go.
 
 use std::{
     fs,
@@ -13,104 +12,25 @@ use std::{
 use bytes::Bytes;
 use raftwright_core::{Error, ErrorCode, LogEntry, Stored, Write, offline::Offline};
 use rocksdb::{
-    BlockBasedOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, FlushOptions, LogLevel,
-    Options, ReadOptions, WriteBatch, WriteOptions,
+    ColumnFamily, DB, DEFAULT_COLUMN_FAMILY_NAME, FlushOptions, ReadOptions, WriteBatch,
+    WriteOptions,
 };
 
-use super::{CURE_FOR_DAMAGE, DataDir, corrupt, directory, exit, failed, seal};
-use crate::thread::SignalsBlocked;
+use super::{
+    CURE_FOR_DAMAGE, DataDir, corrupt,
+    database::{self, Access, ENTRIES, explain},
+    failed, seal,
+};
 
 const HARD_STATE: &[u8] = b"hard_state";
 const RECORD: &[u8] = b"record";
 /// Written at creation, to tell this log from an empty database.
 const MARK: &[u8] = b"raftwright";
+/// Room in a batch for what is not an entry, so that it seldom has to grow and be copied.
+const BATCH_SLACK: usize = 256;
 
-/// At most two memtables exist, and they are nearly all of RocksDB's memory.
-const MEMTABLE_BYTES: usize = 8 << 20;
-
-fn entry_key(index: u64) -> [u8; 9] {
-    let mut key = [b'e'; 9];
-    key[1..].copy_from_slice(&index.to_be_bytes());
-    key
-}
-
-fn options() -> Result<Options, rocksdb::Error> {
-    // Every read sorts the memtable's range deletions anew, so their number is bounded.
-    let mut options =
-        Options::default().get_options_from_string("memtable_max_range_deletions=256")?;
-    options.set_paranoid_checks(true);
-    // A last record that is cut short was never acknowledged. Any other damage refuses the open,
-    // where the default mode would silently drop everything after it. This rules out recycling
-    // log files, whose stale tails look like damage.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-    options.set_track_and_verify_wals_in_manifest(true);
-    options.set_compression_type(DBCompressionType::None);
-
-    options.set_write_buffer_size(MEMTABLE_BYTES);
-    options.set_max_write_buffer_number(2);
-    // There is one writer.
-    options.set_allow_concurrent_memtable_write(false);
-    options.set_enable_write_thread_adaptive_yield(false);
-    // A table with a deletion in it is compacted at once, when most of its neighbours' entries are
-    // dead. The trigger by count is set high enough not to copy them just before that.
-    options.add_compact_on_deletion_collector_factory(1, 1, 0.0);
-    options.set_level_zero_file_num_compaction_trigger(8);
-    options.set_target_file_size_base(16 << 20);
-    options.set_max_open_files(64);
-    options.set_table_cache_num_shard_bits(0);
-    options.set_max_file_opening_threads(1);
-    // Tables are written out steadily, so that a sync of the log never queues behind a whole one.
-    options.set_bytes_per_sync(1 << 20);
-    // Entries are read rarely, once and in order, so a cache would not be hit.
-    let mut table = BlockBasedOptions::default();
-    table.disable_cache();
-    table.set_block_size(64 << 10);
-    options.set_block_based_table_factory(&table);
-
-    options.set_max_manifest_file_size(4 << 20);
-    options.set_manifest_preallocation_size(64 << 10);
-    options.set_log_level(LogLevel::Warn);
-    options.set_max_log_file_size(1 << 20);
-    options.set_keep_log_file_num(2);
-    options.set_stats_dump_period_sec(0);
-    options.set_stats_persist_period_sec(0);
-    Ok(options)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
-    Read,
-    Write,
-    Create,
-}
-
-fn open_database(path: &Path, access: Access) -> Result<DB, Error> {
-    // RocksDB starts its background threads here.
-    let _blocked = SignalsBlocked::new();
-    let opened = options().and_then(|mut options| {
-        options.create_if_missing(access == Access::Create);
-        match access {
-            Access::Read => DB::open_for_read_only(&options, path, false),
-            Access::Write | Access::Create => DB::open(&options, path),
-        }
-    });
-    exit::spare_forked_children();
-    opened.map_err(|error| explain("open", path, &error))
-}
-
-fn explain(action: &str, path: &Path, error: &rocksdb::Error) -> Error {
-    let text = error.as_ref();
-    match error.kind() {
-        // Only on a network file system does a second node get past the directory's own lock.
-        ErrorKind::IOError if text.contains("While lock file") => directory::locked(path),
-        ErrorKind::IOError if text.contains("No such file") && action == "open" => {
-            corrupt(path, format_args!("has lost a file ({text})"))
-        }
-        ErrorKind::Corruption | ErrorKind::NotFound | ErrorKind::NotSupported => {
-            corrupt(path, format_args!("is damaged ({text})"))
-        }
-        _ => failed(action, path, text),
-    }
+fn entry_key(index: u64) -> [u8; 8] {
+    index.to_be_bytes()
 }
 
 pub(super) fn exists(path: &Path) -> bool {
@@ -120,12 +40,12 @@ pub(super) fn exists(path: &Path) -> bool {
 /// Whether this is a node's log, and not some other database.
 pub(super) fn is_marked(path: &Path) -> bool {
     let has_mark = |database: DB| database.get(MARK).is_ok_and(|mark| mark.is_some());
-    exists(path) && open_database(path, Access::Read).is_ok_and(has_mark)
+    exists(path) && database::open(path, Access::Read).is_ok_and(has_mark)
 }
 
 /// Creates an empty log, or finishes creating one.
 pub(super) fn create(path: &Path) -> Result<(), Error> {
-    let database = open_database(path, Access::Create)?;
+    let database = database::open(path, Access::Create)?;
     let marked = database.put_opt(MARK, b"", &write_options(true));
     marked.map_err(|error| explain("create", path, &error))
 }
@@ -162,7 +82,7 @@ impl Log {
             return Err(lost());
         }
         seal::check(&path)?;
-        let database = open_database(&path, access)?;
+        let database = database::open(&path, access)?;
         let log = Self { database, path: path.clone(), directory };
         log.get(MARK)?.ok_or_else(lost)?;
         Ok(log)
@@ -177,7 +97,9 @@ impl Log {
         let (record, hard_state) = (self.get(RECORD)?, self.get(HARD_STATE)?);
         let stored = Stored::new(record.as_deref(), hard_state.as_deref());
         let mut stored = stored.map_err(|error| self.locate(error))?;
-        self.scan(0..u64::MAX, |entry, _| stored.push(&entry).map(ControlFlow::Continue))?;
+        self.scan(stored.base() + 1..u64::MAX, |entry, _| {
+            stored.push(&entry).map(ControlFlow::Continue)
+        })?;
         Ok(stored)
     }
 
@@ -190,7 +112,7 @@ impl Log {
         let fingerprint = self.directory.fingerprint();
         let offline = Offline::new(record.as_deref(), hard_state.as_deref(), fingerprint);
         let mut offline = offline.map_err(|error| self.locate(error))?;
-        self.scan(0..u64::MAX, |entry, len| {
+        self.scan(offline.base() + 1..u64::MAX, |entry, len| {
             let carried = offline.push(&entry)?;
             carried.map_or(Ok(()), |entry| carry((entry, len))).map(ControlFlow::Continue)
         })?;
@@ -219,7 +141,7 @@ impl Log {
     ) -> Result<(), Error> {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(entry_key(indexes.end));
-        let mut cursor = self.database.raw_iterator_opt(options);
+        let mut cursor = self.database.raw_iterator_cf_opt(self.entries(), options);
         cursor.seek(entry_key(indexes.start));
         while let Some(value) = cursor.value() {
             let entry = LogEntry::decode(Bytes::copy_from_slice(value));
@@ -244,59 +166,77 @@ impl Log {
 
     /// Makes the writes as one, with one sync if any of them needs it.
     pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        let mut batch = WriteBatch::default();
-        let mut buffer = Vec::new();
-        let (mut record, mut hard_state, mut sync) = (None, None, false);
-        let mut deleted: Vec<Range<u64>> = Vec::new();
+        let bytes: usize = writes.iter().flat_map(|w| &w.entries).map(LogEntry::weight).sum();
+        let mut batch = WriteBatch::with_capacity_bytes(bytes + BATCH_SLACK);
+        let (entries, mut buffer) = (self.entries(), Vec::new());
+        let (mut record, mut hard_state, mut base, mut sync) = (None, None, 0, false);
         for write in writes {
-            for range in write.delete.iter().filter(|range| !range.is_empty()) {
-                batch.delete_range(entry_key(range.start), entry_key(range.end));
-                deleted.push(range.clone());
+            for range in &write.delete {
+                // A deletion of trimmed entries would overlap the old tables, and have them copied.
+                let start = range.start.max(write.base + 1);
+                if start < range.end {
+                    batch.delete_range_cf(entries, entry_key(start), entry_key(range.end));
+                }
             }
             for entry in &write.entries {
                 buffer.clear();
                 entry.encode_into(&mut buffer);
-                batch.put(entry_key(entry.index()), &buffer);
-                deleted.retain(|range| !range.contains(&entry.index()));
+                batch.put_cf(entries, entry_key(entry.index()), &buffer);
             }
             record = write.record.as_ref().or(record);
-            hard_state = Some(&write.hard_state);
+            (hard_state, base) = (Some(&write.hard_state), write.base);
             sync |= write.sync;
-        }
-        for range in &deleted {
-            // RocksDB counts only deletions of single keys as a reason to compact.
-            batch.delete(entry_key(range.start));
         }
         for (key, value) in [(RECORD, record), (HARD_STATE, hard_state)] {
             if let Some(value) = value {
                 batch.put(key, value);
             }
         }
-        let explain = |error| explain("write to", &self.path, &error);
-        // Tables may go only once the deletion that covers them is durable.
-        let options = write_options(sync || !deleted.is_empty());
-        self.database.write_opt(batch, &options).map_err(explain)?;
-        for range in deleted {
-            // Unlike a compaction, this frees a table without reading it. It includes its last key.
-            let (first, last) = (entry_key(range.start), entry_key(range.end - 1));
-            self.database.delete_file_in_range(first, last).map_err(explain)?;
-        }
-        Ok(())
+        self.written(self.database.write_opt(batch, &write_options(sync)))?;
+        // Tables may go only once the record that no longer counts on them is durable.
+        if sync && record.is_some() { self.drop_tables(base) } else { Ok(()) }
     }
 
-    /// Starts to free the space of deleted entries, which otherwise waits for more writes.
-    pub fn reclaim(&self) -> Result<(), Error> {
-        let mut options = FlushOptions::default();
-        options.set_wait(false);
-        self.database.flush_opt(&options).map_err(|error| explain("write to", &self.path, &error))
+    /// Frees, without reading them, the tables that have no entry after `base`.
+    fn drop_tables(&self, base: u64) -> Result<(), Error> {
+        let (first, last) = (entry_key(0), entry_key(base));
+        self.written(self.database.delete_file_in_range_cf(self.entries(), first, last))
+    }
+
+    /// Starts to free what is left of the entries up to a durable `base`, which otherwise waits for
+    /// the next trim.
+    pub fn reclaim(&self, base: u64) -> Result<(), Error> {
+        self.drop_tables(base)?;
+        let (first, end) = (entry_key(0), entry_key(base + 1));
+        self.written(self.database.delete_range_cf(self.entries(), first, end))?;
+        self.flush(false)
     }
 
     /// Moves everything into tables. Unlike a write-ahead file's, their lengths are on record, so
     /// the next start notices one that was cut short. The seal does as much for that record.
     pub fn close(self) -> Result<(), Error> {
-        self.database.flush().map_err(|error| explain("write to", &self.path, &error))?;
+        self.flush(true)?;
         drop(self.database);
         seal::write(&self.path)
+    }
+
+    fn flush(&self, wait: bool) -> Result<(), Error> {
+        let mut options = FlushOptions::default();
+        options.set_wait(wait);
+        let families = [DEFAULT_COLUMN_FAMILY_NAME, ENTRIES].map(|name| self.family(name));
+        self.written(self.database.flush_cfs_opt(&families, &options))
+    }
+
+    fn entries(&self) -> &ColumnFamily {
+        self.family(ENTRIES)
+    }
+
+    fn family(&self, name: &str) -> &ColumnFamily {
+        self.database.cf_handle(name).expect("the database opens with both families")
+    }
+
+    fn written(&self, result: Result<(), rocksdb::Error>) -> Result<(), Error> {
+        result.map_err(|error| explain("write to", &self.path, &error))
     }
 }
 
@@ -314,7 +254,15 @@ mod tests {
         // An entry's term is its field 2, and its index is its field 3.
         let entry = |index| LogEntry::decode(vec![2 << 3, term, 3 << 3, index].into()).unwrap();
         let (delete, entries) = (delete.into_iter().collect(), indexes.map(entry).collect());
-        Write { number: 0, record: None, hard_state: vec![term], delete, entries, sync: true }
+        Write {
+            number: 0,
+            record: None,
+            hard_state: vec![term],
+            base: 0,
+            delete,
+            entries,
+            sync: true,
+        }
     }
 
     fn fetch(log: &Log, indexes: Range<u64>, max_bytes: usize) -> Vec<(u64, u64)> {
@@ -327,17 +275,46 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let log = open(root.path());
         log.write(&[write(None, 1..10, 1)]).unwrap();
-        log.database.compact_range(None::<&[u8]>, None::<&[u8]>);
+        log.database.compact_range_cf(log.entries(), None::<&[u8]>, None::<&[u8]>);
         let group =
             [write(Some(5..10), 5..8, 2), write(Some(7..8), 0..0, 2), write(Some(1..4), 7..8, 3)];
         log.write(&group).unwrap();
-        log.database.compact_range(None::<&[u8]>, None::<&[u8]>);
+        log.database.compact_range_cf(log.entries(), None::<&[u8]>, None::<&[u8]>);
         drop(log);
 
         let log = open(root.path());
         assert_eq!(fetch(&log, 4..100, usize::MAX), [(4, 1), (5, 2), (6, 2), (7, 3)]);
         assert_eq!(fetch(&log, 3..100, usize::MAX), []);
         assert_eq!(log.get(HARD_STATE).unwrap(), Some(vec![3]));
+    }
+
+    #[test]
+    fn a_trim_drops_whole_tables_uncopied_and_a_snapshot_also_deletes_the_tail_after_it() {
+        let root = tempfile::tempdir().unwrap();
+        let log = open(root.path());
+        let tables = || {
+            log.database.wait_for_compact(&Default::default()).unwrap();
+            let mut tables = log.database.live_files().unwrap();
+            tables.retain(|table| table.column_family_name == ENTRIES);
+            tables.sort_by_key(|table| table.start_key.clone());
+            tables.into_iter().map(|table| table.name).collect::<Vec<_>>()
+        };
+        let cut =
+            |delete, base| Write { base, record: Some(vec![]), ..write(Some(delete), 0..0, 1) };
+        for first in [1, 11, 21] {
+            log.write(&[write(None, first..first + 10, 1)]).unwrap();
+            log.flush(true).unwrap();
+        }
+        let before = tables();
+        log.write(&[cut(1..20, 19)]).unwrap();
+        log.flush(true).unwrap();
+        assert_eq!((before.len(), &tables()[..]), (3, &before[1..]));
+        assert_eq!(fetch(&log, 20..100, usize::MAX).len(), 11);
+
+        log.write(&[cut(20..31, 25), Write { base: 25, ..write(None, 26..27, 2) }]).unwrap();
+        assert_eq!(fetch(&log, 26..100, usize::MAX), [(26, 2)]);
+        log.reclaim(25).unwrap();
+        assert_eq!((fetch(&log, 25..100, 0), fetch(&log, 26..100, 0)), (vec![], vec![(26, 2)]));
     }
 
     #[test]

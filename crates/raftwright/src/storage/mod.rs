@@ -11,6 +11,7 @@
 //! [`DataDir`], [`Log`], [`snapshot`] and [`replacement`] need no running node. [`disk`] and
 //! [`files`] are the threads through which one uses them.
 
+mod database;
 mod directory;
 pub(crate) mod disk;
 mod exit;

@@ -81,6 +81,21 @@ ssize_t write(int file, const void *bytes, size_t count) {
     return written;
 }
 
+/* How RocksDB writes a table past the page cache. */
+ssize_t pwrite(int file, const void *bytes, size_t count, off_t offset) {
+    char path[PATH_MAX];
+    name_of(file, path);
+    if (has_fault("full", path)) {
+        errno = ENOSPC;
+        return -1;
+    }
+    return syscall(SYS_pwrite64, file, bytes, count, offset);
+}
+
+ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
+    return pwrite(file, bytes, count, offset);
+}
+
 static int sync_by(long call, int file) {
     char path[PATH_MAX], event[128];
     name_of(file, path);

@@ -1,0 +1,127 @@
+//! How RocksDB is opened and tuned to hold a log.
+//!
+//! Entries have a column family to themselves. Their keys only grow, so a new table overlaps no old
+//! one: it is written once, moved without a copy, and deleted whole when the log has been trimmed.
+
+use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
+
+use raftwright_core::Error;
+use rocksdb::{
+    BlockBasedOptions, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode,
+    DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, LogLevel, Options,
+};
+
+use super::{corrupt, directory, exit, failed};
+use crate::thread::SignalsBlocked;
+
+pub(super) const ENTRIES: &str = "entries";
+
+/// Each family has at most two memtables, and they are nearly all of RocksDB's memory.
+const ENTRIES_MEMTABLE_BYTES: usize = 8 << 20;
+const VALUES_MEMTABLE_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Write,
+    Create,
+}
+
+pub(super) fn open(path: &Path, access: Access) -> Result<DB, Error> {
+    // RocksDB starts its background threads here.
+    let _blocked = SignalsBlocked::new();
+    let opened = families().and_then(|families| {
+        let mut options = database_options();
+        options.create_if_missing(access == Access::Create);
+        options.create_missing_column_families(access == Access::Create);
+        // Tables are seldom read, and through the page cache they would push the host's data out.
+        options.set_use_direct_io_for_flush_and_compaction(allows_direct_io(path));
+        match access {
+            Access::Read => DB::open_cf_descriptors_read_only(&options, path, families, false),
+            Access::Write | Access::Create => DB::open_cf_descriptors(&options, path, families),
+        }
+    });
+    exit::spare_forked_children();
+    opened.map_err(|error| explain("open", path, &error))
+}
+
+/// A file system that does not refuses the flag. A database that is being created has no file yet.
+fn allows_direct_io(path: &Path) -> bool {
+    File::options().read(true).custom_flags(libc::O_DIRECT).open(path.join("CURRENT")).is_ok()
+}
+
+fn database_options() -> Options {
+    let mut options = Options::default();
+    options.set_paranoid_checks(true);
+    // A last record that is cut short was never acknowledged. Any other damage refuses the open,
+    // where the default mode would silently drop everything after it. This rules out recycling
+    // log files, whose stale tails look like damage.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_track_and_verify_wals_in_manifest(true);
+    // A write-ahead file can go only once both families have left it.
+    options.set_atomic_flush(true);
+
+    // There is one writer.
+    options.set_allow_concurrent_memtable_write(false);
+    options.set_enable_write_thread_adaptive_yield(false);
+    options.set_max_open_files(64);
+    options.set_table_cache_num_shard_bits(0);
+    options.set_max_file_opening_threads(1);
+    // Tables are written out steadily, so that a sync of the log never queues behind a whole one.
+    options.set_bytes_per_sync(1 << 20);
+
+    options.set_max_manifest_file_size(4 << 20);
+    options.set_manifest_preallocation_size(64 << 10);
+    options.set_log_level(LogLevel::Warn);
+    options.set_max_log_file_size(1 << 20);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options
+}
+
+fn families() -> Result<[ColumnFamilyDescriptor; 2], rocksdb::Error> {
+    let mut values = family_options(VALUES_MEMTABLE_BYTES)?;
+    values.set_level_zero_file_num_compaction_trigger(8);
+    let mut entries = family_options(ENTRIES_MEMTABLE_BYTES)?;
+    // A table can be deleted whole only once it has left the first level.
+    entries.set_level_zero_file_num_compaction_trigger(1);
+    Ok([
+        ColumnFamilyDescriptor::new(DEFAULT_COLUMN_FAMILY_NAME, values),
+        ColumnFamilyDescriptor::new(ENTRIES, entries),
+    ])
+}
+
+fn family_options(memtable_bytes: usize) -> Result<Options, rocksdb::Error> {
+    // Every read sorts the memtable's range deletions anew, so their number is bounded.
+    let mut options =
+        Options::default().get_options_from_string("memtable_max_range_deletions=256")?;
+    options.set_compression_type(DBCompressionType::None);
+    options.set_write_buffer_size(memtable_bytes);
+    options.set_max_write_buffer_number(2);
+    options.set_target_file_size_base(16 << 20);
+    // Entries are read rarely, once and in order, so a cache would not be hit.
+    let mut table = BlockBasedOptions::default();
+    table.disable_cache();
+    table.set_block_size(64 << 10);
+    options.set_block_based_table_factory(&table);
+    Ok(options)
+}
+
+pub(super) fn explain(action: &str, path: &Path, error: &rocksdb::Error) -> Error {
+    let text = error.as_ref();
+    match error.kind() {
+        // Only on a network file system does a second node get past the directory's own lock.
+        ErrorKind::IOError if text.contains("While lock file") => directory::locked(path),
+        ErrorKind::IOError if text.contains("No such file") && action == "open" => {
+            corrupt(path, format_args!("has lost a file ({text})"))
+        }
+        ErrorKind::InvalidArgument if text.contains("Column family not found") => {
+            corrupt(path, format_args!("has lost its entries ({text})"))
+        }
+        ErrorKind::Corruption | ErrorKind::NotFound | ErrorKind::NotSupported => {
+            corrupt(path, format_args!("is damaged ({text})"))
+        }
+        _ => failed(action, path, text),
+    }
+}
