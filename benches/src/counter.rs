@@ -1,51 +1,105 @@
 //! The cluster under measurement, and the client that loads it.
 
-use std::{collections::VecDeque, io::Read, net::TcpListener, path::Path, time::Instant};
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, Read},
+    net::TcpListener,
+    path::Path,
+    time::{Duration, Instant},
+};
 
-use raftwright::{Command, Config, Error, Fatal, Node, Snapshot, StateMachine, Status};
+use raftwright::{
+    Command, Config, Consistency, Error, Fatal, Node, Snapshot, StateMachine, Status,
+};
 
 use crate::{Result, latencies::Latencies};
 
 pub const NODES: usize = 3;
 pub const COMMAND: [u8; 128] = [b'x'; 128];
+pub const MIB: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(600);
 
-pub struct Counter(pub u64);
+#[derive(Default)]
+pub struct Counter {
+    pub count: u64,
+    /// How many MiB of filler its snapshots carry, as those of a large state would.
+    pub ballast: u64,
+}
 
 impl StateMachine for Counter {
     type Output = u64;
 
     fn apply(&mut self, _: Command<'_>) -> std::result::Result<u64, Fatal> {
-        self.0 += 1;
-        Ok(self.0)
+        self.count += 1;
+        Ok(self.count)
     }
 
     fn snapshot(&self) -> std::result::Result<Snapshot, Fatal> {
-        Ok(Snapshot::bytes(self.0.to_string()))
+        let Self { count, ballast } = *self;
+        Ok(Snapshot::stream(move |to| {
+            to.write_all(&count.to_be_bytes())?;
+            // Random, so that no layer below can compress it away.
+            let mut filler = vec![0; (ballast.min(1) * MIB) as usize];
+            File::open("/dev/urandom")?.read_exact(&mut filler)?;
+            Ok((0..ballast).try_for_each(|_| to.write_all(&filler))?)
+        }))
     }
 
     fn restore(&mut self, from: &mut dyn Read) -> std::result::Result<(), Fatal> {
-        self.0 = std::io::read_to_string(from)?.parse()?;
+        let mut count = [0; 8];
+        from.read_exact(&mut count)?;
+        let ballast = io::copy(from, &mut io::sink())? / MIB;
+        *self = Self { count: u64::from_be_bytes(count), ballast };
         Ok(())
     }
 }
 
-pub fn free_addresses() -> Result<Vec<String>> {
-    let listeners: Vec<_> = (0..NODES).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
+pub fn free_addresses(count: usize) -> Result<Vec<String>> {
+    let listeners: Vec<_> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
     listeners.into_iter().map(|listener| Ok(listener?.local_addr()?.to_string())).collect()
 }
 
-/// Starts one of the founders, with every other setting at its default.
-pub fn start(
-    directory: &Path,
-    number: usize,
-    addresses: &[String],
-    secret: Option<&str>,
-) -> Result<Node<Counter>> {
+/// The config of one node, where all of `seeds` are founders and other settings are the defaults.
+pub fn config(directory: &Path, number: usize, listen: &str, seeds: &[String]) -> Config {
     let name = format!("n{}", number + 1);
-    let listen = addresses.get(number).ok_or("there is no address for this node")?;
-    let config = Config::new(directory.join(&name), listen).name(name).seeds(addresses);
-    let config = secret.into_iter().fold(config, Config::secret);
-    Ok(Node::start(config.expect(addresses.len() as u32), Counter(0))?)
+    Config::new(directory.join(&name), listen).name(name).seeds(seeds).expect(seeds.len() as u32)
+}
+
+/// Starts a founder at each address, and gives them once they are ready, with the leader first.
+pub fn found(
+    directory: &Path,
+    addresses: &[String],
+    ballast: u64,
+    configure: impl Fn(Config) -> Config,
+) -> Result<Vec<Node<Counter>>> {
+    let start = |(number, listen): (usize, &String)| {
+        let config = configure(config(directory, number, listen, addresses));
+        Ok(Node::start(config, Counter { count: 0, ballast })?)
+    };
+    let mut nodes = addresses.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+    nodes.iter().try_for_each(await_ready)?;
+    let leader = nodes.iter().position(|node| leads(&node.status())).ok_or("no node leads")?;
+    nodes.swap(0, leader);
+    Ok(nodes)
+}
+
+pub fn await_ready(node: &Node<Counter>) -> Result<()> {
+    Ok(node.with_timeout(PATIENCE).ready().wait()?)
+}
+
+/// Figures count only if every node has applied each acknowledged write once.
+pub fn check_counts(nodes: &[Node<Counter>], written: u64) -> Result<()> {
+    for node in nodes {
+        let patient = node.with_timeout(PATIENCE);
+        let count = patient.read(Consistency::Linearizable, |counter| counter.count).wait()?;
+        if count != written {
+            return Err(
+                format!("{written} writes were acknowledged, but a node has {count}").into()
+            );
+        }
+    }
+    Ok(())
 }
 
 pub fn leads(status: &Status) -> bool {
@@ -72,4 +126,10 @@ pub fn pipeline<H>(
         now = Instant::now();
         latencies.record(now - began);
     }
+}
+
+/// For `pipeline`: goes on for this long.
+pub fn lasting(length: Duration) -> impl Fn(Instant, u64) -> bool {
+    let end = Instant::now() + length;
+    move |now, _| now < end
 }

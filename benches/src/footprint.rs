@@ -10,22 +10,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use raftwright::{Admin, Handle};
+use raftwright::{Admin, Handle, Node};
 
 use crate::{
     Result,
-    counter::{self, COMMAND, NODES},
+    counter::{self, COMMAND, Counter, MIB, NODES},
 };
 
 const IN_FLIGHT: usize = 4096;
 const STEPS: u64 = 10;
-const MIB: f64 = (1 << 20) as f64;
 
 /// A node's process. It prints a line when ready, and another after writing as many commands as
 /// each line of its input says. It stops when its input ends, so it never outlives its parent.
 pub fn serve(directory: &Path, number: usize, addresses: &[String]) -> Result<()> {
-    let node = counter::start(directory, number, addresses, None)?;
-    node.with_timeout(Duration::from_secs(60)).ready().wait()?;
+    let listen = addresses.get(number).ok_or("there is no address for this node")?;
+    let node =
+        Node::start(counter::config(directory, number, listen, addresses), Counter::default())?;
+    counter::await_ready(&node)?;
     println!("ready");
     for line in io::stdin().lines() {
         let count: u64 = line?.parse()?;
@@ -95,7 +96,7 @@ fn disk_bytes(path: &Path) -> u64 {
 
 pub fn run(directory: &Path, writes: u64, idle: Duration) -> Result<()> {
     let data = tempfile::tempdir_in(directory)?;
-    let addresses = counter::free_addresses()?;
+    let addresses = counter::free_addresses(NODES)?;
     let nodes = (0..NODES).map(|number| Process::start(data.path(), number, &addresses));
     let mut nodes = nodes.collect::<Result<Vec<_>>>()?;
     nodes.iter_mut().try_for_each(Process::await_line)?;
@@ -112,7 +113,10 @@ pub fn run(directory: &Path, writes: u64, idle: Duration) -> Result<()> {
     }
     print_row("resident MiB at the peak", nodes.iter().map(|node| node.memory("VmHWM:")))?;
     watch_idle("idle again", &nodes, idle)?;
-    print_row("MiB on disk", nodes.iter().map(|node| Ok(disk_bytes(&node.data_dir) as f64 / MIB)))
+    print_row(
+        "MiB on disk",
+        nodes.iter().map(|node| Ok(disk_bytes(&node.data_dir) as f64 / MIB as f64)),
+    )
 }
 
 fn watch_idle(label: &str, nodes: &[Process], length: Duration) -> Result<()> {

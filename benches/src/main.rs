@@ -5,16 +5,23 @@ mod crowd;
 mod driver;
 mod footprint;
 mod gaps;
+mod grow;
 mod latencies;
 mod load;
+mod plot;
 mod processes;
+mod report;
+mod restart;
 mod row;
 mod speed;
 mod steadiness;
+mod workload;
 
 use std::{env, fs, path::PathBuf, process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand, value_parser};
+use clap::{Parser, Subcommand, ValueEnum, value_parser};
+
+use crate::workload::Workload;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -33,6 +40,9 @@ struct Arguments {
     /// The numbers of requests in flight.
     #[arg(long, value_delimiter = ',', default_value = "1,64,4096", value_parser = value_parser!(u32).range(1..=65536))]
     in_flight: Vec<u32>,
+    /// What to measure from Rust [default: everything]
+    #[arg(long = "workload", value_delimiter = ',')]
+    workloads: Vec<Workload>,
     /// A program that measures another system, in turns with this one. It is run with a directory,
     /// the number in flight and the seconds, and prints one row of results.json. Repeat for more.
     #[arg(long = "driver", value_name = "PROGRAM")]
@@ -76,6 +86,22 @@ enum Mode {
         #[arg(long, default_value_t = 30, value_parser = value_parser!(u64).range(1..=86400))]
         seconds: u64,
     },
+    /// The time to grow from three voters to five under writes, and the rate of writes meanwhile.
+    /// Exits 1 if a write fails or the rate falls below half.
+    Grow {
+        /// The sizes of the state. Each takes ten times as much disk.
+        #[arg(long, value_delimiter = ',', default_value = "100,1024")]
+        mib: Vec<u64>,
+        /// The writes that are kept in flight.
+        #[arg(long, default_value_t = 64, value_parser = value_parser!(u32).range(1..=65536))]
+        in_flight: u32,
+    },
+    /// The time that a node takes to restart and replay a log, with no snapshot.
+    Restart {
+        /// The lengths of the log, in commands.
+        #[arg(long, value_delimiter = ',', default_value = "1000000,10000000")]
+        writes: Vec<u64>,
+    },
     /// One of the processes that `footprint` measures.
     #[command(hide = true)]
     Node { number: usize, addresses: Vec<String> },
@@ -94,7 +120,8 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { dir, rounds, seconds, in_flight, drivers, mode }: Arguments) -> Result<()> {
+fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { dir, rounds, seconds, in_flight, mut workloads, drivers, mode } = arguments;
     fs::create_dir_all(&dir).map_err(|error| format!("cannot create {dir:?}: {error}"))?;
     if let Some(Mode::Node { number, addresses }) = &mode {
         return footprint::serve(&dir, *number, addresses);
@@ -114,6 +141,14 @@ fn run(Arguments { dir, rounds, seconds, in_flight, drivers, mode }: Arguments) 
         Some(Mode::Crowd { connections, seconds }) => {
             crowd::run(&dir, connections.into(), Duration::from_secs(seconds))
         }
-        _ => speed::run(&dir, rounds, Duration::from_secs(seconds.into()), &in_flight, &drivers),
+        Some(Mode::Grow { mib, in_flight }) => grow::run(&dir, &mib, in_flight as usize),
+        Some(Mode::Restart { writes }) => restart::run(&dir, &writes),
+        _ => {
+            if workloads.is_empty() {
+                workloads = Workload::value_variants().into();
+            }
+            let length = Duration::from_secs(seconds.into());
+            speed::Plan { rounds, length, in_flight, workloads, drivers }.run(&dir)
+        }
     }
 }

@@ -4,6 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::latencies::Latencies;
 
+/// The `system` of Raftwright from Rust.
+pub const RUST: &str = "raftwright";
+/// The `system` of one append and its sync.
+pub const BARE_SYNC: &str = "fdatasync";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub system: String,
@@ -55,19 +60,21 @@ pub fn medians(measured: &[Row]) -> Vec<Row> {
 }
 
 #[cfg(test)]
+impl Row {
+    /// Writes, one at a time.
+    pub fn for_test(system: &str, per_second: u64, p50_us: u64) -> Self {
+        let (system, workload) = (system.into(), "write".into());
+        Self { system, workload, in_flight: 1, per_second, p50_us, p99_us: 0 }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn each_system_gets_the_median_of_its_own_rounds() {
-        let row = |system: &str, per_second, p50_us| Row {
-            system: system.into(),
-            workload: "write".into(),
-            in_flight: 1,
-            per_second,
-            p50_us,
-            p99_us: 0,
-        };
+        let row = Row::for_test;
         let rounds = [row("b", 9, 2), row("a", 50, 7), row("b", 1, 3), row("b", 5, 1)];
         assert_eq!(medians(&rounds), [row("b", 5, 2), row("a", 50, 7)]);
     }

@@ -1,163 +1,81 @@
-//! Throughput and latency through the leader, beside a bare append and sync, and in turns with the
-//! drivers of other systems. The three nodes and the client share one process.
+//! Throughput and latency, beside a bare append and sync, and in turns with other systems' drivers.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use raftwright::{Consistency, Handle, Node, ReadHandle, security::keygen};
-
 use crate::{
     Result,
-    counter::{self, COMMAND, Counter, NODES, pipeline},
-    driver,
+    counter::COMMAND,
+    driver::{self, Outcome},
     latencies::Latencies,
-    row::{self, Row},
+    plot, report,
+    row::{self, BARE_SYNC, RUST, Row},
+    workload::Workload,
 };
 
-const SYSTEM: &str = "raftwright";
-const WARM_UP: Duration = Duration::from_millis(300);
-/// No device syncs this fast, so the directory is in memory or its syncs are ignored.
-const IMPLAUSIBLE_SYNC_US: u64 = 10;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Workload {
-    Write,
-    /// The same, between nodes that have a secret.
-    WriteTls,
-    Read,
+pub struct Plan {
+    pub rounds: u32,
+    pub length: Duration,
+    pub in_flight: Vec<u32>,
+    pub workloads: Vec<Workload>,
+    pub drivers: Vec<PathBuf>,
 }
 
-impl Workload {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Write => "write",
-            Self::WriteTls => "write-tls",
-            Self::Read => "read",
+impl Plan {
+    pub fn run(&self, directory: &Path) -> Result<()> {
+        let (mut measured, mut left_out) = (Vec::new(), BTreeSet::new());
+        for number in 1..=self.rounds {
+            eprintln!("round {number} of {}", self.rounds);
+            measured.extend(self.round(directory, &mut left_out)?);
         }
-    }
-}
-
-pub fn run(
-    directory: &Path,
-    rounds: u32,
-    length: Duration,
-    in_flight: &[u32],
-    drivers: &[PathBuf],
-) -> Result<()> {
-    let mut measured = Vec::new();
-    for number in 1..=rounds {
-        eprintln!("round {number} of {rounds}");
-        measured.extend(round(directory, length, in_flight, drivers)?);
-    }
-    let rows = row::medians(&measured);
-    report(&rows, directory);
-    let results = directory.join("results.json");
-    fs::write(&results, serde_json::to_string_pretty(&rows)? + "\n")?;
-    println!("Medians of {rounds} rounds, also in {}.", results.display());
-    Ok(())
-}
-
-/// The bare sync's row comes first.
-fn report(rows: &[Row], directory: &Path) {
-    println!("system             workload  in flight  per second   p50 µs   p99 µs");
-    for Row { system, workload, in_flight, per_second, p50_us, p99_us } in rows {
-        println!(
-            "{system:<18} {workload:<9} {in_flight:>9} {per_second:>11} {p50_us:>8} {p99_us:>8}"
-        );
-    }
-    let own = |in_flight| rows.iter().find(|row| row.key() == (SYSTEM, "write", in_flight));
-    let sync_us = rows[0].p50_us;
-    if sync_us < IMPLAUSIBLE_SYNC_US {
-        println!("Syncs cost nothing in {directory:?}. Give --dir a directory on a real disk.");
-    } else if let Some(single) = own(1) {
-        println!("A single write takes {:.1} bare syncs.", single.p50_us as f64 / sync_us as f64);
+        let rows = row::medians(&measured);
+        print!("{}", report::table(&rows));
+        left_out.iter().for_each(|line| println!("{line}"));
+        print!("\n{}", report::targets(&rows));
+        let (results, picture) = (directory.join("results.json"), directory.join("writes.svg"));
+        fs::write(&results, serde_json::to_string_pretty(&rows)? + "\n")?;
+        fs::write(&picture, plot::writes(&rows)?)?;
+        let (results, picture) = (results.display(), picture.display());
+        println!("\nMedians of {} rounds, also in {results} and {picture}.", self.rounds);
+        Ok(())
     }
 
-    let Some(rust) = rows.iter().map(|row| row.in_flight).max().and_then(own) else { return };
-    let is_rival = |row: &&Row| row.in_flight == rust.in_flight && row.system != SYSTEM;
-    for row in rows[1..].iter().filter(is_rival).filter(|row| row.workload == "write") {
-        let share = 100.0 * row.per_second as f64 / rust.per_second as f64;
-        println!(
-            "With {} in flight, {} has {share:.0}% of Rust's rate.",
-            row.in_flight, row.system
-        );
-    }
-}
-
-/// Every measurement once, each on a new cluster. Those that are compared run one after another,
-/// since a machine's speed drifts.
-fn round(
-    directory: &Path,
-    length: Duration,
-    in_flight: &[u32],
-    drivers: &[PathBuf],
-) -> Result<Vec<Row>> {
-    let fresh = || tempfile::tempdir_in(directory);
-    let mut rows = vec![Row::new("fdatasync", "write", 1, &bare_syncs(fresh()?.path(), length)?)];
-    for &in_flight in in_flight {
-        for workload in [Workload::Read, Workload::WriteTls, Workload::Write] {
-            let latencies = measure(fresh()?.path(), workload, in_flight, length)?;
-            rows.push(Row::new(SYSTEM, workload.name(), in_flight, &latencies));
+    /// Every measurement once, each on a new cluster. Those that are compared run one after another,
+    /// since a machine's speed drifts.
+    fn round(&self, directory: &Path, left_out: &mut BTreeSet<String>) -> Result<Vec<Row>> {
+        // Each starts once the disk has finished with the files of the last.
+        let fresh = || {
+            rustix::fs::syncfs(File::open(directory)?)
+                .map_err(Into::into)
+                .and_then(|()| tempfile::tempdir_in(directory))
+        };
+        let bare = bare_syncs(fresh()?.path(), self.length)?;
+        let mut rows = vec![Row::new(BARE_SYNC, "write", 1, &bare)];
+        for &in_flight in &self.in_flight {
+            for workload in &self.workloads {
+                let name = workload.name();
+                if !workload.fits(in_flight) {
+                    let why = "not measured: more than a node lets wait";
+                    left_out.insert(format!("{RUST:<18} {name:<14} {in_flight:>9} {why}"));
+                    continue;
+                }
+                let latencies = workload.measure(fresh()?.path(), in_flight, self.length)?;
+                rows.push(Row::new(RUST, &name, in_flight, &latencies));
+            }
+            for program in &self.drivers {
+                match driver::measure(program, fresh()?.path(), in_flight, self.length)? {
+                    Outcome::Measured(row) => rows.push(row),
+                    Outcome::Unavailable(line) => _ = left_out.insert(line),
+                }
+            }
         }
-        for program in drivers {
-            rows.push(driver::measure(program, fresh()?.path(), in_flight, length)?);
-        }
+        Ok(rows)
     }
-    Ok(rows)
-}
-
-fn measure(
-    directory: &Path,
-    workload: Workload,
-    in_flight: u32,
-    length: Duration,
-) -> Result<Latencies> {
-    let addresses = counter::free_addresses()?;
-    let secret = (workload == Workload::WriteTls).then(keygen).transpose()?;
-    let start = |number| counter::start(directory, number, &addresses, secret.as_deref());
-    let nodes = (0..NODES).map(start).collect::<Result<Vec<_>>>()?;
-    for node in &nodes {
-        node.with_timeout(Duration::from_secs(60)).ready().wait()?;
-    }
-    let leader = nodes.iter().find(|node| counter::leads(&node.status())).ok_or("no node leads")?;
-    let term = leader.status().term;
-
-    let mut written = writes(leader, in_flight, WARM_UP)?.total();
-    let latencies = match workload {
-        Workload::Read => reads(leader, in_flight, length)?,
-        _ => writes(leader, in_flight, length).inspect(|it| written += it.total())?,
-    };
-
-    for node in &nodes {
-        let count = node.read(Consistency::Linearizable, |counter| counter.0).wait()?;
-        if count != written {
-            return Err(
-                format!("{written} writes were acknowledged, but a node has {count}").into()
-            );
-        }
-    }
-    if leader.status().term != term {
-        return Err("the leader changed during the round, so its figures do not count".into());
-    }
-    Ok(latencies)
-}
-
-fn lasting(length: Duration) -> impl Fn(Instant, u64) -> bool {
-    let end = Instant::now() + length;
-    move |now, _| now < end
-}
-
-fn writes(leader: &Node<Counter>, in_flight: u32, length: Duration) -> Result<Latencies> {
-    pipeline(in_flight as usize, lasting(length), || leader.propose(COMMAND), Handle::wait)
-}
-
-fn reads(leader: &Node<Counter>, in_flight: u32, length: Duration) -> Result<Latencies> {
-    let read = || leader.read(Consistency::Linearizable, |counter| counter.0);
-    pipeline(in_flight as usize, lasting(length), read, ReadHandle::wait)
 }
 
 fn bare_syncs(directory: &Path, length: Duration) -> Result<Latencies> {
