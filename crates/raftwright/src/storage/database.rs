@@ -30,8 +30,8 @@ pub(super) enum Access {
 pub(super) fn open(path: &Path, access: Access) -> Result<DB, Error> {
     // RocksDB starts its background threads here.
     let _blocked = SignalsBlocked::new();
-    let opened = families().and_then(|families| {
-        let mut options = database_options();
+    let opened = database_options().and_then(|mut options| {
+        let families = families()?;
         options.create_if_missing(access == Access::Create);
         options.create_missing_column_families(access == Access::Create);
         // Tables are seldom read, and through the page cache they would push the host's data out.
@@ -50,8 +50,10 @@ fn allows_direct_io(path: &Path) -> bool {
     File::options().read(true).custom_flags(libc::O_DIRECT).open(path.join("CURRENT")).is_ok()
 }
 
-fn database_options() -> Options {
-    let mut options = Options::default();
+fn database_options() -> Result<Options, rocksdb::Error> {
+    // Otherwise, for as long as a table is being written, each sync of the log syncs the manifest too.
+    let mut options =
+        Options::default().get_options_from_string("background_close_inactive_wals=true")?;
     options.set_paranoid_checks(true);
     // A last record that is cut short was never acknowledged. Any other damage refuses the open,
     // where the default mode would silently drop everything after it. This rules out recycling
@@ -67,7 +69,7 @@ fn database_options() -> Options {
     options.set_max_open_files(64);
     options.set_table_cache_num_shard_bits(0);
     options.set_max_file_opening_threads(1);
-    // Tables are written out steadily, so that a sync of the log never queues behind a whole one.
+    // Without direct I/O, this keeps a sync of the log from queueing behind a whole table.
     options.set_bytes_per_sync(1 << 20);
 
     options.set_max_manifest_file_size(4 << 20);
@@ -77,7 +79,7 @@ fn database_options() -> Options {
     options.set_keep_log_file_num(2);
     options.set_stats_dump_period_sec(0);
     options.set_stats_persist_period_sec(0);
-    options
+    Ok(options)
 }
 
 fn families() -> Result<[ColumnFamilyDescriptor; 2], rocksdb::Error> {
