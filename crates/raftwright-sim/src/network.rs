@@ -46,7 +46,8 @@ pub struct Weather {
     pub partitions_lose: bool,
     /// Bytes a second, each way on each connection.
     pub bandwidth: u64,
-    /// The bytes that may wait on a connection. An empty queue takes a frame of any size.
+    /// A connection with more bytes than this waiting takes no frame. Until then it takes one of any
+    /// size, as the runtime's queue, which holds several of the largest, does.
     pub queue_bytes: usize,
 }
 
@@ -246,8 +247,7 @@ impl Network {
     pub fn send(&mut self, from: Socket, bytes: Bytes, schedule: &mut Schedule) -> bool {
         let (now, bandwidth, weather) = (schedule.now(), self.bandwidth(from), self.weather);
         let Some(end) = self.ends.get_mut(&from).filter(|end| end.open) else { return true };
-        let backlog = end.backlog(now, bandwidth.unwrap_or(0));
-        if backlog > 0 && backlog + bytes.len() > weather.queue_bytes {
+        if end.backlog(now, bandwidth.unwrap_or(0)) > weather.queue_bytes {
             return false;
         }
         let Some(bandwidth) = bandwidth else {
