@@ -8,6 +8,9 @@ SHIP ?= RAFTWRIGHT_BUILD_ROCKSDB=source CARGO_TARGET_DIR="$(CURDIR)/target/stati
 # The bindings that test, demo-mixed and bench cover. The first one grows the mixed cluster.
 BINDINGS ?= python c go
 
+# The other systems that bench measures. Nothing else needs them.
+PEERS ?= hashicorp-bolt hashicorp-wal dragonboat pysyncobj
+
 # Where Go's own installer puts it.
 ifeq ($(shell command -v go),)
 export PATH := $(PATH):/usr/local/go/bin
@@ -27,7 +30,7 @@ demo-mixed: tools build
 	scripts/with-rocksdb scripts/demo-mixed release $(BINDINGS)
 
 build:
-	$(CARGO) build --release --locked --workspace
+	$(CARGO) build --release --locked --workspace --exclude raftwright-fuzz
 	@# A program that links to the library looks for it under its SONAME.
 	ln -sf libraftwright.so target/release/libraftwright.so.$$(sed -n 's/^#define RAFTWRIGHT_ABI_VERSION //p' include/raftwright.h)
 
@@ -54,6 +57,7 @@ test: tools lint
 lint:
 	cargo fmt --all --check
 	scripts/plant-bugs --check
+	$(if $(filter go,$(BINDINGS)),benches/peers/lint)
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps
 
@@ -72,11 +76,13 @@ audit:
 # BENCH takes the options of raftwright-bench, such as --rounds 5.
 bench: tools build
 	scripts/with-rocksdb scripts/build-hosts release bench $(BINDINGS)
-	target/release/raftwright-bench $(BINDINGS:%=--driver target/release/hosts/bench-%) $(BENCH)
+	$(if $(PEERS),benches/peers/build target/release/hosts)
+	target/release/raftwright-bench $(foreach system,$(BINDINGS) $(PEERS),--driver target/release/hosts/bench-$(system)) $(BENCH)
 
 SOAK_SEED ?= 1
 SOAK_SECONDS ?= 600
 soak: build
 	scripts/plant-bugs
 	target/release/raftwright-sim --from-seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)
+	scripts/fuzz --seconds $(SOAK_SECONDS)
 	faults/test target/release/raftwright --seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)

@@ -10,8 +10,9 @@ const IMPLAUSIBLE_SYNC_US: u64 = 10;
 const MAX_BARE_SYNCS: f64 = 2.5;
 const MAX_TLS_COST_PERCENT: f64 = 15.0;
 
-/// A system, a peer, a number in flight, and the least ratio of their rates of writes.
-const RATIOS: [(&str, &str, &[(u32, f64)]); 5] = [
+/// Numbers in flight, each with the least ratio of two rates of writes.
+type Ratios = &'static [(u32, f64)];
+const RATIOS: [(&str, &str, Ratios); 5] = [
     (RUST, "hashicorp-bolt", &[(1, 2.0), (64, 5.0), (4096, 10.0)]),
     (RUST, "hashicorp-wal", &[(1, 1.0), (64, 1.5), (4096, 2.0)]),
     (RUST, "dragonboat", &[(1, 1.0), (64, 1.5), (4096, 2.0)]),
