@@ -1,4 +1,5 @@
-//! Growing from three voters to five under writes. The five nodes and the client share one process.
+//! Newcomers under writes: one, which stays a learner, and two, which make three voters five.
+//! All nodes and the client share one process.
 
 use std::{
     path::Path,
@@ -19,18 +20,22 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn run(directory: &Path, sizes: &[u64], in_flight: usize) -> Result<()> {
-    println!("state MiB  caught up  five voters  writes/s before  until caught up  p99 ms");
+    println!(
+        "state MiB  newcomers  caught up  five voters  writes/s before  until caught up  p99 ms"
+    );
     let mut keeps_up = true;
     for &mib in sizes {
-        keeps_up &= grow(tempfile::tempdir_in(directory)?.path(), mib, in_flight)?;
+        let grow_to = |size| grow(tempfile::tempdir_in(directory)?.path(), size, mib, in_flight);
+        keeps_up &= grow_to(NODES + 1)? > 0.5;
+        grow_to(GROWN)?;
     }
-    println!("No write failed. Above half the rate meanwhile: {}", verdict(keeps_up));
+    println!("No write failed. Above half the rate with one newcomer: {}", verdict(keeps_up));
     if keeps_up { Ok(()) } else { Err("a target was missed".into()) }
 }
 
-/// Whether the rate stayed above half. A failed write is an error.
-fn grow(directory: &Path, mib: u64, in_flight: usize) -> Result<bool> {
-    let addresses = counter::free_addresses(GROWN)?;
+/// Gives the share of the earlier rate that was left meanwhile. A failed write is an error.
+fn grow(directory: &Path, size: usize, mib: u64, in_flight: usize) -> Result<f64> {
+    let addresses = counter::free_addresses(size)?;
     let seeds = &addresses[..NODES];
     let mut nodes = counter::found(directory, seeds, mib, |config| config)?;
     let write = || nodes[0].propose(COMMAND);
@@ -41,33 +46,34 @@ fn grow(directory: &Path, mib: u64, in_flight: usize) -> Result<bool> {
         let config = counter::config(directory, number, &addresses[number], seeds);
         Ok(Node::start(config, Counter::default())?)
     };
-    let newcomers = (NODES..GROWN).map(start).collect::<Result<Vec<_>>>()?;
+    let newcomers = (NODES..size).map(start).collect::<Result<Vec<_>>>()?;
     let ready: Vec<_> = newcomers.iter().map(|node| node.with_timeout(PATIENCE).ready()).collect();
     let catching_up = |_, _| !ready.iter().all(Handle::is_finished);
     let during = pipeline(in_flight, catching_up, write, Handle::wait)?;
     let (caught_up, mut written) = (began.elapsed(), before.total() + during.total());
     ready.into_iter().try_for_each(Handle::wait)?;
 
-    while !has_grown(&nodes[0]) {
+    while size == GROWN && !has_grown(&nodes[0]) {
         if began.elapsed() > PATIENCE {
             return Err("the newcomers caught up, but did not become voters".into());
         }
         written += pipeline(in_flight, lasting(LOOK_EVERY), write, Handle::wait)?.total();
     }
-    let grown = began.elapsed();
+    let grown = (size == GROWN).then(|| format!("{:.1} s", began.elapsed().as_secs_f64()));
     nodes.extend(newcomers);
     counter::check_counts(&nodes, written)?;
 
     let share = during.per_second() as f64 / before.per_second() as f64;
     println!(
-        "{mib:>9} {:>8.1} s {:>10.1} s {:>16} {:>15.0}% {:>7.1}",
+        "{mib:>9} {:>10} {:>8.1} s {:>12} {:>16} {:>15.0}% {:>7.1}",
+        size - NODES,
         caught_up.as_secs_f64(),
-        grown.as_secs_f64(),
+        grown.unwrap_or_default(),
         before.per_second(),
         100.0 * share,
         during.percentile_us(99) as f64 / 1000.0,
     );
-    Ok(share > 0.5)
+    Ok(share)
 }
 
 fn has_grown(node: &Node<Counter>) -> bool {

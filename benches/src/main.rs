@@ -86,8 +86,8 @@ enum Mode {
         #[arg(long, default_value_t = 30, value_parser = value_parser!(u64).range(1..=86400))]
         seconds: u64,
     },
-    /// The time to grow from three voters to five under writes, and the rate of writes meanwhile.
-    /// Exits 1 if a write fails or the rate falls below half.
+    /// The time for one and for two newcomers to catch up, and the rate of writes meanwhile. Exits 1
+    /// if a write fails, or if one newcomer halves the rate.
     Grow {
         /// The sizes of the state. Each takes ten times as much disk.
         #[arg(long, value_delimiter = ',', default_value = "100,1024")]

@@ -33,7 +33,7 @@ const TRAILER_BYTES: u64 = 12;
 const MAX_CHECKPOINT_BYTES: u64 = 64 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// A large file is synced as it grows, so that the log's syncs never queue behind all of it.
-const SYNC_EVERY_BYTES: u64 = 2 << 20;
+const SYNC_EVERY_BYTES: u64 = 8 << 20;
 
 /// To be called when a file has grown from `before` to `after` bytes.
 pub(crate) fn pace(file: &File, before: u64, after: u64) -> io::Result<()> {
