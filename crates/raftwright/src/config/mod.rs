@@ -24,7 +24,7 @@
 //! | `tls_name` | none | A DNS name that every certificate must have. |
 //! | `insecure` | `false` | Allows listening beyond loopback with no secret or certificate. |
 //! | `snapshot_every` | by size | Commands between snapshots. |
-//! | `keep_log` | a few MiB | Commands to keep in the log behind a snapshot. |
+//! | `keep_log` | 16 MiB | Commands to keep in the log behind a snapshot. |
 //! | `heartbeat` | `100ms` | The time between a leader's heartbeats. |
 //! | `election_timeout` | `1s` | How long a leader may be silent. At least four heartbeats. |
 //! | `request_timeout` | `5s` | The deadline of a request that gives none. |

@@ -207,6 +207,8 @@ impl Log {
     /// the next trim.
     pub fn reclaim(&self, base: u64) -> Result<(), Error> {
         self.drop_tables(base)?;
+        // In one table with the newest entries, the deletion would overlap all that lie between.
+        self.flush(true)?;
         let (first, end) = (entry_key(0), entry_key(base + 1));
         self.written(self.database.delete_range_cf(self.entries(), first, end))?;
         self.flush(false)
@@ -311,7 +313,12 @@ mod tests {
         assert_eq!((before.len(), &tables()[..]), (3, &before[1..]));
         assert_eq!(fetch(&log, 20..100, usize::MAX).len(), 11);
 
-        log.write(&[cut(20..31, 25), Write { base: 25, ..write(None, 26..27, 2) }]).unwrap();
+        log.write(&[Write { base: 19, ..write(None, 31..32, 1) }]).unwrap();
+        log.reclaim(19).unwrap();
+        log.flush(true).unwrap();
+        assert_eq!((tables().contains(&before[1]), tables().contains(&before[2])), (false, true));
+
+        log.write(&[cut(20..32, 25), Write { base: 25, ..write(None, 26..27, 2) }]).unwrap();
         assert_eq!(fetch(&log, 26..100, usize::MAX), [(26, 2)]);
         log.reclaim(25).unwrap();
         assert_eq!((fetch(&log, 25..100, 0), fetch(&log, 26..100, 0)), (vec![], vec![(26, 2)]));
