@@ -68,7 +68,9 @@ impl From<&Error> for Refusal {
 
 impl From<&Refusal> for Error {
     fn from(refusal: &Refusal) -> Self {
-        Self::new(ErrorCode::from_peer(&refusal.code), printable(&refusal.message))
+        let said = Some(&*refusal.message).filter(|message| !message.is_empty());
+        let message = said.unwrap_or("the other side refused, and gave no reason; see its log");
+        Self::new(ErrorCode::from_peer(&refusal.code), printable(message))
     }
 }
 
@@ -88,6 +90,21 @@ mod tests {
         let start_group = [0xfb, 0x07]; // field 127, wire type 3
         let bytes = Bytes::from(start_group.repeat(1_000_000));
         assert!(decode::<Frame>("a frame", &bytes).is_err());
+    }
+
+    /// For a list of such values, protobuf 2 reserves whatever length the input claims, and a few
+    /// bytes could abort the host.
+    #[test]
+    fn no_message_has_a_list_of_fixed_width_values() {
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/proto")).unwrap() {
+            let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+            for kind in ["fixed", "sfixed", "float", "double", "bool"] {
+                assert!(!text.contains(&format!("repeated {kind}")), "use `repeated uint64`");
+            }
+        }
+        // `predecessors`, packed, with a length of 2^56.
+        let claim = Bytes::from_static(b"\x3a\x80\x80\x80\x80\x80\x80\x80\x80\x01");
+        assert!(decode::<Roster>("a roster", &claim).is_err());
     }
 
     #[test]

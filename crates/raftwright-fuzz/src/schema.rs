@@ -32,7 +32,11 @@ static MESSAGES: LazyLock<BTreeMap<&str, Vec<Field>>> = LazyLock::new(|| {
             ["//", ..] => {}
             [.., kind, name, "=", number] => {
                 let number = number.trim_end_matches(';').parse().expect("a field's number");
-                let kind = if name == "raft" { "RaftMessage" } else { kind };
+                let kind = match (name, kind) {
+                    ("raft", _) => "RaftMessage",
+                    ("promote" | "demote" | "remove" | "predecessors", "uint64") => "varint_id",
+                    _ => kind,
+                };
                 messages.entry(current).or_default().push(Field { name, number, kind });
             }
             _ => {}

@@ -59,7 +59,8 @@ pub(super) fn check_cluster(
             ErrorCode::WrongCluster,
             format!(
                 "{:?} at {} is a member of cluster {other}, and {:?} at {} of cluster {ours}. \
-                 Neither was changed. Check the seeds and addresses.",
+                 Neither was changed. Check the seeds and addresses. If one cluster was restored from \
+                 the other, `raftwright reset` lets an old member join it.",
                 peer.name, peer.address, me.name, me.address
             ),
         )),
