@@ -27,7 +27,9 @@ impl Chaos {
         others.iter().for_each(|id| self.crash(*id));
         let members: Vec<_> =
             others.iter().copied().filter(|id| self.world.is_member(*id)).collect();
+        let former = members.iter().find_map(|id| self.world.inspect(*id).ok()?.cluster_id);
         let Some(founder) = self.found_anew(cure, &others) else { return Ok(()) };
+        self.world.set_former_cluster(former);
         others.retain(|id| *id != founder);
 
         self.repairs.clear();
@@ -85,10 +87,7 @@ impl Chaos {
             self.world.interrupt_founding(id);
         }
         self.world.start(&[id])?;
-        self.world.wait_until_ready(&[id])?;
-        // Data that still names the old cluster would rightly be refused after a wipe.
-        self.world.machine(id).data = Data::default();
-        Ok(())
+        self.world.wait_until_ready(&[id])
     }
 
     /// An old member must learn that it is superseded, unless it can carry on alone.

@@ -18,8 +18,8 @@ use std::{
 
 use bytes::Bytes;
 use raftwright_core::{
-    Closed, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, Published, Settings,
-    SnapshotFile, Time, Write, admin::Request, offline,
+    Closed, ClusterId, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, Published,
+    Settings, SnapshotFile, Time, Write, admin::Request, offline,
 };
 
 use self::{apply::Work, requests::Requests, tenure::Tenure, wire::Answers};
@@ -50,6 +50,9 @@ pub(crate) struct Surroundings {
     pub checks: Checks,
     pub marks: Marks,
     pub tracer: Tracer,
+    /// A cluster that was recovered or restored. A newcomer rightly refuses its own data while that
+    /// still names this one, so the operator moves it away first.
+    pub former_cluster: Option<ClusterId>,
 }
 
 /// Something for the core's next turn.
@@ -160,6 +163,10 @@ impl Process {
             stored = machine.disk.open()?;
         }
         let stored_snapshot = stored.snapshot_file().map(|file| file.id);
+        let named = machine.data.position.map(|position| position.cluster_id());
+        if named.is_some() && named == around.former_cluster && stored.base() == 0 {
+            machine.data = Data::default();
+        }
         let mut settings = machine.settings.clone();
         settings.fingerprint = machine.disk.fingerprint.to_le_bytes().to_vec();
         settings.durable = machine.data.position;

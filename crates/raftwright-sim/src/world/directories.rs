@@ -1,7 +1,7 @@
 //! What operators do to data directories: copy, move and put them back, and the offline commands.
 
 use raftwright_core::{
-    Error, FileId, SnapshotFile, Write,
+    ClusterId, Error, FileId, SnapshotFile, Write,
     offline::{self, Inspection},
 };
 
@@ -162,6 +162,11 @@ impl World {
         let mut disk = self.empty_disk();
         let file = disk.save(FileId::new(1).expect("1 is not zero"), bytes);
         (disk, file)
+    }
+
+    /// Says which cluster the present one has replaced.
+    pub(crate) fn set_former_cluster(&mut self, cluster: Option<ClusterId>) {
+        self.around.former_cluster = cluster;
     }
 
     /// Begins the checks anew, for a cluster that inherits the first `count` commands, and what was

@@ -62,6 +62,7 @@ impl World {
             checks: Checks::default(),
             marks: Marks::default(),
             tracer: Tracer::new(trace),
+            former_cluster: None,
         };
         let (machines, processes, nodes, shared_names) = Default::default();
         Self {
