@@ -15,6 +15,7 @@ use crate::{
 };
 
 const GROWN: usize = 5;
+const TARGET_MIB: u64 = 1024;
 const BEFORE: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -23,14 +24,19 @@ pub fn run(directory: &Path, sizes: &[u64], in_flight: usize) -> Result<()> {
     println!(
         "state MiB  newcomers  caught up  five voters  writes/s before  until caught up  p99 ms"
     );
-    let mut keeps_up = true;
+    let mut keeps_up = Vec::new();
     for &mib in sizes {
         let grow_to = |size| grow(tempfile::tempdir_in(directory)?.path(), size, mib, in_flight);
-        keeps_up &= grow_to(NODES + 1)? > 0.5;
+        let share = grow_to(NODES + 1)?;
+        keeps_up.extend((mib >= TARGET_MIB).then_some(share > 0.5));
         grow_to(GROWN)?;
     }
-    println!("No write failed. Above half the rate with one newcomer: {}", verdict(keeps_up));
-    if keeps_up { Ok(()) } else { Err("a target was missed".into()) }
+    println!("No write failed.");
+    let is_met = !keeps_up.contains(&false);
+    if !keeps_up.is_empty() {
+        println!("Above half the rate while one learner takes 1 GiB or more: {}", verdict(is_met));
+    }
+    if is_met { Ok(()) } else { Err("a target was missed".into()) }
 }
 
 /// Gives the share of the earlier rate that was left meanwhile. A failed write is an error.

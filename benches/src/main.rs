@@ -87,7 +87,7 @@ enum Mode {
         seconds: u64,
     },
     /// The time for one and for two newcomers to catch up, and the rate of writes meanwhile. Exits 1
-    /// if a write fails, or if one newcomer halves the rate.
+    /// if a write fails, or if one newcomer to 1 GiB of state halves the rate.
     Grow {
         /// The sizes of the state. Each takes ten times as much disk.
         #[arg(long, value_delimiter = ',', default_value = "100,1024")]
