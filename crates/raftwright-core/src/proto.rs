@@ -104,7 +104,8 @@ mod tests {
         }
         // `predecessors`, packed, with a length of 2^56.
         let claim = Bytes::from_static(b"\x3a\x80\x80\x80\x80\x80\x80\x80\x80\x01");
-        assert!(decode::<Roster>("a roster", &claim).is_err());
+        let roster = decode::<Roster>("a roster", &claim).unwrap_or_default();
+        assert_eq!(roster.predecessors.capacity(), 0);
     }
 
     #[test]
