@@ -2,7 +2,7 @@
 
 use super::{Cause, Standing};
 use crate::{
-    Error, ErrorCode, NodeId, Settings,
+    Error, ErrorCode, NodeId, OnRemoved, Settings,
     context::{Env, Me},
     disk::Disk,
     limits::{check_name, same_name},
@@ -87,6 +87,9 @@ fn check_member_name(settings: &Settings, record: &pb::Record) -> Result<(), Err
 pub fn final_refusal(settings: &Settings, refusal: &Error) -> Error {
     let reset = format!("run {}", settings.command("reset"));
     let cure = match refusal.code() {
+        ErrorCode::Removed | ErrorCode::Superseded if settings.on_removed == OnRemoved::Rejoin => {
+            "Its ID never returns. Start the node again, and it joins as a new member.".into()
+        }
         ErrorCode::Removed | ErrorCode::Superseded => format!(
             "Its ID never returns. To join again as a new member, {reset} and start the node, or \
              set `on_removed = \"rejoin\"`."

@@ -285,7 +285,11 @@ fn a_removed_node_returns_under_its_name_and_replays_its_own_removal() {
             let [a, _, c] = three_of(world, 3, configure)?;
             let old = node(world, c);
             change(world, a, remove(c).force(true))?.unwrap();
-            ends_with(world, c, ErrorCode::Removed)?;
+            let cure = match on_removed {
+                OnRemoved::Rejoin => "Start the node again",
+                _ => "set `on_removed",
+            };
+            assert_says(&ends_with(world, c, ErrorCode::Removed)?, &[cure]);
             if on_removed == OnRemoved::Refuse {
                 world.start(&[c])?;
                 assert_says(&ends_with(world, c, ErrorCode::Removed)?, &["reset"]);
