@@ -1,6 +1,10 @@
 //! What a failed check reports.
 
-use std::{error, fmt, time::Duration};
+use std::{
+    error, fmt,
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
 
 /// The result of a step, or of a whole run.
 pub type Verdict<T = ()> = Result<T, Violation>;
@@ -95,11 +99,22 @@ pub enum Rule {
     Progress,
     /// A cluster at rest holds no more files, links or log than it needs.
     NoLeaks,
+    /// The simulator's own assumptions hold, so that it does not panic.
+    SoundModel,
 }
 
 impl Rule {
     pub(crate) fn broken(self, detail: impl Into<String>) -> Violation {
         Violation { rule: self, detail: detail.into(), at: Duration::ZERO }
+    }
+
+    /// Runs something whose panic would break this rule.
+    pub(crate) fn broken_by_panic<T>(self, act: impl FnOnce() -> Verdict<T>) -> Verdict<T> {
+        panic::catch_unwind(AssertUnwindSafe(act)).unwrap_or_else(|panic| {
+            let owned = panic.downcast_ref::<String>().map(String::as_str);
+            let text = owned.or_else(|| panic.downcast_ref::<&str>().copied());
+            Err(self.broken(format!("it panicked: {}", text.unwrap_or("(no message)"))))
+        })
     }
 }
 
@@ -139,3 +154,15 @@ macro_rules! require {
     };
 }
 pub(crate) use require;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_a_violation_with_its_text() {
+        let seed = 7;
+        let found = Rule::SoundModel.broken_by_panic::<()>(|| panic!("at {seed}")).unwrap_err();
+        assert_eq!((found.rule, found.detail.as_str()), (Rule::SoundModel, "it panicked: at 7"));
+    }
+}

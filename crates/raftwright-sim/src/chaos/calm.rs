@@ -5,7 +5,7 @@ use std::time::Duration;
 use raftwright_core::{PolicyChange, admin::Request};
 
 use super::Chaos;
-use crate::Verdict;
+use crate::{Verdict, violation::require};
 
 /// Longer than any `stable_for` of a run.
 const PROBATION: Duration = Duration::from_secs(3);
@@ -14,14 +14,28 @@ impl Chaos {
     /// Restarts the leader and then any member, of those that a quorum can do without.
     pub(super) fn restart_in_turn(&mut self) -> Verdict {
         let world = &mut self.world;
+        // A change that was asked for among the faults may still wait out a probation.
+        if world.has_open_requests() {
+            world.wait_for("the requests to end", |world| !world.has_open_requests())?;
+            world.converge()?;
+        }
         let Some(leader) = world.leader().filter(|_| world.voters().len() >= 3) else {
             return Ok(());
         };
         // A shorter time than a restart takes would rightly cost the node its vote.
         let patient = PolicyChange::new().replace_after(Duration::from_secs(30));
         let ticket = world.request(leader, Request::SetPolicy(patient));
-        world.outcome(ticket)?.expect("a cluster at rest takes a policy");
+        // It queues behind the changes whose askers have died, and one of those may remove the leader.
+        let outcome = world.outcome(ticket)?;
+        if outcome.is_err() && world.was_removed(leader) {
+            world.converge()?;
+            return self.restart_in_turn();
+        }
+        require!(outcome.is_ok(), Progress, "a cluster at rest took no policy: {outcome:?}");
         world.converge()?;
+        if world.voters().len() < 3 {
+            return Ok(());
+        }
         // Autopilot may yet promote a learner whose probation has not ended.
         while world.voters().len() < world.machines().filter(|id| world.is_member(*id)).count() {
             let version = world.version();

@@ -14,7 +14,7 @@ use raftwright_core::Voters;
 pub(crate) use self::disaster::Cure;
 use self::mishaps::{Mishap, Operator};
 use crate::{
-    MachineId, Mark, Marks, Trace, Verdict, World,
+    MachineId, Mark, Marks, Rule, Trace, Verdict, World,
     dice::Dice,
     shape::{self, Shape},
 };
@@ -37,6 +37,10 @@ pub struct Report {
 /// Builds the seed's cluster, subjects it to the seed's faults, heals it, and demands convergence,
 /// and then that nobody notices a restart.
 pub fn run_seed(seed: u64, trace: Trace) -> Verdict<Report> {
+    Rule::SoundModel.broken_by_panic(|| play(seed, trace))
+}
+
+fn play(seed: u64, trace: Trace) -> Verdict<Report> {
     let mut dice = Dice::new(seed).fork().fork();
     let mut world = World::new(seed, trace);
     let shape = Shape::choose(&mut dice);

@@ -54,6 +54,10 @@ impl Process {
         ticket
     }
 
+    pub fn owes_answers(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
     pub(super) fn answer(
         &mut self,
         request: RequestId,

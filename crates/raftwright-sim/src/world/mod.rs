@@ -8,11 +8,9 @@ mod requests;
 mod restarts;
 
 use std::{
-    any::Any,
     collections::BTreeSet,
     fmt::{self, Write as _},
     net::IpAddr,
-    panic::{self, AssertUnwindSafe},
     time::Duration,
 };
 
@@ -285,9 +283,7 @@ impl World {
         id: MachineId,
         act: impl FnOnce(&mut Self) -> Verdict<T>,
     ) -> Verdict<T> {
-        let verdict = panic::catch_unwind(AssertUnwindSafe(|| act(self))).unwrap_or_else(|panic| {
-            Err(Rule::KeepsRunning.broken(format!("it panicked: {}", panic_text(&*panic))))
-        });
+        let verdict = Rule::KeepsRunning.broken_by_panic(|| act(self));
         self.timed(verdict.map_err(|found| found.rule.broken(format!("on {id}, {}", found.detail))))
     }
 
@@ -324,9 +320,4 @@ impl World {
         }
         text
     }
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
 }

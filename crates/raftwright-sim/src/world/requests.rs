@@ -8,7 +8,9 @@ use raftwright_core::{
 };
 
 use super::World;
-use crate::{MachineId, Ticket, Verdict, Workload, clients::Ask, schedule::Happening};
+use crate::{
+    MachineId, Ticket, Verdict, Workload, clients::Ask, process::Process, schedule::Happening,
+};
 
 /// The default of the library.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,6 +72,11 @@ impl World {
     /// Lets time pass until an operator's request has ended, and gives its answer.
     pub fn answer(&mut self, ticket: Ticket) -> Verdict<Result<Reply, Error>> {
         Ok(self.outcome(ticket)?.map(|()| self.around.outcomes.replies[&ticket].clone()))
+    }
+
+    /// Whether a member has yet to answer some request.
+    pub(crate) fn has_open_requests(&self) -> bool {
+        self.insiders().filter_map(|id| self.processes[id.0].as_ref()).any(Process::owes_answers)
     }
 
     /// The steps that an operator's request has reported.
