@@ -204,7 +204,12 @@ impl Chaos {
                 self.operator.copies.retain(|(of, ..)| *of != id);
             }
             let has_ended = matches!(code, ErrorCode::Removed | ErrorCode::Superseded);
-            if !(has_ended && machine.settings.on_removed == OnRemoved::Rejoin) {
+            // A hung disk may have lost the mark of that end, and then refuses any other name.
+            let is_marked = |disk: &Disk| {
+                disk.clone().open().is_ok_and(|stored| stored.must_be_reset(&machine.settings))
+            };
+            let rejoins = has_ended && machine.settings.on_removed == OnRemoved::Rejoin;
+            if !rejoins || (has_twin && !is_marked(&machine.disk)) {
                 self.world.wipe(id);
             }
             self.world.start(&[id])?;

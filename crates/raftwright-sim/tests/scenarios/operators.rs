@@ -358,6 +358,28 @@ fn a_change_succeeds_if_autopilot_makes_its_swap_first() {
 }
 
 #[test]
+fn a_removed_node_whose_disk_hung_learns_of_its_removal_again() {
+    scenario(|world| {
+        let [a, _, c] = three_of(world, 3, |settings| settings.on_removed = OnRemoved::Rejoin)?;
+        let old = node(world, c);
+        world.stall_disk(c, 60 * SECOND);
+        change(world, a, remove(c).force(true))?.unwrap();
+        ends_with(world, c, ErrorCode::Removed)?;
+        // The directory is still a member's, as far as it knows.
+        let name = world.machine(c).settings.name.replace("other".into());
+        world.machine(c).may_fail_with = Some(ErrorCode::NameMismatch);
+        world.start(&[c])?;
+        assert_says(&ends_with(world, c, ErrorCode::NameMismatch)?, &["reset"]);
+        world.machine(c).settings.name = name;
+        world.start(&[c])?;
+        ends_with(world, c, ErrorCode::Removed)?;
+        world.start(&[c])?;
+        change(world, c, add(c))?.unwrap();
+        replaces(world, c, old)
+    });
+}
+
+#[test]
 fn a_plan_does_not_recruit_a_node_that_waits_to_rejoin() {
     scenario(|world| {
         let [a, ..] = three_of(world, 4, |settings| settings.on_removed = OnRemoved::Rejoin)?;
