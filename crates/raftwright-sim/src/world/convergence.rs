@@ -27,8 +27,10 @@ impl World {
     pub fn converge(&mut self) -> Verdict {
         self.set_workload(None);
         self.settle()?;
-        let members: Vec<_> = self.insiders().collect();
+        let mut members: Vec<_> = self.insiders().collect();
         for ask in [Ask::Write { padding: 0, token: None }, Ask::Read] {
+            // A node that was removed during the writes may have ended before the reads.
+            members.retain(|id| self.is_running(*id) || !self.was_removed(*id));
             let tickets: Vec<_> =
                 members.iter().map(|id| (*id, self.ask(*id, ask, PATIENCE / 4))).collect();
             for (id, ticket) in tickets {

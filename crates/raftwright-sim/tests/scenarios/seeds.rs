@@ -33,6 +33,13 @@ fn a_sample_of_seeds_passes_and_reaches_every_mark() {
 }
 
 #[test]
+fn a_removal_may_arrive_during_the_last_checks() {
+    for seed in [4612, 32103] {
+        assert_eq!(run_seed(seed, Trace::Off).err().map(|broken| broken.to_string()), None);
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly_in_another_process_with_its_trace_on() {
     let hashes = [1, 2, 3, 4].map(|seed| {
         let hash = run(seed).trace_hash;
