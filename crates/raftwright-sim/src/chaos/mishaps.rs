@@ -178,13 +178,15 @@ impl Chaos {
         world.roll_back(id, disk);
         world.start(&[id])?;
         let doubts = |world: &World| world.probe(id).is_some_and(|p| p.state == State::InDoubt);
+        // A copy from before a move starts in a doubt of its own, which `movable` would end.
+        let has_moved = doubts(world);
         world.run_until(Duration::from_secs(2), |world| doubts(world) || term(world) != first)?;
-        if doubts(world) {
+        if doubts(world) && !has_moved {
             world.reach(Mark::RollbackDetected, id);
             world.run_for(Duration::from_millis(100))?;
         }
         let is_same = |found: &raftwright_core::offline::Inspection| found.id == self.operator.lost;
-        if world.inspect(id).is_ok_and(|found| is_same(&found) && !found.in_doubt) {
+        if world.inspect(id).is_ok_and(|found| is_same(&found) && (has_moved || !found.in_doubt)) {
             // It is refused if the node has been removed meanwhile, which is as good.
             let _ = world.mark_restored(id);
         }
@@ -205,11 +207,12 @@ impl Chaos {
             }
             let has_ended = matches!(code, ErrorCode::Removed | ErrorCode::Superseded);
             // A hung disk may have lost the mark of that end, and then refuses any other name.
-            let is_marked = |disk: &Disk| {
-                disk.clone().open().is_ok_and(|stored| stored.must_be_reset(&machine.settings))
+            let is_marked = || {
+                let stored = machine.disk.clone().open();
+                stored.is_ok_and(|stored| stored.must_be_reset(&machine.settings))
             };
             let rejoins = has_ended && machine.settings.on_removed == OnRemoved::Rejoin;
-            if !rejoins || (has_twin && !is_marked(&machine.disk)) {
+            if !rejoins || (has_twin && !is_marked()) {
                 self.world.wipe(id);
             }
             self.world.start(&[id])?;

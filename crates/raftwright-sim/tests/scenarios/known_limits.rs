@@ -32,16 +32,35 @@ fn a_block_level_rollback_under_a_new_leader_loses_writes() {
     });
 }
 
+fn move_as_a_pod(world: &mut World, id: MachineId) {
+    world.machine(id).settings.movable = true;
+    world.relocate(id);
+}
+
 #[test]
-fn mark_restored_cures_that_rollback() {
-    scenario(|world| {
+fn a_movable_node_that_is_rolled_back_loses_writes_at_a_new_address_too() {
+    breaks(&[Rule::SameOrder], |world| {
         let [b, c] = roll_back_without_the_leader(world)?;
-        world.mark_restored(c).unwrap();
-        world.start(&[b, c])?;
-        assert!(!world.run_until(60 * SECOND, |world| world.leader().is_some())?);
-        assert_eq!(world.status(c).state, State::InDoubt);
-        Ok(())
+        move_as_a_pod(world, c);
+        bring_up(world, &[b, c])
     });
+}
+
+#[test]
+fn mark_restored_cures_those_rollbacks() {
+    for moves in [false, true] {
+        scenario(|world| {
+            let [b, c] = roll_back_without_the_leader(world)?;
+            if moves {
+                move_as_a_pod(world, c);
+            }
+            world.mark_restored(c).unwrap();
+            world.start(&[b, c])?;
+            assert!(!world.run_until(60 * SECOND, |world| world.leader().is_some())?);
+            assert_eq!(world.status(c).state, State::InDoubt);
+            Ok(())
+        });
+    }
 }
 
 #[test]
