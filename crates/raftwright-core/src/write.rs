@@ -149,6 +149,10 @@ impl Writes {
             && self.numbered.iter().all(|p| p.requests.iter().all(Option::is_none))
     }
 
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
     /// No request's deadline is before this.
     pub fn earliest_deadline(&self) -> Time {
         self.earliest

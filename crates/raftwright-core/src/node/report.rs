@@ -40,6 +40,8 @@ pub struct Probe {
     pub last_index: u64,
     /// Its token, while it leads and has applied its term's first entry.
     pub token: Option<Token>,
+    /// What its own writes weigh until they apply, with those that nobody waits for any more.
+    pub backlog_bytes: usize,
     /// What makes no progress in it.
     pub stall: Option<Stall>,
     /// How often it has turned a node or a client away since its start.
@@ -117,6 +119,7 @@ impl Core {
             first_index: number(|r| r.consensus().log().base()) + 1,
             last_index: number(|r| r.consensus().log().last()),
             token: self.token(),
+            backlog_bytes: self.requests.writes.weight(),
             stall: self.cx.stalls.current(),
             refused_peers: self.cx.env.refused_peers(),
         }

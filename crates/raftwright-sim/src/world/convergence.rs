@@ -51,11 +51,18 @@ impl World {
         self.settle()
     }
 
+    /// A link with a small queue passes only a few writes for each resend, so patience lasts as
+    /// long as the nodes' backlog shrinks.
     fn settle(&mut self) -> Verdict {
-        let end = self.now() + PATIENCE;
+        let (mut end, mut least) = (self.now() + PATIENCE, usize::MAX);
         self.heal()?;
         loop {
             self.run_for(POLL)?;
+            let backlog = self.insiders().filter_map(|id| self.probe(id)).map(|p| p.backlog_bytes);
+            let backlog = backlog.sum();
+            if backlog < least {
+                (end, least) = (self.now() + PATIENCE, backlog);
+            }
             match self.at_rest() {
                 Ok(()) => return Ok(()),
                 Err(unrest) if self.now() >= end => {
@@ -132,6 +139,7 @@ impl World {
         require!(all.max(disk).max(apply) < self.now(), Progress, "{id} is stalled");
         require!(own.state == State::Ready, Progress, "{id} is not ready");
         require!(own.leader == Some(leading.id), Progress, "{id} does not follow {leader}");
+        require!(own.backlog_bytes == 0, Progress, "{id} still has writes to send");
         require!(
             own.applied_index == leading.last_index,
             Progress,

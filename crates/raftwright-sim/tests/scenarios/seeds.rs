@@ -35,8 +35,18 @@ fn a_sample_of_seeds_passes_and_reaches_every_mark() {
 #[test]
 fn a_removal_may_arrive_during_the_last_checks() {
     for seed in [4612, 32103] {
-        assert_eq!(run_seed(seed, Trace::Off).err().map(|broken| broken.to_string()), None);
+        run(seed);
     }
+}
+
+#[test]
+fn the_operator_marks_a_rolled_back_disk_that_has_also_moved() {
+    run(41918);
+}
+
+#[test]
+fn writes_that_nobody_waits_for_drain_through_a_small_queue() {
+    run(41151);
 }
 
 #[test]
