@@ -54,6 +54,11 @@ impl Identities {
         self.nodes.get(&node).is_some_and(|node| node.labels.contains(label))
     }
 
+    /// Whether `label` stands for any of the IDs that have run under `name`.
+    pub fn is_namesake(&self, name: &str, label: &str) -> bool {
+        self.nodes.values().any(|node| node.labels.contains(name) && node.labels.contains(label))
+    }
+
     /// Names the cluster's only member, if it has just one. That may resume by itself.
     pub fn set_alone(&mut self, only: Option<NodeId>) {
         self.alone = only;

@@ -106,10 +106,10 @@ impl World {
         let (voters, checks) = (self.voters(), &self.around.checks);
         let is_willing = |id: &&MachineId| {
             let machine = &self.machines[id.0];
+            // A replacement inherits the hold on the ID whose name it takes.
             let is_held = |label: &String| {
-                label == machine.name()
-                    || label.split([':', '-']).next() == Some(&id.to_string())
-                    || checks.identities.is_called(self.core(**id).probe().id, label)
+                label.split([':', '-']).next() == Some(&id.to_string())
+                    || checks.identities.is_namesake(machine.name(), label)
             };
             voters.contains(id)
                 || (machine.settings.role == Role::Voter && !checks.orders.held.iter().any(is_held))

@@ -50,6 +50,11 @@ fn writes_that_nobody_waits_for_drain_through_a_small_queue() {
 }
 
 #[test]
+fn a_learner_held_by_its_address_stays_one_after_it_moves_and_replaces_itself() {
+    run(48991);
+}
+
+#[test]
 fn a_seed_replays_exactly_in_another_process_with_its_trace_on() {
     let hashes = [1, 2, 3, 4].map(|seed| {
         let hash = run(seed).trace_hash;
