@@ -54,14 +54,18 @@ def test_starts_and_stops_leak_nothing(full: bool, tmp_path: Path) -> None:
             for _ in range(rounds):
                 asyncio.run(cycle())
             gc.collect()
-            # An admin call's thread ends just after its answer.
-            tasks = Path("/proc/self/task")
-            until(lambda: not any("raft-admin" in name_of(task) for task in tasks.iterdir()))
+            # An admin call's thread ends just after its answer, and even a joined thread is listed
+            # a moment longer. Only RocksDB's pools stay.
+            until(lambda: all(name.startswith("rocksdb:") for name in other_threads()))
             libc.malloc_trim(0)
             heap = libc.mallinfo()
             in_use = (heap.hblkhd + heap.uordblks) >> 10
             count = lambda name: len(os.listdir(f"/proc/self/{{name}}"))
             return [count("task"), count("fd"), len(gc.get_objects()), in_use, kib("VmRSS")]
+
+        def other_threads():
+            tasks = Path("/proc/self/task").iterdir()
+            return [name_of(task) for task in tasks if task.name != str(os.getpid())]
 
         def name_of(task):
             with contextlib.suppress(OSError):
