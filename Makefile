@@ -51,7 +51,7 @@ test: tools lint
 	@# Any one --test selects the features of the tests above, so that no dependency is built again.
 	$(CARGO) build --locked --workspace --lib --bins --test manual
 	scripts/with-rocksdb scripts/demo-mixed debug $(BINDINGS)
-	$(if $(filter go,$(BINDINGS)),faults/test target/debug/raftwright)
+	$(if $(filter go,$(BINDINGS)),tests/faults/test target/debug/raftwright)
 
 # Rust's linters. Each binding's test runs its own.
 lint:
@@ -85,4 +85,4 @@ soak: build
 	scripts/plant-bugs
 	target/release/raftwright-sim --from-seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)
 	scripts/fuzz --seconds $(SOAK_SECONDS)
-	faults/test target/release/raftwright --seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)
+	tests/faults/test target/release/raftwright --seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)

@@ -1,4 +1,4 @@
-module raftwright/faults
+module raftwright/tests/faults
 
 go 1.21
 
