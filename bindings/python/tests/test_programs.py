@@ -63,7 +63,7 @@ def test_the_service_publishes_as_leader_and_follows_the_members(tmp_path: Path)
 
 def test_the_mixed_demos_node_keeps_to_its_protocol(tmp_path: Path) -> None:
     with unused_address() as address:
-        arguments = ROOT / "demo/mixed/node.py", config_file(tmp_path, address)
+        arguments = ROOT / "examples/mixed/node.py", config_file(tmp_path, address)
         with process(tmp_path, *arguments) as node:
             output, _ = node.communicate("add 2\nadd x\nread\n")
         assert node.returncode == 0
