@@ -15,6 +15,7 @@ use crate::{
     limits::printable,
     link::{protocol_range, speak_one_protocol},
     proto::{self as pb, Body},
+    settings::duration_text,
 };
 
 /// An operator's request. Any node takes it, and passes it to the leader if need be.
@@ -59,13 +60,30 @@ pub enum Request {
     Published {
         /// Whether to answer at once from what this node has, and not as a linearizable read.
         stale: bool,
+        /// Spares a read that is not stale the leader, if the node's data is no older than this.
+        /// If it is older, and no leader confirms it in time, the read fails with `too_stale`.
+        /// A node that does not know this field reads linearizably, which meets any age.
+        #[serde(
+            default,
+            skip_serializing_if = "Option::is_none",
+            with = "duration_text::optional"
+        )]
+        max_age: Option<Duration>,
     },
 }
 
 impl Request {
     /// Whether it may change anything, so that its outcome can be unknown.
     pub fn is_write(&self) -> bool {
-        self.changes_members() || matches!(self, Self::Publish { .. })
+        self.changes_members() || matches!(self, Self::Publish { .. } | Self::Transfer(_))
+    }
+
+    /// Whether it may have to wait for a leader. Otherwise the node answers at once, by itself.
+    pub fn needs_leader(&self) -> bool {
+        !matches!(
+            self,
+            Self::Status | Self::History | Self::Policy | Self::Published { stale: true, .. }
+        )
     }
 
     /// Whether it may change the roster.

@@ -1,6 +1,6 @@
 //! The one error type, and its stable codes.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -137,6 +137,25 @@ impl Error {
     /// An error with this code and message.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
+    }
+
+    /// The error of a read that allows data as old as `limit`, and found it older, after the
+    /// attempt to renew it had failed with this error. Any other kind of failure stays as it is.
+    #[doc(hidden)]
+    pub fn into_too_stale(self, age: Option<Duration>, limit: Duration) -> Self {
+        if !matches!(self.code, ErrorCode::NoLeader | ErrorCode::Timeout | ErrorCode::TooStale) {
+            return self;
+        }
+        let age = match age {
+            Some(age) => format!("is {age:.1?} old"),
+            None => "has not been confirmed since it started".into(),
+        };
+        let message = format!(
+            "this node's state {age}, and the read allows {limit:?}; read on another node, or \
+             allow more. It could not be renewed: {}",
+            self.message
+        );
+        Self::new(ErrorCode::TooStale, message)
     }
 
     /// What kind of error this is.

@@ -7,6 +7,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     mem,
+    time::Duration,
 };
 
 use raft::ReadState;
@@ -121,6 +122,8 @@ pub struct Reads {
     demanded: u64,
     rounds: u64,
     refresh_at: Time,
+    /// The start of the last round whose index this node has reached.
+    fresh_as_of: Option<Time>,
 }
 
 impl Reads {
@@ -132,6 +135,11 @@ impl Reads {
         while let Some((_, readers)) = self.released.pop_front_if(|(job, _)| *job <= jobs) {
             self.released_readers -= readers;
         }
+    }
+
+    /// How old the core's replicated state can be at `time`, once a leader has confirmed it.
+    pub fn age_at(&self, time: Time) -> Option<Duration> {
+        self.fresh_as_of.map(|as_of| time.since(as_of))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -217,6 +225,7 @@ impl Reads {
         };
         let Confirmed { began, end, .. } = self.confirmed[at];
         self.confirmed.drain(..=at);
+        self.fresh_as_of = Some(began);
         let mut reads = self.readers.take(end);
         self.shift(|_| end);
         for own in reads.extract_if(.., |read| read.is_internal()) {
@@ -277,8 +286,6 @@ impl ReadIndex {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     const ROUTE: Route = Route { leader: NodeId(9), term: 1, link: None };

@@ -53,6 +53,10 @@ pub enum State {
     Stopped,
     /// An error stopped it.
     Failed,
+    /// A state of a later release, which this one does not know. The reason describes it.
+    /// No node reports this of itself.
+    #[serde(other)]
+    Unknown,
 }
 
 impl fmt::Display for State {
@@ -65,6 +69,7 @@ impl fmt::Display for State {
             Self::NoLeader => "no_leader",
             Self::Stopped => "stopped",
             Self::Failed => "failed",
+            Self::Unknown => "unknown",
         })
     }
 }

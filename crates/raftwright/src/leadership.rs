@@ -91,7 +91,7 @@ impl<M: StateMachine> WithTimeout<'_, M> {
         let machine = &self.shared.machine;
         PublishedHandle {
             freshness,
-            answer: self.call(admin::Request::Published { stale }).0,
+            answer: self.call(admin::Request::Published { stale, max_age: None }).0,
             pace: machine.pace.clone(),
             instance: machine.instance(),
         }

@@ -9,7 +9,7 @@ use crate::{
     change::Caller,
     link::Problem,
     proto::Body,
-    publish::check_publication,
+    publish::{Access, check_publication},
     write::Terms,
 };
 
@@ -55,7 +55,12 @@ impl Core {
         match request {
             Request::Status => return Ok(Some(Reply::Status(Box::new(self.status())))),
             Request::History => return Ok(Some(Reply::History(self.history()))),
-            Request::Published { stale: true } => {
+            Request::Published { stale: true, .. } => {
+                return Ok(Some(Reply::Published(self.published())));
+            }
+            Request::Published { max_age: Some(limit), .. }
+                if self.requests.reads.age_at(self.cx.env.now).is_some_and(|age| age <= limit) =>
+            {
                 return Ok(Some(Reply::Published(self.published())));
             }
             Request::Policy => {
@@ -74,12 +79,19 @@ impl Core {
             Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
             Request::Publish { publication, token } => {
                 check_publication(&publication)?;
-                let (id, terms) =
-                    (requests.askers.push(caller, false)?, Terms { token, publishes: true });
+                let (id, terms) = (
+                    requests.askers.push(caller, Access::Write)?,
+                    Terms { token, publishes: true },
+                );
                 self.write(id, &publication.encode(), terms, deadline);
             }
-            Request::Published { .. } => {
-                let id = requests.askers.push(caller, true)?;
+            Request::Published { max_age: Some(limit), .. } => {
+                let access = Access::Refresh { began: self.cx.env.now, limit };
+                let id = requests.askers.push(caller, access)?;
+                self.handle_refresh(id, deadline);
+            }
+            Request::Published { max_age: None, .. } => {
+                let id = requests.askers.push(caller, Access::Read)?;
                 self.handle_barrier(id, deadline);
             }
             request => requests.calls.push(&mut self.cx, caller, request, deadline)?,
@@ -95,7 +107,7 @@ impl Core {
     pub(super) fn answer_askers(&mut self) {
         if !self.cx.env.ended.is_empty() {
             let published = self.published();
-            self.requests.askers.answer(&mut self.cx, &published);
+            self.requests.askers.answer(&mut self.cx, &published, &self.requests.reads);
         }
     }
 }

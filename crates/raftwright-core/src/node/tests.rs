@@ -95,7 +95,9 @@ fn an_admin_client_that_asks_for_more_than_it_reads_is_dropped() {
 #[test]
 fn operators_requests_past_their_limits_are_refused_at_once() {
     let change = Request::Change(crate::Change::new().remove("n2"));
-    for (request, limit) in [(change, 256), (Request::Published { stale: false }, 4096)] {
+    for (request, limit) in
+        [(change, 256), (Request::Published { stale: false, max_age: None }, 4096)]
+    {
         let mut core = unformed();
         (0..=limit).for_each(|id| core.handle_request(RequestId(id), request.clone(), Time::NEVER));
         let refused = outputs(&mut core).into_iter().filter_map(|output| match output {

@@ -3,24 +3,37 @@
 //! Each is an ordinary write or linearizable read under a request number of the core's own, so it
 //! has the same deadlines, resends and outcomes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::Published;
-use crate::{Error, ErrorCode, RequestId, admin::Reply, change::Caller, context::Context};
+use crate::{
+    Error, ErrorCode, RequestId, Time, admin::Reply, change::Caller, context::Context, read::Reads,
+};
 
 /// The requests that may be open on one node. Each reader's answer may be as large as all the data.
 const MAX_ASKERS: usize = 4096;
 
+/// What a caller wants with the published data.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Write,
+    Read,
+    /// A read that began at this time, and found the data older than its limit.
+    Refresh {
+        began: Time,
+        limit: Duration,
+    },
+}
+
 #[derive(Default)]
 pub struct Askers {
-    /// Each with whether it reads.
-    open: BTreeMap<RequestId, (Caller, bool)>,
+    open: BTreeMap<RequestId, (Caller, Access)>,
     issued: u64,
 }
 
 impl Askers {
     /// The number under which to make the caller's write or read.
-    pub fn push(&mut self, caller: Caller, reads: bool) -> Result<RequestId, Error> {
+    pub fn push(&mut self, caller: Caller, access: Access) -> Result<RequestId, Error> {
         if self.open.len() >= MAX_ASKERS {
             let message = format!(
                 "{MAX_ASKERS} requests for the published data are open on this node, which is the \
@@ -30,18 +43,25 @@ impl Askers {
         }
         self.issued += 1;
         let request = RequestId::internal(self.issued);
-        self.open.insert(request, (caller, reads));
+        self.open.insert(request, (caller, access));
         Ok(request)
     }
 
     /// Answers those whose write or read has ended.
-    pub fn answer(&mut self, cx: &mut Context, published: &Published) {
+    pub fn answer(&mut self, cx: &mut Context, published: &Published, reads: &Reads) {
         for (request, result) in std::mem::take(&mut cx.env.ended) {
-            if let Some((caller, reads)) = self.open.remove(&request) {
-                let reply =
-                    |()| if reads { Reply::Published(published.clone()) } else { Reply::Done };
-                caller.answer(cx, result.map(reply));
-            }
+            let Some((caller, access)) = self.open.remove(&request) else { continue };
+            let data = || Reply::Published(published.clone());
+            let answer = match (access, result) {
+                (Access::Write, result) => result.map(|()| Reply::Done),
+                (Access::Refresh { began, limit }, Err(why)) => match reads.age_at(began) {
+                    // An earlier round has brought the data far enough meanwhile.
+                    Some(age) if age <= limit => Ok(data()),
+                    age => Err(why.into_too_stale(age, limit)),
+                },
+                (_, result) => result.map(|()| data()),
+            };
+            caller.answer(cx, answer);
         }
     }
 

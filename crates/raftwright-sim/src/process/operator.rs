@@ -42,7 +42,7 @@ impl Process {
             Request::Publish { publication, token } => {
                 *publication = checks.publications.proposed(ticket, mem::take(publication), *token);
             }
-            Request::Published { stale: false } => checks.publications.read_began(ticket),
+            Request::Published { stale: false, .. } => checks.publications.read_began(ticket),
             Request::Transfer(transfer) => {
                 let transfer = serde_json::to_value(transfer).unwrap_or_default();
                 self.transfers.insert(ticket, transfer["to"].as_str().map(String::from));

@@ -157,7 +157,7 @@ impl World {
             let [set, deleted, value] = [4, 8, 1000].map(|bound| dice.below(bound).to_string());
             let publication = Publication::new().delete(deleted).set(set, value);
             let request = match reads {
-                true => Request::Published { stale: false },
+                true => Request::Published { stale: false, max_age: None },
                 false => Request::Publish { publication, token },
             };
             self.request_within(id, request, timeout);

@@ -21,7 +21,7 @@ fn publish(
 
 /// The published list, and the term that wrote it.
 fn members(world: &mut World, id: MachineId) -> Verdict<(String, u64)> {
-    let ticket = world.request(id, Request::Published { stale: false });
+    let ticket = world.request(id, Request::Published { stale: false, max_age: None });
     let Ok(Reply::Published(published)) = world.answer(ticket)? else { panic!("no data on {id}") };
     let item = published.get("members").expect("a list");
     Ok((item.value.clone(), item.term))

@@ -146,7 +146,7 @@ fn a_frozen_leader_is_replaced_and_no_request_through_another_node_fails() {
         world.run_for(SECOND)?;
         let frozen = world.now();
         world.pause(a, 10 * SECOND);
-        let stale = world.request(b, Request::Published { stale: true });
+        let stale = world.request(b, Request::Published { stale: true, max_age: None });
         assert_eq!((code(world, stale)?, world.now() - frozen < SECOND / 100), (None, true));
         write(world, b)?;
         assert!(world.now() - frozen < 4 * SECOND, "it took {:?}", world.now() - frozen);

@@ -134,7 +134,10 @@ impl Connection {
 pub(super) fn is_local(request: &Request) -> bool {
     matches!(
         request,
-        Request::Status | Request::History | Request::Policy | Request::Published { stale: true }
+        Request::Status
+            | Request::History
+            | Request::Policy
+            | Request::Published { stale: true, .. }
     )
 }
 

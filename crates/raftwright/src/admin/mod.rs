@@ -192,7 +192,7 @@ impl Admin {
                 return Err(Error::new(ErrorCode::Misuse, message));
             }
         };
-        self.call(&Request::Published { stale })
+        self.call(&Request::Published { stale, max_age: None })
     }
 
     /// As [`Node::backup`](crate::Node::backup), to a file on this machine. The time limit is for
@@ -219,7 +219,7 @@ impl Admin {
         }
         let timeout = self.timeout_for(request);
         let deadline = Deadline::after(timeout);
-        if request.is_write() || matches!(request, Request::Transfer(_)) {
+        if request.is_write() {
             // Nodes restart, and close idle connections. A write sent on such a one would fail with
             // its outcome unknown, and a transfer sent again might move leadership twice.
             self.connection = None;

@@ -56,12 +56,12 @@ impl Freshness {
         let result = ready!(Pin::new(barrier).poll(context));
         (self.barrier, self.is_confirmed) = (None, result.is_ok());
         Poll::Ready(match (result, self.consistency) {
-            (Err(why), Consistency::MaxAge(limit)) if is_unconfirmed(&why) => {
-                match self.age(pace) {
-                    // The state has caught up far enough meanwhile.
-                    Some(age) if age <= limit => Ok(()),
-                    age => Err(too_stale(age, limit, &why)),
-                }
+            (Err(why), Consistency::MaxAge(limit)) => {
+                let age = self.age(pace);
+                let error = why.into_too_stale(age, limit);
+                // The state may have caught up far enough meanwhile.
+                let is_young = age.is_some_and(|age| age <= limit);
+                if is_young && error.code() == ErrorCode::TooStale { Ok(()) } else { Err(error) }
             }
             (result, _) => result,
         })
@@ -71,21 +71,4 @@ impl Freshness {
     pub fn age(&self, pace: &Pace) -> Option<Duration> {
         if self.is_confirmed { Some(Duration::ZERO) } else { pace.age_at(self.began) }
     }
-}
-
-fn is_unconfirmed(error: &Error) -> bool {
-    matches!(error.code(), ErrorCode::NoLeader | ErrorCode::Timeout | ErrorCode::TooStale)
-}
-
-fn too_stale(age: Option<Duration>, limit: Duration, why: &Error) -> Error {
-    let age = match age {
-        Some(age) => format!("is {age:.1?} old"),
-        None => "has not been confirmed since it started".into(),
-    };
-    let message = format!(
-        "this node's state {age}, and the read allows {limit:?}; read on another node, or allow \
-         more. It could not be renewed: {}",
-        why.message()
-    );
-    Error::new(ErrorCode::TooStale, message)
 }

@@ -220,7 +220,7 @@ fn a_client_that_reads_nothing_is_dropped_when_its_queue_is_full() {
         stream.write_all(&[header.as_flattened(), frame].concat())
     };
     send(&admin::hello()).unwrap();
-    let asked = admin::Request::Published { stale: true };
+    let asked = admin::Request::Published { stale: true, max_age: None };
     let sent = (0..1024).position(|id| {
         // One for each turn, since a burst meets another limit first.
         node.status();
