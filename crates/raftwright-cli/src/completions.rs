@@ -1,13 +1,13 @@
 //! `completions SHELL`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Arguments, NAME, failure::Failure, terminal};
+use crate::{failure::Failure, terminal};
 
-pub fn run(shell: Shell) -> Result<(), Failure> {
+pub fn run(shell: Shell, mut command: clap::Command) -> Result<(), Failure> {
+    let name = command.get_name().to_owned();
     // Into memory, since the generator panics when a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), NAME, &mut script);
+    clap_complete::generate(shell, &mut command, name, &mut script);
     terminal::print(String::from_utf8_lossy(&script).trim_end())
 }

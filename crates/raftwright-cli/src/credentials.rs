@@ -10,7 +10,7 @@ use raftwright::{
     security::{self, Credentials},
 };
 
-use crate::{failure::Failure, serve, terminal};
+use crate::{failure::Failure, sources, terminal};
 
 const HEADING: &str =
     "Credentials (also variables, such as RAFTWRIGHT_SECRET_FILE, and config keys)";
@@ -63,7 +63,7 @@ impl Flags {
 
     /// The credentials that `serve` would take from these flags, the variables and the file.
     pub fn load(&self, config: Option<&Path>) -> Result<Credentials, Error> {
-        Ok(self.over(serve::sources(config)).load()?.config.credentials())
+        Ok(self.over(sources::loader(config)).load()?.config.credentials())
     }
 
     /// The flags that a suggested command repeats. No secret or key is among them.

@@ -4,24 +4,13 @@
 
 use std::path::Path;
 
-use clap::Subcommand;
 use raftwright::Error;
 
-use crate::{offline, operator, terminal};
+use crate::terminal;
 
-/// Gives each online command in the text these flags, such as `--addr`, with their values.
-pub fn online(text: &str, flags: &[(String, String)]) -> String {
-    complete_all(text, operator::Command::has_subcommand, flags)
-}
-
-/// Gives these flags to `recover`, the one offline command that asks the members.
-pub fn recovery(text: &str, flags: &[(String, String)]) -> String {
-    complete_all(text, |name| name == "recover", flags)
-}
-
-/// Gives `--data-dir` to each offline command in the text.
-pub fn with_directory(text: &str, directory: &Path) -> String {
-    complete(text, offline::Command::has_subcommand, "--data-dir", &directory.to_string_lossy())
+/// Adds these flags, with their values, to each command in the text whose name `takes` accepts.
+pub fn complete(text: &str, takes: fn(&str) -> bool, flags: &[(String, String)]) -> String {
+    flags.iter().fold(text.into(), |text, (flag, value)| add_flag(&text, takes, flag, value))
 }
 
 /// Gives its file to `restore` or `import`, where one of them refuses a file that is for the other.
@@ -43,11 +32,7 @@ fn word(text: &str) -> String {
     terminal::escaped(&shlex::try_quote(text).unwrap_or(text.into()))
 }
 
-fn complete_all(text: &str, takes: fn(&str) -> bool, flags: &[(String, String)]) -> String {
-    flags.iter().fold(text.into(), |text, (flag, value)| complete(&text, takes, flag, value))
-}
-
-fn complete(text: &str, takes: fn(&str) -> bool, flag: &str, value: &str) -> String {
+fn add_flag(text: &str, takes: fn(&str) -> bool, flag: &str, value: &str) -> String {
     let completed = text.split('`').map(|span| {
         let name = span.strip_prefix("raftwright ").and_then(|rest| rest.split(' ').next());
         if name.is_some_and(takes) && !span.contains(flag) {
@@ -61,18 +46,25 @@ fn complete(text: &str, takes: fn(&str) -> bool, flag: &str, value: &str) -> Str
 
 #[cfg(test)]
 mod tests {
+    use clap::Subcommand;
+
     use super::*;
+    use crate::{offline, operator};
 
     #[test]
     fn a_command_gets_the_flag_of_its_kind_unless_it_has_it() {
         let text = "`raftwright change --remove c`, `--force`, `raftwright reset`, \
                     `raftwright vouch --data-dir d`";
         assert_eq!(
-            online(text, &[("--addr".into(), "a:1".into())]),
+            complete(text, operator::Command::has_subcommand, &[("--addr".into(), "a:1".into())]),
             text.replace("remove c", "remove c --addr a:1")
         );
         assert_eq!(
-            with_directory(text, Path::new("my app")),
+            complete(
+                text,
+                offline::Command::has_subcommand,
+                &[("--data-dir".into(), "my app".into())]
+            ),
             text.replace("reset", "reset --data-dir 'my app'")
         );
     }

@@ -1,10 +1,6 @@
 //! How a command fails: a code, a message and an exit status.
 
-use std::path::Path;
-
 use raftwright::{Error, ErrorCode};
-
-use crate::{cure, terminal};
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -12,15 +8,15 @@ const BAD_USAGE: u8 = 2;
 const MUST_NOT_RUN: u8 = 78;
 
 pub struct Failure {
-    code: &'static str,
-    message: String,
+    pub code: &'static str,
+    pub message: String,
     /// The command's own lines, shown under the message on a terminal.
-    details: Vec<String>,
-    status: u8,
+    pub details: Vec<String>,
+    pub status: u8,
     /// Standard output already has the one JSON value that a script expects.
-    has_json: bool,
+    pub has_json: bool,
     /// A log of JSON lines has it, and plain text would break that log's reader.
-    is_logged: bool,
+    pub is_logged: bool,
 }
 
 impl Failure {
@@ -55,13 +51,13 @@ impl Failure {
     }
 
     /// As an online command ends: whatever was refused, it is no data directory on this machine.
-    pub fn online(self, flags: &[(String, String)]) -> Self {
+    pub fn online(self) -> Self {
         let status = if self.status == MUST_NOT_RUN { FAILED } else { self.status };
-        Self { status, message: cure::online(&self.message, flags), ..self }
+        Self { status, ..self }
     }
 
-    pub fn offline(self, directory: &Path) -> Self {
-        Self { message: cure::with_directory(&self.message, directory), ..self }
+    pub fn map_message(self, rewrite: impl FnOnce(&str) -> String) -> Self {
+        Self { message: rewrite(&self.message), ..self }
     }
 
     pub fn logged(self, logger: &slog::Logger) -> Self {
@@ -72,24 +68,6 @@ impl Failure {
     pub fn with_details(mut self, details: &str) -> Self {
         self.details.extend(details.lines().map(Into::into));
         self
-    }
-
-    /// Tells a person on standard error and, with `json`, a script on standard output.
-    pub fn report(&self, json: bool) -> u8 {
-        if self.is_logged {
-            return self.status;
-        }
-        if json && !self.has_json {
-            // The text below still says what happened.
-            let _ = terminal::print_json(&error_json(self.code, &self.message));
-        }
-        // A message's further lines are indented, so that none can pass for another message.
-        let mut lines = self.message.lines().map(terminal::escaped);
-        let mut text = format!("error[{}]: {}", self.code, lines.next().unwrap_or_default());
-        lines.for_each(|line| text += &format!("\n  {}", line.trim_start()));
-        self.details.iter().for_each(|line| text += &format!("\n{}", terminal::escaped(line)));
-        terminal::complain(&text);
-        self.status
     }
 }
 
@@ -124,7 +102,7 @@ mod tests {
             };
             let failure = Failure::from(Error::new(*code, ""));
             assert_eq!(failure.status, expected, "{code}");
-            assert_eq!(failure.online(&[]).status, if expected == 2 { 2 } else { 1 });
+            assert_eq!(failure.online().status, if expected == 2 { 2 } else { 1 });
         }
     }
 }

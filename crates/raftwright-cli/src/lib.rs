@@ -20,11 +20,12 @@ mod offline;
 mod operator;
 mod program;
 mod serve;
+mod sources;
 mod terminal;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 use crate::failure::Failure;
 pub use crate::program::Program;
@@ -72,7 +73,9 @@ pub fn run(program: &Program, arguments: impl IntoIterator<Item = impl Into<OsSt
         Ok(Command::Offline(command)) => (command.run(), command.wants_json()),
         Ok(Command::Keygen) => (credentials::keygen(), false),
         Ok(Command::Demo) => (demo::run(program), false),
-        Ok(Command::Completions { shell }) => (completions::run(shell), false),
+        Ok(Command::Completions { shell }) => {
+            (completions::run(shell, Arguments::command()), false)
+        }
         Err(error) => match error.kind() {
             ErrorKind::DisplayHelp
             | ErrorKind::DisplayVersion
@@ -84,5 +87,5 @@ pub fn run(program: &Program, arguments: impl IntoIterator<Item = impl Into<OsSt
             _ => (Err(Failure::usage(&error)), words.iter().any(|word| word == "--json")),
         },
     };
-    result.map_or_else(|failure| failure.report(json), |()| 0)
+    result.map_or_else(|failure| terminal::report(&failure, json), |()| 0)
 }

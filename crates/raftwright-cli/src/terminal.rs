@@ -6,7 +6,7 @@ use raftwright::ErrorCode;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use unicode_width::UnicodeWidthStr;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, error_json};
 
 /// Prints text and a newline. A reader that has seen enough, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<(), Failure> {
@@ -36,6 +36,25 @@ fn print_encoded(json: serde_json::Result<String>) -> Result<(), Failure> {
 /// Prints an answer for a script, or `text` for a person.
 pub fn show(json: bool, answer: &impl serde::Serialize, text: &str) -> Result<(), Failure> {
     if json { print_json(answer) } else { print(text) }
+}
+
+/// Tells a person on standard error and, with `json`, a script on standard output. Gives the
+/// exit status.
+pub fn report(failure: &Failure, json: bool) -> u8 {
+    if failure.is_logged {
+        return failure.status;
+    }
+    if json && !failure.has_json {
+        // The text below still says what happened.
+        let _ = print_json(&error_json(failure.code, &failure.message));
+    }
+    // A message's further lines are indented, so that none can pass for another message.
+    let mut lines = failure.message.lines().map(escaped);
+    let mut text = format!("error[{}]: {}", failure.code, lines.next().unwrap_or_default());
+    lines.for_each(|line| text += &format!("\n  {}", line.trim_start()));
+    failure.details.iter().for_each(|line| text += &format!("\n{}", escaped(line)));
+    complain(&text);
+    failure.status
 }
 
 /// Whether standard output is a pipe that nobody reads any more.

@@ -16,7 +16,7 @@ use raftwright::{
 };
 
 use self::confirm::Consent;
-use crate::{credentials, cure, failure::Failure, serve, terminal};
+use crate::{credentials, cure, failure::Failure, sources, terminal};
 
 const TO_FOUND: &str = "Start one node on this directory: it founds a new cluster, as its only \
                         voter. Then start empty nodes with its address among their seeds.";
@@ -101,7 +101,7 @@ impl Command {
             Self::Restore { file, asking } => directory.restore(file, &asking.consent),
             Self::Import { file, asking } => directory.import(file, &asking.consent),
         };
-        result.map_err(|failure| failure.offline(&directory.path))
+        result.map_err(|failure| failure.map_message(|text| directory.complete(text)))
     }
 
     pub fn wants_json(&self) -> bool {
@@ -123,14 +123,14 @@ impl Command {
 impl Offline {
     /// The directory that `serve` would use. With the flag, a fault in another source is no obstacle.
     fn directory(&self) -> Result<PathBuf, Error> {
-        let sources = match &self.data_dir {
+        let loader = match &self.data_dir {
             Some(path) if path.to_str().is_none() => return Ok(path.clone()),
             Some(path) => {
                 raftwright::config::Loader::new().flag("data_dir", path.to_string_lossy())
             }
-            None => serve::sources(self.config.as_deref()),
+            None => sources::loader(self.config.as_deref()),
         };
-        let path = sources.load()?.config.data_dir().to_owned();
+        let path = loader.load()?.config.data_dir().to_owned();
         if path.as_os_str().is_empty() {
             let message = "no data directory was named; give --data-dir, set RAFTWRIGHT_DATA_DIR, \
                            or give a --config that has data_dir";
@@ -195,7 +195,7 @@ impl Directory {
                  replaces its old self under a new ID."
             }
         };
-        let text = cure::with_directory(&format!("Marked as restored.\n{next}"), &self.path);
+        let text = self.complete(&format!("Marked as restored.\n{next}"));
         terminal::show(self.json, &found, &text)
     }
 
@@ -218,8 +218,9 @@ impl Directory {
         if dry_run {
             let text =
                 format!("{intent}\nNothing was changed. To recover, run `raftwright recover`.");
-            let text = cure::recovery(&text, &flags.to_repeat(config));
-            return terminal::show(self.json, &found, &cure::with_directory(&text, &self.path));
+            // It is the one offline command that asks the members, and so takes credentials.
+            let text = cure::complete(&text, |name| name == "recover", &flags.to_repeat(config));
+            return terminal::show(self.json, &found, &self.complete(&text));
         }
         asking.consent.obtain(&intent)?;
         self.show(&offline::recover_with(&self.path, &credentials)?, TO_FOUND)
@@ -251,6 +252,12 @@ impl Directory {
             // No node's data is there. Whether the place will do is for the command itself to say.
             Err(_) => Ok(()),
         }
+    }
+
+    /// Gives `--data-dir` to each offline command that the text suggests.
+    fn complete(&self, text: &str) -> String {
+        let flag = ("--data-dir".into(), self.path.to_string_lossy().into());
+        cure::complete(text, Command::has_subcommand, &[flag])
     }
 
     /// A sentence about the node's data that is there, even if that cannot be read.

@@ -128,7 +128,7 @@ impl Command {
             Self::SafeToStop(_) => safe_to_stop(online),
             Self::Backup { file, .. } => backup(online, file),
         };
-        result.map_err(|failure| failure.online(&online.to_repeat()))
+        result.map_err(|failure| failure.online().map_message(|text| online.complete(text)))
     }
 
     pub fn wants_json(&self) -> bool {
@@ -203,11 +203,11 @@ impl Online {
         self.addr.trim()
     }
 
-    /// The flags that bring a suggested command to the same node.
-    fn to_repeat(&self) -> Vec<(String, String)> {
+    /// Gives each online command that the text suggests the flags that bring it to the same node.
+    fn complete(&self, text: &str) -> String {
         let mut flags = vec![("--addr".into(), self.address().into())];
         flags.extend(self.credentials.to_repeat(self.config.as_deref()));
-        flags
+        cure::complete(text, Command::has_subcommand, &flags)
     }
 
     /// A wrong address should not cost the time that a change is given by default.
@@ -238,6 +238,6 @@ impl Online {
     }
 
     fn show(&self, answer: &impl serde::Serialize, text: &str) -> Result<(), Failure> {
-        terminal::show(self.json, answer, &cure::online(text, &self.to_repeat()))
+        terminal::show(self.json, answer, &self.complete(text))
     }
 }

@@ -10,7 +10,7 @@ use raftwright::{ErrorCode, Membership};
 use signal_hook::consts::SIGINT;
 
 use super::{Online, TO_ASK, members};
-use crate::{cure, failure::Failure, terminal};
+use crate::{failure::Failure, terminal};
 
 /// Versions that come and go between two looks are in `history`.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -60,7 +60,7 @@ fn show(online: &Online, membership: &Membership) -> Result<(), Failure> {
     if online.json {
         return terminal::print_json_line(membership);
     }
-    let table = cure::online(&members::render(membership), &online.to_repeat());
+    let table = online.complete(&members::render(membership));
     terminal::print(&format!("{}\n{table}\n", now()))
 }
 

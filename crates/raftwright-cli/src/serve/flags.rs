@@ -1,20 +1,15 @@
 //! `serve`'s flags. They stay text here, so that the library reads them as it reads a file's keys.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use raftwright::{
-    Error,
-    config::{Loaded, Loader},
-};
+use raftwright::{Error, config::Loaded};
 
-use crate::credentials;
+use crate::{credentials, sources};
 
 const SOURCES: &str = "Each flag is also a key of the TOML or JSON config file (data_dir) and a \
                        variable (RAFTWRIGHT_DATA_DIR).\nA flag beats a variable, which beats the file.";
 const POLICY: &str = "Policy of a cluster that this node founds (later, use `raftwright policy`)";
-/// The keys that are the command's, and not the library's.
-const OWN_KEYS: [&str; 3] = ["http", "log_level", "log_format"];
 
 #[derive(Args)]
 #[command(after_help = SOURCES, allow_negative_numbers = true, args_override_self = true)]
@@ -109,16 +104,10 @@ pub struct Flags {
     pub stop_with_stdin: bool,
 }
 
-/// The variables over the file, as `serve` reads them.
-pub fn sources(file: Option<&Path>) -> Loader {
-    let loader = OWN_KEYS.into_iter().fold(Loader::new(), Loader::claim).environment();
-    file.into_iter().fold(loader, Loader::file)
-}
-
 impl Flags {
     /// The flags over the variables over the file, with the command's own keys claimed.
     pub fn load(self) -> Result<Loaded, Error> {
-        let mut loader = self.credentials.over(sources(self.config.as_deref()));
+        let mut loader = self.credentials.over(sources::loader(self.config.as_deref()));
         macro_rules! pass_on {
             ($($key:ident)*) => {$(
                 if let Some(value) = self.$key {

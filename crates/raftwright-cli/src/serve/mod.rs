@@ -14,7 +14,7 @@ use tokio::{
     sync::oneshot,
 };
 
-pub use self::flags::{Flags, sources};
+pub use self::flags::Flags;
 use crate::failure::Failure;
 
 pub fn run(flags: Flags) -> Result<(), Failure> {

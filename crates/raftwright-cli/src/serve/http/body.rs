@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use raftwright::{Error, ErrorCode, kv::MAX_VALUE_BYTES, limits};
 use tokio::sync::Semaphore;
 
-use super::STALL_TIMEOUT;
+use super::stream::STALL_TIMEOUT;
 
 /// Most clients read no answer until they have sent everything, and see only a reset if the
 /// connection closes first. So a refused body is read and dropped, for this long.

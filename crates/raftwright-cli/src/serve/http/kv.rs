@@ -16,9 +16,9 @@ use serde_json::json;
 
 use self::answer::{Headers, with_bytes};
 use super::{
+    host::Host,
     query::{Query, shown},
     refusal::{Refusal, json},
-    routes::Host,
 };
 
 pub async fn get(State(host): State<Arc<Host>>, uri: Uri) -> Result<Response, Refusal> {

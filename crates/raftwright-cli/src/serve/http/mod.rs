@@ -1,6 +1,7 @@
 //! The HTTP port: its socket and its connections.
 
 mod body;
+mod host;
 mod kv;
 mod outbox;
 mod query;
@@ -25,15 +26,13 @@ use tokio::{
     task::JoinHandle,
 };
 
-use self::stream::Stream;
+use self::stream::{STALL_TIMEOUT, Stream};
 
 /// Further connections wait to be accepted.
 const MAX_CONNECTIONS: u64 = 4096;
 /// For a request's head, counted from the end of the last. Longer than clients' pools commonly keep
 /// an idle connection (90 s in Go), so that it is they who close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// The longest that a client may send nothing of a body, or make no room for its answer.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most that is buffered for a connection, and so the longest head. A URL may take half of it.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 /// By then every request has its answer, so only a client that does not read is left.

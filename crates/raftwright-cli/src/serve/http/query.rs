@@ -6,7 +6,7 @@ use axum::http::Uri;
 use percent_encoding::percent_decode_str;
 use raftwright::{Consistency, kv::Client};
 
-use super::{refusal::Refusal, routes::Host};
+use super::{host::Host, refusal::Refusal};
 use crate::duration;
 
 #[derive(Debug, Default)]

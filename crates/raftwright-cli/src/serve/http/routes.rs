@@ -14,16 +14,11 @@ use raftwright::{Error, ErrorCode, METRICS_CONTENT_TYPE, Node, Status, kv::Store
 
 use super::{
     body,
+    host::Host,
     kv::{self, lock},
     outbox::{self, Outbox},
     refusal::{Refusal, json},
 };
-
-/// What every request can reach.
-pub struct Host {
-    pub node: Arc<Node<Store>>,
-    pub bodies: body::Budget,
-}
 
 pub fn router(node: Arc<Node<Store>>, serves_kv: bool) -> Router {
     let keys = get(kv::get).put(kv::put).post(kv::append).delete(kv::delete);

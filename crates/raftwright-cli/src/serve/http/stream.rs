@@ -13,16 +13,19 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
+/// The longest that a client may send nothing of a body, or make no room for its answer.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
 pub struct Stream {
     socket: TcpStream,
-    patience: Duration,
+    stall_timeout: Duration,
     /// It runs from the first write that found no room, until one finds some.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
 impl Stream {
-    pub fn new(socket: TcpStream, patience: Duration) -> Self {
-        Self { socket, patience, stall: None }
+    pub fn new(socket: TcpStream, stall_timeout: Duration) -> Self {
+        Self { socket, stall_timeout, stall: None }
     }
 }
 
@@ -50,13 +53,13 @@ impl AsyncWrite for Stream {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { socket, patience, stall } = self.get_mut();
+        let Self { socket, stall_timeout, stall } = self.get_mut();
         let written = Pin::new(socket).poll_write_vectored(context, slices);
         if written.is_ready() {
             *stall = None;
             return written;
         }
-        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(context));
+        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*stall_timeout))).as_mut().poll(context));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 
@@ -96,7 +99,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_write_fails_if_the_client_reads_nothing_and_progress_renews_the_patience() {
+    async fn a_write_fails_if_the_client_reads_nothing_and_progress_renews_the_stall_timeout() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let mut stream = Stream::new(listener.accept().await.unwrap().0, Duration::from_millis(1));

@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::{
     super::{
+        host::Host,
         query::{Query, shown},
         refusal::{Refusal, json},
-        routes::Host,
     },
     answer::{Headers, seconds, with_bytes},
 };
