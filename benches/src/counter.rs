@@ -18,7 +18,7 @@ use crate::{Result, latencies::Latencies};
 pub const NODES: usize = 3;
 pub const COMMAND: [u8; 128] = [b'x'; 128];
 pub const MIB: u64 = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Counter {
@@ -85,14 +85,14 @@ pub fn found(
 }
 
 pub fn await_ready(node: &Node<Counter>) -> Result<()> {
-    Ok(node.with_timeout(PATIENCE).ready().wait()?)
+    Ok(node.with_timeout(TIMEOUT).ready().wait()?)
 }
 
 /// Figures count only if every node has applied each acknowledged write once.
 pub fn check_counts(nodes: &[Node<Counter>], written: u64) -> Result<()> {
     for node in nodes {
-        let patient = node.with_timeout(PATIENCE);
-        let count = patient.read(Consistency::Linearizable, |counter| counter.count).wait()?;
+        let node = node.with_timeout(TIMEOUT);
+        let count = node.read(Consistency::Linearizable, |counter| counter.count).wait()?;
         if count != written {
             return Err(
                 format!("{written} writes were acknowledged, but a node has {count}").into()

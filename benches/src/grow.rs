@@ -18,7 +18,7 @@ const GROWN: usize = 5;
 const TARGET_MIB: u64 = 1024;
 const BEFORE: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn run(directory: &Path, sizes: &[u64], in_flight: usize) -> Result<()> {
     println!(
@@ -53,14 +53,14 @@ fn grow(directory: &Path, size: usize, mib: u64, in_flight: usize) -> Result<f64
         Ok(Node::start(config, Counter::default())?)
     };
     let newcomers = (NODES..size).map(start).collect::<Result<Vec<_>>>()?;
-    let ready: Vec<_> = newcomers.iter().map(|node| node.with_timeout(PATIENCE).ready()).collect();
+    let ready: Vec<_> = newcomers.iter().map(|node| node.with_timeout(TIMEOUT).ready()).collect();
     let catching_up = |_, _| !ready.iter().all(Handle::is_finished);
     let during = pipeline(in_flight, catching_up, write, Handle::wait)?;
     let (caught_up, mut written) = (began.elapsed(), before.total() + during.total());
     ready.into_iter().try_for_each(Handle::wait)?;
 
     while size == GROWN && !has_grown(&nodes[0]) {
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return Err("the newcomers caught up, but did not become voters".into());
         }
         written += pipeline(in_flight, lasting(LOOK_EVERY), write, Handle::wait)?.total();

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 # Seconds. Only a failure waits this long, so it can suit a busy machine.
-PATIENCE = 60.0
+TIMEOUT = 60.0
 
 # A variable that is meant for the user's own cluster would override the config here.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith("RAFTWRIGHT_")}
@@ -40,7 +40,7 @@ def check(holds: object, complaint: str) -> None:
 
 def wait_until(what: str, holds: Callable[[], object]) -> None:
     """Waits for `holds`, and ends the demo if that takes too long."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not holds():
         check(time.monotonic() < deadline, f"gave up waiting until {what}")
         time.sleep(0.05)
@@ -108,7 +108,7 @@ class Node:
         with self._turn:
             try:
                 print(line, file=self._running.stdin, flush=True)
-                answer = self._answers.get(timeout=PATIENCE)
+                answer = self._answers.get(timeout=TIMEOUT)
             except (OSError, ValueError):
                 answer = ""
             except queue.Empty:
@@ -142,7 +142,7 @@ class Node:
     def exit_status(self) -> int:
         """Waits for the host to exit."""
         try:
-            return self._running.wait(PATIENCE)
+            return self._running.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             raise CheckError(f"{self} did not exit") from None
 

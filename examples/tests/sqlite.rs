@@ -28,7 +28,7 @@ use rusqlite::Connection;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use socket2::{Domain, Socket, Type};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Calls {
@@ -79,7 +79,7 @@ impl Rig {
             let (path, calls) = &*named.lock().unwrap();
             Observed(Tally::open(path).unwrap(), Arc::clone(calls))
         };
-        let configure = |config: Config| config.request_timeout(PATIENCE).keep_log(0);
+        let configure = |config: Config| config.request_timeout(TIMEOUT).keep_log(0);
         Self { cluster: Cluster::start_with(1, machine, configure).unwrap(), next }
     }
 
@@ -166,7 +166,7 @@ fn the_database_of_another_cluster_is_refused_and_left_alone() {
     let member = rig.cluster.restart(0).and_then(|()| rig.cluster.ready());
     let config = Config::new(directory.path().join("new"), "127.0.0.1:0").expect(1);
     let founder = Node::start(config, Tally::open(&theirs).unwrap())
-        .and_then(|node| node.with_timeout(PATIENCE).ready().wait());
+        .and_then(|node| node.with_timeout(TIMEOUT).ready().wait());
     for refusal in [member, founder] {
         assert_eq!(refusal.as_ref().map_err(Error::code), Err(ErrorCode::WrongCluster));
     }
@@ -224,7 +224,7 @@ fn a_kill_inside_a_transaction_loses_and_doubles_nothing() {
         let (database, began) = (Connection::open(&path).unwrap(), Instant::now());
         database.busy_timeout(Duration::ZERO).unwrap();
         while !program.pause_if_writing(&database) {
-            assert!(began.elapsed() < PATIENCE, "it was never found writing");
+            assert!(began.elapsed() < TIMEOUT, "it was never found writing");
             thread::sleep(Duration::from_millis(1));
         }
         drop(program);
@@ -263,7 +263,7 @@ impl Host {
 
     fn count(&self, word: &str) -> String {
         writeln!(self.program.0.stdin.as_ref().unwrap(), "{word}").unwrap();
-        self.said.recv_timeout(PATIENCE).unwrap()
+        self.said.recv_timeout(TIMEOUT).unwrap()
     }
 }
 

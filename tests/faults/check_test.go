@@ -50,7 +50,7 @@ func TestVerdicts(t *testing.T) {
 		{"an unknown compare holds", true, ops{a, swap("a;", "b;", unknown, 2, 3), read("b;", 4, 5)}},
 		{"an unknown compare cannot hold", false, ops{a, swap("", "b;", unknown, 2, 3), read("b;", 4, 5)}},
 	} {
-		err := (&history{operations: test.operations}).checkLinearizable(patience)
+		err := (&history{operations: test.operations}).checkLinearizable(waitTimeout)
 		if (test.legal && err != nil) || (!test.legal && !errors.Is(err, errNotLinearizable)) {
 			t.Errorf("%s: %v", test.name, err)
 		}

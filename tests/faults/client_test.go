@@ -29,7 +29,7 @@ func TestOutcomes(t *testing.T) {
 
 func TestAWriteThatCannotConnectIsRefused(t *testing.T) {
 	c := newCluster(context.Background(), "", "")
-	if o := c.perform(&node{host: &host{http: testPort(t)}}, operation{Verb: put, Token: "a;"}, patience); o.Outcome != refused {
+	if o := c.perform(&node{host: &host{http: testPort(t)}}, operation{Verb: put, Token: "a;"}, waitTimeout); o.Outcome != refused {
 		t.Fatal(o)
 	}
 }
@@ -48,8 +48,8 @@ func TestAWriteWithNoAnswerIsUnknownAndSentOnce(t *testing.T) {
 	defer server.Close()
 	c, n := newCluster(context.Background(), "", ""), &node{host: &host{http: port{address: server.Listener.Addr().String()}}}
 	for _, v := range []verb{put, appendTo, compareAndSet} {
-		c.perform(n, operation{Verb: get}, patience)
-		if o := c.perform(n, operation{Verb: v, Token: "a;"}, patience); o.Outcome != unknown || writes.Swap(0) != 1 {
+		c.perform(n, operation{Verb: get}, waitTimeout)
+		if o := c.perform(n, operation{Verb: v, Token: "a;"}, waitTimeout); o.Outcome != unknown || writes.Swap(0) != 1 {
 			t.Error(o)
 		}
 	}

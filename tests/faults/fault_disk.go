@@ -10,18 +10,18 @@ import (
 // clone starts a copy of a running member's directory on another host. The copy must be refused.
 func clone(e *episode) (func() error, error) {
 	original := e.victim()
-	twin, err := e.twinOf(original)
+	copied, err := e.copyOf(original)
 	if err != nil {
 		return nil, err
 	}
-	twin.mayEndAs.Store(duplicate)
+	copied.mayEndAs.Store(duplicate)
 	if e.compound {
 		// The second fault may hide the original for so long that the copy rightly takes its place.
 		original.mayEndAs.Store(superseded)
 	}
 	return func() error {
 		err := await(e.ctx, "the copy or its original to end", func() error {
-			if twin.isRunning() && original.isRunning() {
+			if copied.isRunning() && original.isRunning() {
 				return errors.New("both are running")
 			}
 			return nil
@@ -29,23 +29,23 @@ func clone(e *episode) (func() error, error) {
 		if err != nil {
 			return err
 		}
-		loser, winner := twin, original
-		if twin.isRunning() {
-			loser, winner = original, twin
+		loser, winner := copied, original
+		if copied.isRunning() {
+			loser, winner = original, copied
 		}
 		winner.mayEndAs.Store(ending(""))
 		if winner.dismissed.Load() {
 			return fmt.Errorf("both %v and its copy were refused", original)
 		}
 		return e.discard(loser)
-	}, e.rejoin(twin)
+	}, e.rejoin(copied)
 }
 
 // takeover starts a copy while the original runs out of reach, and serves clients. The copy must
 // take its place, and the original must end when it hears of that.
 func takeover(e *episode) (func() error, error) {
 	original := e.victim()
-	twin, err := e.twinOf(original)
+	copied, err := e.copyOf(original)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func takeover(e *episode) (func() error, error) {
 		return nil, err
 	}
 	return func() error {
-		if err := e.awaitNewID(twin); err != nil {
+		if err := e.awaitNewID(copied); err != nil {
 			return err
 		}
 		if err := e.load.awaitWrites("after the takeover"); err != nil {
@@ -62,7 +62,7 @@ func takeover(e *episode) (func() error, error) {
 		}
 		original.mayEndAs.Store(superseded)
 		return errors.Join(mend(), e.discard(original))
-	}, e.rejoin(twin)
+	}, e.rejoin(copied)
 }
 
 // restore gives a member an old copy of its directory, which lacks writes that it has acknowledged.
@@ -90,13 +90,13 @@ func (e *episode) replaceDirectory(n *node, fill func() error) (func() error, er
 	return func() error { return e.awaitNewID(n) }, e.rejoin(n)
 }
 
-func (e *episode) twinOf(original *node) (*node, error) {
+func (e *episode) copyOf(original *node) (*node, error) {
 	backup := original.dataDir + ".backup"
 	if err := e.copyDirectory(original, backup); err != nil {
 		return nil, err
 	}
-	twin := e.newNode(original)
-	return twin, os.Rename(backup, twin.dataDir)
+	copied := e.newNode(original)
+	return copied, os.Rename(backup, copied.dataDir)
 }
 
 // copyDirectory kills the node for the copy, which is then what a disk's snapshot would hold. It

@@ -75,6 +75,6 @@ func (h *history) checkLinearizable(limit time.Duration) error {
 }
 
 func (h *history) visualize(path string) error {
-	_, info := porcupine.CheckOperationsVerbose(model, h.forPorcupine(), patience)
+	_, info := porcupine.CheckOperationsVerbose(model, h.forPorcupine(), waitTimeout)
 	return porcupine.VisualizePath(model, info, path)
 }

@@ -58,7 +58,7 @@ func TestACutHoldsOneWayUntilItIsMended(t *testing.T) {
 	near, err := net.Dial("tcp4", advertised)
 	must(t, err)
 	defer near.Close()
-	listener.(*net.TCPListener).SetDeadline(time.Now().Add(patience))
+	listener.(*net.TCPListener).SetDeadline(time.Now().Add(waitTimeout))
 	far, err := listener.Accept()
 	must(t, err)
 	defer far.Close()
@@ -72,11 +72,11 @@ func TestACutHoldsOneWayUntilItIsMended(t *testing.T) {
 	n.sever(c)
 	io.WriteString(near, "held")
 	io.WriteString(far, "free")
-	must(t, receive(near, patience))
+	must(t, receive(near, waitTimeout))
 	must(t, await(context.Background(), "the cut", c.checkHasHeld))
 	if err := receive(far, 50*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("bytes crossed the cut: %v", err)
 	}
 	n.mend(c)
-	must(t, receive(far, patience))
+	must(t, receive(far, waitTimeout))
 }

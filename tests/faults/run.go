@@ -121,7 +121,7 @@ func (r *run) readEveryKey() error {
 
 func (r *run) checkHistories() error {
 	for _, h := range r.histories {
-		if err := errors.Join(h.checkLinearizable(patience), h.checkTokens()); err != nil {
+		if err := errors.Join(h.checkLinearizable(waitTimeout), h.checkTokens()); err != nil {
 			r.rejected = h
 			return err
 		}

@@ -59,10 +59,10 @@ func TestStaleReadsAreRejected(t *testing.T) {
 	if o := c.perform(cutOff[0], operation{Verb: get, Key: h.key}, 200*time.Millisecond); o.Outcome != refused {
 		t.Fatalf("a node that is cut off answered a linearizable read: %v", o)
 	}
-	must(t, errors.Join(h.checkLinearizable(patience), h.checkTokens()))
+	must(t, errors.Join(h.checkLinearizable(waitTimeout), h.checkTokens()))
 
 	stale := record(cutOff, operation{Verb: get, Stale: true})
-	if err := h.checkLinearizable(patience); !errors.Is(err, errNotLinearizable) || h.checkTokens() == nil {
+	if err := h.checkLinearizable(waitTimeout); !errors.Is(err, errNotLinearizable) || h.checkTokens() == nil {
 		t.Fatalf("a check let %v pass: %v", stale, h.operations)
 	}
 

@@ -115,7 +115,7 @@ func startNode(seat measure.Seat, replica uint64, founders map[uint64]dragonboat
 func (c *cluster) Submit(command []byte) (*dragonboat.RequestState, error) {
 	for {
 		// The asynchronous call, which needs no goroutine or context for each write.
-		write, err := c.proposer.Propose(c.session, command, measure.Patience)
+		write, err := c.proposer.Propose(c.session, command, measure.Timeout)
 		if !errors.Is(err, dragonboat.ErrSystemBusy) {
 			return write, err
 		}

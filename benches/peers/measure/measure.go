@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// Patience bounds each wait for a cluster.
-	Patience = time.Minute
+	// Timeout bounds each wait for a cluster.
+	Timeout = time.Minute
 
 	nodes  = 3
 	warmUp = 300 * time.Millisecond
@@ -61,9 +61,9 @@ func Main[W any](system string, start func([]Seat) (Cluster[W], error)) {
 	}
 }
 
-// Until reports whether the condition came to hold within Patience.
+// Until reports whether the condition came to hold within Timeout.
 func Until(condition func() bool) bool {
-	for end := time.Now().Add(Patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	for end := time.Now().Add(Timeout); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(end) {
 			return false
 		}

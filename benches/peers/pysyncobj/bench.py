@@ -27,14 +27,14 @@ from pysyncobj.syncobj import SyncObj, replicated
 NODES = 3
 COMMAND = b"x" * 128
 WARM_UP = 0.3
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Counter(SyncObj):
     def __init__(self, root: str, addresses: list[str], number: int, in_flight: int) -> None:
         batches = in_flight > 1
         # Only the first node stands for election, so that the client's process leads.
-        election = 0.5 if number == 0 else 10 * PATIENCE
+        election = 0.5 if number == 0 else 10 * TIMEOUT
         config = SyncObjConf(
             journalFile=str(Path(root, f"n{number + 1}")),
             # The node is ticked from here, so no write waits for autoTickPeriod or for the GIL.
@@ -50,7 +50,7 @@ class Counter(SyncObj):
             logCompactionMinEntries=1 << 30,
             raftMinTimeout=election,
             raftMaxTimeout=election + 0.1,
-            connectionTimeout=election + PATIENCE,
+            connectionTimeout=election + TIMEOUT,
             # The default is five seconds, for a node that dials before its peer listens.
             connectionRetryTime=0.05,
         )
@@ -79,7 +79,7 @@ def follow(start: Callable[[], Counter], total: c_uint64, parent: int) -> None:
         total.value = node.total
 
 
-def tick_until(leader: Counter, condition: Callable[[], bool], seconds: float = PATIENCE) -> bool:
+def tick_until(leader: Counter, condition: Callable[[], bool], seconds: float = TIMEOUT) -> bool:
     end = time.perf_counter() + seconds
     while not condition():
         if time.perf_counter() > end:
@@ -108,7 +108,7 @@ def writes(leader: Counter, in_flight: int, seconds: float) -> tuple[list[float]
 
     for _ in range(in_flight):
         submit(began)
-    if not tick_until(leader, lambda: not window, seconds + PATIENCE):
+    if not tick_until(leader, lambda: not window, seconds + TIMEOUT):
         sys.exit(f"{len(window)} writes were never acknowledged")
     return latencies, time.perf_counter() - began
 

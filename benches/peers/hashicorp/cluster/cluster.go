@@ -64,7 +64,7 @@ func start(seats []measure.Seat, open func(string) (Store, error)) (*cluster, er
 	}) {
 		return nil, errors.New("no node leads")
 	}
-	return c, c.leader.Barrier(measure.Patience).Error()
+	return c, c.leader.Barrier(measure.Timeout).Error()
 }
 
 func startNode(seat measure.Seat, store Store, state raft.BatchingFSM) (*raft.Raft, error) {

@@ -170,7 +170,7 @@ impl Cluster {
         })
     }
 
-    /// Checks every running node: it has lost and doubled nothing, and its own data, roster and
+    /// Checks every running node: it has lost and doubled nothing, and its own data, members and
     /// history come to equal the others'. Gives the number of tokens that each holds.
     pub fn verify(&self, ledger: &Ledger) -> Result<usize> {
         let running = self.running();
@@ -189,19 +189,20 @@ impl Cluster {
                         rows.map(|m| (m.id, m.name, m.address, m.voter, m.tags)).collect();
                     (membership.version, membership.joint, rows)
                 });
-                let roster = (members, self[node].history()?);
+                let membership = (members, self[node].history()?);
                 Ok::<_, Problem>((
                     &self[node].name,
-                    roster,
+                    membership,
                     ledger.read(&self[node].client, "?stale")?,
                 ))
             });
-            let (first, roster, tokens) = views.next().ok_or(Problem("no node runs".into()))??;
+            let (first, membership, tokens) =
+                views.next().ok_or(Problem("no node runs".into()))??;
             for view in views {
-                let (name, other_roster, other_tokens) = view?;
+                let (name, other_membership, other_tokens) = view?;
                 ensure(other_tokens == tokens, || format!("{first} and {name} hold other data"))?;
-                ensure(other_roster == roster, || {
-                    format!("{first}: {roster:?}; {name}: {other_roster:?}")
+                ensure(other_membership == membership, || {
+                    format!("{first}: {membership:?}; {name}: {other_membership:?}")
                 })?;
             }
             Ok(tokens)

@@ -13,7 +13,7 @@ use std::{
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 /// Far beyond what any step takes, even on a machine that is busy with other work.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(15);
 
 /// What went wrong, as a sentence.
@@ -63,7 +63,7 @@ pub(super) fn wait_while<T>(
     what: &str,
     mut attempt: impl FnMut() -> Result<T>,
 ) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         ensure(interruption().load(Ordering::Relaxed) == 0, || "interrupted".into())?;
         let result = attempt();
@@ -71,7 +71,7 @@ pub(super) fn wait_while<T>(
         match result {
             Err(_) if Instant::now() < deadline => thread::sleep(POLL),
             Err(Problem(why)) => {
-                return Err(Problem(format!("waited {PATIENCE:?} for {what}: {why}")));
+                return Err(Problem(format!("waited {TIMEOUT:?} for {what}: {why}")));
             }
             Ok(found) => return Ok(found),
         }

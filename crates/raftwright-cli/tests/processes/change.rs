@@ -87,10 +87,10 @@ fn a_change_that_cannot_be_meant_is_refused_and_changes_nothing() {
     let cluster = formed(3);
     let writers = writing(&cluster, 0..3);
     let history = cluster[0].history().unwrap();
-    let mut twin = cluster[2].namesake("twin").unwrap();
-    twin.flags.clear();
-    twin.start().unwrap();
-    cluster.wait_for("the twin", || twin.client.status()).unwrap();
+    let mut duplicate = cluster[2].namesake("duplicate").unwrap();
+    duplicate.flags.clear();
+    duplicate.start().unwrap();
+    cluster.wait_for("the duplicate", || duplicate.client.status()).unwrap();
     for (flags, status, code, word) in [
         (&["--force"][..], 2, "invalid_config", "--add"),
         (&["--add", "127.0.0.1"], 2, "invalid_config", "no port"),
@@ -98,7 +98,7 @@ fn a_change_that_cannot_be_meant_is_refused_and_changes_nothing() {
         (&["--promote", "n1", "--remove", "n1"], 1, "misuse", "two different things"),
         (&["--remove", "n1,n2,n3", "--force"], 1, "would_lose_quorum", "no voter"),
         (&["--demote", "n1"], 1, "needs_force", "--force"),
-        (&["--add", &twin.address()], 1, "name_in_use", &cluster[2].address()),
+        (&["--add", &duplicate.address()], 1, "name_in_use", &cluster[2].address()),
     ] {
         let ended = online(&cluster[0], &[&["change", "--json"], flags].concat());
         ended.assert_json_error(status, code, &[word]);

@@ -185,11 +185,11 @@ fn an_empty_node_with_a_running_members_name_is_refused() {
     let cluster = formed(3);
     let writers = writing(&cluster, 0..3);
     let history = cluster[A].history().unwrap();
-    let twin = cluster[C].namesake("twin").unwrap();
-    run(twin.arguments()).assert_error(
+    let duplicate = cluster[C].namesake("duplicate").unwrap();
+    run(duplicate.arguments()).assert_error(
         78,
         "name_in_use",
-        &[&twin.address(), &cluster[C].address()],
+        &[&duplicate.address(), &cluster[C].address()],
     );
     conclude(&cluster, writers).ensure_none_failed().unwrap();
     assert_eq!(cluster[A].history().unwrap(), history);
@@ -230,7 +230,7 @@ fn all_move(resume: impl FnOnce(&mut Cluster)) {
         let members = cluster.wait_for_health(A)?.members;
         ensure(members.iter().map(|m| &m.address).eq(&addresses), || format!("{members:?}"))
     };
-    cluster.wait_for("the roster to have the new addresses", followed).unwrap();
+    cluster.wait_for("the membership to have the new addresses", followed).unwrap();
     assert_eq!(ids(&cluster), before);
     conclude(&cluster, writers);
 }

@@ -115,7 +115,7 @@ pub fn cure(text: &str, name: &str) -> Vec<String> {
 }
 
 /// Sees that writes still succeed, stops them, and checks that none was lost or doubled, that no
-/// term had two leaders, and that all members hold equal state and rosters.
+/// term had two leaders, and that all members hold equal state and membership.
 pub fn conclude(cluster: &Cluster, writers: Writers) -> Tally {
     cluster.wait_for_writes(&writers, 50).unwrap();
     let ledger = writers.finish().unwrap();
