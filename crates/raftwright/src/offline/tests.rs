@@ -77,7 +77,9 @@ impl Site {
     }
 
     fn config(&self) -> Config {
-        Config::new(self.data_dir(), &self.port.address).expect(1).request_timeout(PATIENCE)
+        Config::new(self.data_dir(), self.port.address().to_string())
+            .expect(1)
+            .request_timeout(PATIENCE)
     }
 
     fn start(&self) -> Node<Store> {

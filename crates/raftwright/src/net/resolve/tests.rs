@@ -26,7 +26,7 @@ impl Names {
     }
 
     fn point(&self, name: &str, ports: &[&Port]) {
-        let answers = ports.iter().map(|port| port.address.parse().unwrap()).collect();
+        let answers = ports.iter().map(|port| port.address()).collect();
         self.table.lock().insert(name.into(), answers);
     }
 
@@ -38,7 +38,8 @@ impl Names {
     }
 
     fn config(&self, number: usize, port: &Port) -> Config {
-        let config = Config::new(self.directory.path().join(number.to_string()), &port.address);
+        let config =
+            Config::new(self.directory.path().join(number.to_string()), port.address().to_string());
         config.name(format!("n{number}")).advertise(SEEDS[number]).seeds(SEEDS).expect(3)
     }
 

@@ -24,38 +24,35 @@
 //! # Ok::<(), raftwright::Error>(())
 //! ```
 
+mod layout;
+mod port;
+
 use std::{
-    fmt, io,
-    net::{Ipv4Addr, SocketAddr},
+    fmt,
     path::PathBuf,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use socket2::{Domain, Socket, Type};
-use tempfile::TempDir;
+pub use self::{
+    layout::{Layout, NodeLayout},
+    port::Port,
+};
+use crate::{Admin, Config, Error, ErrorCode, Node, State, StateMachine, Status};
 
-use crate::{Admin, Config, Error, ErrorCode, Node, State, StateMachine};
-
-/// Long enough for a machine that runs many tests at once.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a test cluster waits: long enough for a machine that runs many tests at once.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Nodes that are numbered from 0 and named from `n1`. Dropping it stops them and deletes their
 /// data.
 ///
 /// Methods that take a number panic if there is no such node. Those that wait fail after a minute.
 pub struct Cluster<M: StateMachine> {
-    places: Vec<Place<M>>,
-    founders: usize,
-    machine: Box<dyn Fn() -> M + Send + Sync>,
+    nodes: Vec<Option<Arc<Node<M>>>>,
+    machine: Box<dyn Fn(usize) -> Result<M, Error> + Send + Sync>,
     configure: Box<dyn Fn(Config) -> Config + Send + Sync>,
-    directory: TempDir,
-}
-
-struct Place<M: StateMachine> {
-    node: Option<Arc<Node<M>>>,
-    port: Port,
+    layout: Layout,
 }
 
 impl<M: StateMachine> Cluster<M> {
@@ -75,20 +72,22 @@ impl<M: StateMachine> Cluster<M> {
         machine: impl Fn() -> M + Send + Sync + 'static,
         configure: impl Fn(Config) -> Config + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        if size == 0 {
-            return Err(Error::new(ErrorCode::InvalidConfig, "a cluster needs at least one node"));
-        }
-        let directory =
-            tempfile::Builder::new().prefix("raftwright-").tempdir().map_err(|error| {
-                let message = format!("cannot make a temporary directory: {error}; check TMPDIR");
-                Error::new(ErrorCode::Storage, message)
-            })?;
+        Self::try_start_with(size, move |_| Ok(machine()), configure)
+    }
+
+    /// As [`start_with`](Self::start_with), but `machine` is given the node's number, and its error
+    /// fails that node's start.
+    pub fn try_start_with(
+        size: usize,
+        machine: impl Fn(usize) -> Result<M, Error> + Send + Sync + 'static,
+        configure: impl Fn(Config) -> Config + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let layout = Layout::new(size)?;
         let mut cluster = Self {
-            places: (0..size).map(|_| Place::new()).collect::<Result<_, _>>()?,
-            founders: size,
+            nodes: vec![None; size],
             machine: Box::new(machine),
             configure: Box::new(configure),
-            directory,
+            layout,
         };
         (0..size).try_for_each(|number| cluster.restart(number))?;
         cluster.ready()?;
@@ -97,13 +96,13 @@ impl<M: StateMachine> Cluster<M> {
 
     /// How many nodes there are, running or not.
     pub fn size(&self) -> usize {
-        self.places.len()
+        self.nodes.len()
     }
 
     /// A node. Panics if it is stopped.
     #[track_caller]
     pub fn node(&self, number: usize) -> &Node<M> {
-        match &self.places[number].node {
+        match &self.nodes[number] {
             Some(node) => node,
             None => panic!("node {number} is stopped; restart it first"),
         }
@@ -112,52 +111,38 @@ impl<M: StateMachine> Cluster<M> {
     /// A node that another thread can keep, or `None` if it is stopped. The cluster still stops it,
     /// and a restart makes another.
     pub fn share(&self, number: usize) -> Option<Arc<Node<M>>> {
-        self.places[number].node.clone()
+        self.nodes[number].clone()
     }
 
     /// The nodes that are not stopped.
     pub fn nodes(&self) -> impl Iterator<Item = &Node<M>> {
-        self.places.iter().filter_map(|place| place.node.as_deref())
+        self.nodes.iter().filter_map(Option::as_deref)
     }
 
     /// A node's address, which it keeps across restarts.
     pub fn address(&self, number: usize) -> &str {
-        &self.places[number].port.address
+        &self.layout.nodes()[number].listen
     }
 
     /// A node's data directory.
     pub fn data_dir(&self, number: usize) -> PathBuf {
-        self.directory.path().join(name(number))
+        self.layout.nodes()[number].data_dir.clone()
     }
 
     /// Waits until every node that is not stopped is ready.
     pub fn ready(&self) -> Result<(), Error> {
-        self.nodes().try_for_each(|node| node.with_timeout(PATIENCE).ready().wait())
+        self.nodes().try_for_each(|node| node.with_timeout(TIMEOUT).ready().wait())
     }
 
     /// Waits until a running node leads, and gives its number.
     pub fn leader(&self) -> Result<usize, Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
-            let statuses: Vec<_> = (self.places.iter().enumerate())
-                .filter_map(|(number, place)| Some((number, place.node.as_ref()?.status())))
-                .collect();
-            // A deposed leader may not know it yet, but another node then has a later term.
-            let term = statuses.iter().map(|(_, status)| status.term).max();
-            let leader = statuses.iter().find(|(_, status)| {
-                let leads = status.leader.as_ref() == Some(&status.name);
-                leads && status.state == State::Ready && Some(status.term) == term
-            });
-            if let Some((number, _)) = leader {
-                return Ok(*number);
-            }
-            if statuses.is_empty() || Instant::now() > deadline {
-                let mut message = format!("none of the {} running nodes leads", statuses.len());
-                for (_, status) in statuses {
-                    let reason = status.reason.unwrap_or_else(|| status.state.to_string());
-                    message += &format!("; {}: {reason}", status.name);
-                }
-                return Err(Error::new(ErrorCode::NoLeader, message));
+            let statuses: Vec<_> =
+                self.nodes.iter().map(|node| node.as_deref().map(Node::status)).collect();
+            let leader = find_leader(&statuses);
+            if leader.is_ok() || self.nodes().next().is_none() || Instant::now() > deadline {
+                return leader;
             }
             thread::sleep(Duration::from_millis(10));
         }
@@ -166,39 +151,35 @@ impl<M: StateMachine> Cluster<M> {
     /// Starts one more node from the founders' config, waits until it is ready, and gives its
     /// number. It joins as a learner, and autopilot decides whether it votes.
     pub fn add(&mut self) -> Result<usize, Error> {
-        let number = self.places.len();
-        self.places.push(Place::new()?);
+        let number = self.layout.add()?;
+        self.nodes.push(None);
         self.restart(number)?;
-        self.node(number).with_timeout(PATIENCE).ready().wait()?;
+        self.node(number).with_timeout(TIMEOUT).ready().wait()?;
         Ok(number)
     }
 
     /// Stops a node, if it runs, and gives the result of [`Node::stop`]. It stays a member.
     pub fn stop(&mut self, number: usize) -> Result<(), Error> {
-        self.places[number].node.take().map_or(Ok(()), |node| node.stop())
+        self.nodes[number].take().map_or(Ok(()), |node| node.stop())
     }
 
     /// Starts a node again from its data directory, stopping it first if need be. It does not wait
     /// for the node to be [`ready`](Self::ready), since that may need others to be restarted.
     pub fn restart(&mut self, number: usize) -> Result<(), Error> {
         let _ = self.stop(number);
-        let node = Node::start(self.config(number), (self.machine)())?;
-        self.places[number].node = Some(Arc::new(node));
+        let node = Node::start(self.config(number), (self.machine)(number)?)?;
+        self.nodes[number] = Some(Arc::new(node));
         Ok(())
     }
 
     /// An admin client of a node, with that node's secret or certificates if it has any.
     pub fn admin(&self, number: usize) -> Result<Admin, Error> {
         let credentials = self.config(number).credentials();
-        Admin::connect_with(self.address(number), &credentials, Some(PATIENCE))
+        Admin::connect_with(self.address(number), &credentials, Some(TIMEOUT))
     }
 
     fn config(&self, number: usize) -> Config {
-        let config = Config::new(self.data_dir(number), self.address(number))
-            .name(name(number))
-            .seeds((0..self.founders).map(|founder| self.address(founder)))
-            .expect(self.founders as u32);
-        (self.configure)(config)
+        (self.configure)(self.layout.nodes()[number].config())
     }
 }
 
@@ -212,38 +193,29 @@ impl<M: StateMachine> Drop for Cluster<M> {
 
 impl<M: StateMachine> fmt::Debug for Cluster<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.places.iter().map(|place| &place.node)).finish()
+        f.debug_list().entries(&self.nodes).finish()
     }
 }
 
-fn name(number: usize) -> String {
-    format!("n{}", number + 1)
-}
-
-impl<M: StateMachine> Place<M> {
-    fn new() -> Result<Self, Error> {
-        let port = Port::reserve().map_err(|error| {
-            let message = format!("cannot find a free port on 127.0.0.1: {error}");
-            Error::new(ErrorCode::InvalidConfig, message)
-        })?;
-        Ok(Self { node: None, port })
-    }
-}
-
-/// A loopback port that nobody else will be given, even while its node is stopped.
-pub(crate) struct Port {
-    pub address: String,
-    _holder: Option<Socket>,
-}
-
-impl Port {
-    pub fn reserve() -> io::Result<Self> {
-        let holder = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        holder.set_reuse_address(true)?;
-        holder.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
-        let address = holder.local_addr()?.as_socket().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        // Only Linux lets a listener share its port with a socket that is merely bound.
-        let holder = cfg!(target_os = "linux").then_some(holder);
-        Ok(Self { address: address.to_string(), _holder: holder })
-    }
+/// The number of the node that leads, given each node's status, or `None` for one that is stopped.
+///
+/// # Errors
+///
+/// `no_leader`, with what each node is doing.
+pub fn find_leader(statuses: &[Option<Status>]) -> Result<usize, Error> {
+    let running = || statuses.iter().flatten();
+    // A deposed leader may not know it yet, but another node then has a later term.
+    let term = running().map(|status| status.term).max();
+    let leads = |status: &Status| {
+        let is_leader = status.leader.as_ref() == Some(&status.name);
+        is_leader && status.state == State::Ready && Some(status.term) == term
+    };
+    statuses.iter().position(|status| status.as_ref().is_some_and(leads)).ok_or_else(|| {
+        let mut message = format!("none of the {} running nodes leads", running().count());
+        for status in running() {
+            let reason = status.reason.clone().unwrap_or_else(|| status.state.to_string());
+            message += &format!("; {}: {reason}", status.name);
+        }
+        Error::new(ErrorCode::NoLeader, message)
+    })
 }
