@@ -5,8 +5,10 @@ use std::{mem, sync::Arc};
 
 use parking_lot::{Condvar, Mutex};
 use pyo3::prelude::*;
-use raftwright::slog::{Level, Logger};
-use raftwright_bridge::Line;
+use raftwright::{
+    logging::{self, Line},
+    slog::{Level, Logger},
+};
 
 const MAX_WAITING_LINES: usize = 4096;
 
@@ -29,7 +31,7 @@ struct Waiting {
 impl Logs {
     pub fn logger(&self) -> Logger {
         let shared = self.shared.clone();
-        raftwright_bridge::logger(self.least, move |line| {
+        logging::logger(self.least, move |line| {
             let mut waiting = shared.0.lock();
             if waiting.lines.len() < MAX_WAITING_LINES {
                 waiting.lines.push(line);
@@ -58,9 +60,11 @@ impl Logs {
             drop(waiting);
             if dropped > 0 {
                 let message = format!("{dropped} log lines were dropped; a handler is too slow");
-                lines.push(Line { level: Level::Warning, message, fields: Vec::new() });
+                lines.push(Line::new(Level::Warning, message));
             }
-            lines.into_iter().map(|line| (number(line.level), line.message, line.fields)).collect()
+            let record =
+                |line: &Line| (number(line.level), line.message.clone(), line.pairs().collect());
+            lines.iter().map(record).collect()
         })
     }
 

@@ -6,8 +6,10 @@ use std::{
 };
 
 use libc::{size_t, uintptr_t};
-use raftwright::slog::Level;
-use raftwright_bridge::Line;
+use raftwright::{
+    logging::{self, Line},
+    slog::Level,
+};
 
 use crate::{
     argument::{Pair, Text, c_string, not_one_of, required, sized},
@@ -73,7 +75,7 @@ pub unsafe extern "C" fn raftwright_config_logger(
         let sink = move |line: Line| {
             let Some(log) = log else { return print(&line) };
             let texts: Vec<_> =
-                line.fields.iter().map(|(key, value)| [c_string(key), c_string(value)]).collect();
+                line.pairs().map(|(key, value)| [c_string(&key), c_string(&value)]).collect();
             let fields: Vec<_> = (texts.iter())
                 .map(|[k, v]| Pair { key: Text::lend(k.as_ptr()), value: Text::lend(v.as_ptr()) })
                 .collect();
@@ -82,7 +84,7 @@ pub unsafe extern "C" fn raftwright_config_logger(
             // SAFETY: all of it outlives the call, and `user` has not been released.
             unsafe { log(user.get(), number(line.level), message.as_ptr(), first, fields.len()) };
         };
-        required(config, "config")?.logger = Some(raftwright_bridge::logger(least, sink));
+        required(config, "config")?.logger = Some(logging::logger(least, sink));
         Ok(())
     })
 }
@@ -102,6 +104,6 @@ fn print(line: &Line) {
     for c in line.message.chars() {
         if c.is_control() { text.extend(c.escape_default()) } else { text.push(c) }
     }
-    text.extend(line.fields.iter().map(|(key, value)| format!(" {key}={value:?}")));
+    text.extend(line.pairs().map(|(key, value)| format!(" {key}={value:?}")));
     let _ = io::stderr().write_all((text + "\n").as_bytes());
 }

@@ -54,7 +54,8 @@ pub mod fuzzing;
 pub mod kv;
 mod leadership;
 pub mod limits;
-mod logger;
+#[doc(hidden)]
+pub mod logging;
 mod machine;
 mod metrics;
 mod net;

@@ -10,7 +10,7 @@ use crate::{
     clock::Clock,
     config::Checked,
     events::Feed,
-    fork, kv, logger,
+    fork, kv, logging,
     machine::Machine,
     net::{Listener, Lookup, Network, Resolver},
     node::Shared,
@@ -29,7 +29,7 @@ pub(crate) fn start<M: StateMachine>(
     fork::check()?;
     fork::watch();
     let Checked { data_dir, listen, mut settings, request_timeout, logger } = config.check()?;
-    let logger = logger.unwrap_or_else(logger::to_log_facade);
+    let logger = logger.unwrap_or_else(logging::to_log_facade);
 
     // A node started twice has both its port and its directory in use, and the directory tells
     // more. Locking it writes nothing.

@@ -1,6 +1,6 @@
 //! One line on standard error for each log record.
 
-mod line;
+mod format;
 
 use std::{
     io,
@@ -12,11 +12,14 @@ use std::{
     time::Duration,
 };
 
-use raftwright::{Error, config::Claimed};
-use slog::{Drain, Level, Logger, OwnedKVList, Record};
+use raftwright::{
+    Error,
+    config::Claimed,
+    logging::{self, Line},
+};
+use slog::{Level, Logger};
 
-pub use self::line::Format;
-use self::line::Line;
+pub use self::format::Format;
 use crate::terminal;
 
 /// Lines that may wait for a slow reader. Past that they are counted and dropped: a full pipe must
@@ -53,8 +56,7 @@ pub fn to_standard_error(level: Level, format: Format) -> io::Result<(Logger, Fl
         waiting.iter().map_while(|line| line).for_each(|line: String| terminal::complain(&line));
         drop(writing);
     })?;
-    let drain = Lines { level, format, lines: lines.clone(), dropped: AtomicU64::new(0) };
-    Ok((Logger::root(drain, slog::o!()), Flush { lines, written }))
+    Ok((to_channel(level, format, lines.clone()), Flush { lines, written }))
 }
 
 /// Ends the log when dropped, and gives the waiting lines a short time to be written.
@@ -70,37 +72,20 @@ impl Drop for Flush {
     }
 }
 
-struct Lines {
-    level: Level,
-    format: Format,
-    /// `None` ends the log.
-    lines: SyncSender<Option<String>>,
-    dropped: AtomicU64,
-}
-
-impl Drain for Lines {
-    type Ok = ();
-    type Err = slog::Never;
-
-    fn log(&self, record: &Record<'_>, context: &OwnedKVList) -> Result<(), slog::Never> {
-        if !self.is_enabled(record.level()) {
-            return Ok(());
+/// In the channel, `None` ends the log.
+fn to_channel(level: Level, format: Format, lines: SyncSender<Option<String>>) -> Logger {
+    let dropped = AtomicU64::new(0);
+    logging::logger(level, move |line| {
+        let mut text = format.render(line);
+        let lost = dropped.swap(0, Ordering::Relaxed);
+        if lost > 0 {
+            let notice = format!("dropped {lost} lines that were not read in time");
+            text = format!("{}\n{text}", format.render(Line::new(Level::Warning, notice)));
         }
-        let mut line = Line::of(record, context).render(self.format);
-        let dropped = self.dropped.swap(0, Ordering::Relaxed);
-        if dropped > 0 {
-            let notice = format!("dropped {dropped} lines that were not read in time");
-            line = format!("{}\n{line}", Line::new(Level::Warning, notice).render(self.format));
+        if lines.try_send(Some(text)).is_err() {
+            dropped.fetch_add(lost + 1, Ordering::Relaxed);
         }
-        if self.lines.try_send(Some(line)).is_err() {
-            self.dropped.fetch_add(dropped + 1, Ordering::Relaxed);
-        }
-        Ok(())
-    }
-
-    fn is_enabled(&self, level: Level) -> bool {
-        level.is_at_least(self.level)
-    }
+    })
 }
 
 #[cfg(test)]
@@ -109,10 +94,8 @@ mod tests {
 
     fn logger(format: Format, capacity: usize) -> (Logger, impl Fn() -> String) {
         let (lines, waiting) = mpsc::sync_channel(capacity);
-        let drain = Lines { level: Level::Info, format, lines, dropped: AtomicU64::new(0) };
-        (Logger::root(drain, slog::o!("node" => "n1")), move || {
-            waiting.try_recv().unwrap().unwrap()
-        })
+        let logger = to_channel(Level::Info, format, lines).new(slog::o!("node" => "n1"));
+        (logger, move || waiting.try_recv().unwrap().unwrap())
     }
 
     #[test]
