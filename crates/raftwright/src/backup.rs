@@ -5,7 +5,6 @@ use std::{
     fs::File,
     io::{ErrorKind, Read, Seek, Write},
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use raftwright_core::{Error, ErrorCode, SnapshotFile, admin::CHUNK_BYTES};
@@ -13,7 +12,6 @@ use serde::{Serialize, Serializer};
 use tempfile::NamedTempFile;
 
 use crate::{
-    request::{Slot, Wakers},
     storage::{failed, is_nodes_snapshot, snapshot, sync_parent},
     thread,
 };
@@ -77,6 +75,29 @@ impl Target {
         })?;
         Ok(Partial { file, len: 0, target: self })
     }
+
+    /// Saves a copy of a local node's snapshot. `ended` gives the reason once that node has ended.
+    pub fn copy_from(
+        self,
+        source: &Path,
+        file: SnapshotFile,
+        ended: &dyn Fn() -> Option<Error>,
+    ) -> Result<BackupInfo, Error> {
+        let copy = || {
+            let cannot_read = |error| snapshot::unreadable(source, &error);
+            // Once open, the file can be read to its end even if the core lets it go.
+            let mut from = File::open(source).map_err(cannot_read)?;
+            let (mut partial, mut buffer) = (self.begin()?, vec![0; CHUNK_BYTES as usize]);
+            loop {
+                ended().map_or(Ok(()), Err)?;
+                match from.read(&mut buffer).map_err(cannot_read)? {
+                    0 => return partial.finish(file),
+                    count => partial.append(&buffer[..count])?,
+                }
+            }
+        };
+        thread::catch(copy).unwrap_or_else(|why| Err(thread::panicked("backup", &why)))
+    }
 }
 
 fn unusable(path: &Path, why: impl Display) -> Error {
@@ -126,33 +147,5 @@ impl Partial {
         };
         named.map_err(|e| e.error).and_then(|_| sync_parent(&target.0)).map_err(cannot_write)?;
         Ok(BackupInfo { path: target.0, bytes: len })
-    }
-}
-
-/// A backup that the host has asked its own node for.
-pub(crate) struct Order {
-    pub target: Target,
-    pub slot: Arc<Slot<BackupInfo>>,
-}
-
-impl Order {
-    /// `ended` gives the reason once the node has ended.
-    pub fn carry_out(self, source: &Path, file: SnapshotFile, ended: &dyn Fn() -> Option<Error>) {
-        let copy = || {
-            let cannot_read = |error| snapshot::unreadable(source, &error);
-            // Once open, the file can be read to its end even if the core lets it go.
-            let mut from = File::open(source).map_err(cannot_read)?;
-            let (mut partial, mut buffer) = (self.target.begin()?, vec![0; CHUNK_BYTES as usize]);
-            loop {
-                ended().map_or(Ok(()), Err)?;
-                match from.read(&mut buffer).map_err(cannot_read)? {
-                    0 => return partial.finish(file),
-                    count => partial.append(&buffer[..count])?,
-                }
-            }
-        };
-        let result =
-            thread::catch(copy).unwrap_or_else(|why| Err(thread::panicked("backup", &why)));
-        self.slot.fill(result, &mut Wakers::default());
     }
 }

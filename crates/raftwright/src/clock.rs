@@ -18,7 +18,7 @@ impl Clock {
 }
 
 /// `Instant` stands still while the machine is suspended, and would make old data look young.
-fn since_boot() -> Duration {
+pub(crate) fn since_boot() -> Duration {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local. With that, and a clock that Linux has, it cannot fail.
     unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut now) };

@@ -1,20 +1,15 @@
 //! Leadership for applications: the token, the writes that it fences, and its transfer.
 
-use std::{
-    fmt,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
-
-use raftwright_core::{Error, Publication, Published, Token, Transfer, admin, check_publication};
+use raftwright_core::{Publication, Published, Token, Transfer};
 
 use crate::{
-    ChangeHandle, Consistency, Handle, Node, StateMachine, WithTimeout,
-    machine::Pace,
-    operator::OPERATOR_TIMEOUT,
-    request::{Freshness, Instance, Slot, Wakers, block_on},
+    node::{Node, WithTimeout},
+    request::{ChangeHandle, Consistency, Handle, OPERATOR_TIMEOUT, Request},
+    state_machine::StateMachine,
 };
+
+/// The result of [`Node::published`].
+pub type PublishedHandle = Handle<Published>;
 
 /// Leadership. Any node can say who leads, with [`status`](Self::status).
 impl<M: StateMachine> Node<M> {
@@ -70,68 +65,16 @@ impl<M: StateMachine> WithTimeout<'_, M> {
 
     /// As [`Node::publish`].
     pub fn publish(&self, token: Token, publication: Publication) -> Handle<()> {
-        if let Err(error) = check_publication(&publication) {
-            let slot = Slot::new();
-            slot.fill(Err(error), &mut Wakers::default());
-            return Handle::for_write(slot, self.shared.machine.instance());
-        }
-        self.call(admin::Request::Publish { publication, token: Some(token) }).0
+        self.call(Request::publish(publication, Some(token))).without_progress()
     }
 
     /// As [`Node::published`].
     pub fn published(&self, consistency: Consistency) -> PublishedHandle {
-        // The core keeps the map, and is never behind the state machine. So only a maximum age
-        // that has passed needs a barrier, and only to fail as soon as that does.
-        let local = match consistency {
-            Consistency::Linearizable => Consistency::Stale,
-            other => other,
-        };
-        let (freshness, is_asking) = self.freshness(local);
-        let stale = consistency != Consistency::Linearizable && !is_asking;
-        let machine = &self.shared.machine;
-        PublishedHandle {
-            freshness,
-            answer: self.call(admin::Request::Published { stale, max_age: None }).0,
-            pace: machine.pace.clone(),
-            instance: machine.instance(),
-        }
+        self.call(Request::published(consistency)).without_progress()
     }
 
     /// As [`Node::transfer`].
     pub fn transfer(&self, transfer: Transfer) -> ChangeHandle {
-        ChangeHandle::new(self.call(admin::Request::Transfer(transfer)))
-    }
-}
-
-/// The result of [`Node::published`]. Call [`wait`](Self::wait), or `.await` it on any executor.
-#[must_use = "only the handle has the result"]
-pub struct PublishedHandle {
-    freshness: Freshness,
-    answer: Handle<Published>,
-    pace: Arc<Pace>,
-    instance: Instance,
-}
-
-impl PublishedHandle {
-    /// Blocks until the request ends.
-    pub fn wait(self) -> Result<Published, Error> {
-        self.instance.may_wait()?;
-        block_on(self)
-    }
-}
-
-impl Future for PublishedHandle {
-    type Output = Result<Published, Error>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        ready!(this.freshness.poll(&this.pace, context))?;
-        Pin::new(&mut this.answer).poll(context)
-    }
-}
-
-impl fmt::Debug for PublishedHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PublishedHandle").finish_non_exhaustive()
+        self.call(Request::transfer(transfer))
     }
 }

@@ -38,6 +38,7 @@
 //!
 //! [`Node::events`] and [`Node::token`] tell a node when it leads, and [`Node::metrics`] how it does.
 //! [`Node::change`] changes the members, and [`Admin`] does the same from outside the cluster.
+//! Both implement [`Submit`], which takes any operator's [`Request`] without blocking.
 //! [`offline`] works on a stopped node's data directory, [`kv`] is a ready state machine, and
 //! [`testing`] starts a whole cluster for a test.
 
@@ -70,7 +71,8 @@ mod start;
 mod state_machine;
 mod storage;
 pub mod testing;
-mod thread;
+#[doc(hidden)]
+pub mod thread;
 
 pub use admin::Admin;
 pub use apply::Outputs;
@@ -85,7 +87,10 @@ pub use raftwright_core::{
     OnRemoved, Plan, Policy, PolicyChange, Position, Progress, Publication, Published,
     PublishedValue, Role, State, Status, Token, Transfer, Voters,
 };
-pub use request::{Aged, AgedReadHandle, ChangeHandle, Consistency, Handle, ReadHandle};
+pub use request::{
+    Aged, AgedReadHandle, ChangeHandle, Consistency, Handle, Options, ReadHandle, Reply, Request,
+    RequestHandle, Submit,
+};
 pub use slog;
 pub use state_machine::{Command, Fatal, Snapshot, StateMachine};
 

@@ -14,7 +14,7 @@ use crate::{
     net,
     notice::{Notice, Notifier},
     protocol::{Ending, Report},
-    request::{Freshness, Inbox, Kind, Request, Slot, Wakers, Within},
+    request::{Freshness, Inbox, Kind, Slot, Waiter, Wakers, Within},
     start,
 };
 
@@ -242,7 +242,7 @@ impl<M: StateMachine> WithTimeout<'_, M> {
 
     /// Submits a request that changes the data or the members.
     pub(crate) fn submit_write(&self, kind: Kind<M::Output>, command: &[u8]) {
-        let request = Request { kind, deadline: self.deadline() };
+        let request = Waiter { kind, deadline: self.deadline() };
         if self.shared.machine.instance().within() == Some(Within::StateMachine) {
             // Every member would propose it, and again in every replay. The handle may well be
             // dropped unread, so the log says so too.
@@ -259,12 +259,12 @@ impl<M: StateMachine> WithTimeout<'_, M> {
     where
         F: FnOnce(&M) -> T,
     {
-        let (freshness, _) = self.freshness(consistency);
+        let freshness = self.freshness(consistency);
         ReadHandle::new(self.shared.machine.clone(), freshness, read, self.deadline())
     }
 
-    /// Begins to make the state fresh enough, and tells whether that takes a request.
-    pub(crate) fn freshness(&self, consistency: Consistency) -> (Freshness, bool) {
+    /// Begins to make the state fresh enough.
+    fn freshness(&self, consistency: Consistency) -> Freshness {
         let (machine, now) = (&self.shared.machine, self.shared.clock.now());
         let is_within = |limit| machine.pace.age_at(now).is_some_and(|age| age <= limit);
         let kind: Option<fn(_) -> _> = match consistency {
@@ -274,24 +274,25 @@ impl<M: StateMachine> WithTimeout<'_, M> {
             Consistency::MaxAge(limit) if !is_within(limit) => Some(Kind::Refresh),
             Consistency::MaxAge(_) | Consistency::Stale => None,
         };
-        let barrier = kind.map(|kind| self.submit(kind, now + self.timeout));
-        (Freshness::new(consistency, now, barrier), kind.is_some())
+        let barrier = kind.map(|kind| self.signal(kind, now + self.timeout));
+        Freshness::new(consistency, now, barrier)
     }
 
     /// As [`Node::barrier`].
     pub fn barrier(&self) -> Handle<()> {
-        self.submit(Kind::Barrier, self.deadline())
+        self.signal(Kind::Barrier, self.deadline())
     }
 
     /// As [`Node::ready`]. At the deadline it fails with `timeout`, and says what the node waits
     /// for.
     pub fn ready(&self) -> Handle<()> {
-        self.submit(Kind::Ready, self.deadline())
+        self.signal(Kind::Ready, self.deadline())
     }
 
-    fn submit(&self, kind: fn(Arc<Slot<()>>) -> Kind<M::Output>, deadline: Time) -> Handle<()> {
+    /// Submits a request whose result has no value.
+    fn signal(&self, kind: fn(Arc<Slot<()>>) -> Kind<M::Output>, deadline: Time) -> Handle<()> {
         let slot = Slot::new();
-        self.shared.inbox.submit(Request { kind: kind(slot.clone()), deadline }, &[]);
+        self.shared.inbox.submit(Waiter { kind: kind(slot.clone()), deadline }, &[]);
         Handle::new(slot, self.shared.machine.instance())
     }
 

@@ -3,16 +3,40 @@
 
 use std::{path::Path, time::Duration};
 
-use raftwright_core::{Change, Error, Membership, Plan, Policy, PolicyChange, Voters, admin};
-
-use crate::{
-    BackupInfo, ChangeHandle, Handle, Node, StateMachine, WithTimeout,
-    backup::{Order, Target},
-    request::{Answer, Call, Kind, Latest, Request, Slot, Wakers},
+use raftwright_core::{
+    Change, Error, ErrorCode, Membership, Plan, Policy, PolicyChange, Voters, admin,
 };
 
-/// A change may have to wait for a snapshot to be taken, sent and restored.
-pub(crate) const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::{
+    backup::BackupInfo,
+    node::{Node, WithTimeout},
+    request::{
+        Answer, Call, ChangeHandle, Handle, Kind, OPERATOR_TIMEOUT, Options, Reply, Request,
+        RequestHandle, Responder, Submit, Waiter,
+    },
+    state_machine::StateMachine,
+};
+
+impl<M: StateMachine> Submit for Node<M> {
+    fn submit(&self, request: Request, options: Options) -> RequestHandle {
+        // These come from the last report, so that a node that has ended can still give them.
+        let reported = match request.wire {
+            admin::Request::Status => admin::Reply::Status(Box::new(self.status())),
+            admin::Request::History => admin::Reply::History(self.history()),
+            _ => {
+                let timeout = options.timeout.unwrap_or_else(|| self.default_timeout(&request));
+                return self.with_timeout(timeout).call(request);
+            }
+        };
+        let (responder, handle) = Responder::pair(&request, self.shared.machine.instance().into());
+        responder.end_now(Reply::from_wire(reported, &request.then));
+        handle
+    }
+
+    fn address(&self) -> &str {
+        self.address()
+    }
+}
 
 /// Membership, policy and backups. These work on any member, and may take 60 seconds unless
 /// [`with_timeout`](Self::with_timeout) gives another limit.
@@ -75,7 +99,7 @@ impl<M: StateMachine> Node<M> {
     ///
     /// `no_leader` before the node has joined a cluster, and `stopped` after it has ended.
     pub fn policy(&self) -> Result<Policy, Error> {
-        self.with_timeout(OPERATOR_TIMEOUT).call(admin::Request::Policy).0.wait()
+        self.with_timeout(OPERATOR_TIMEOUT).call(Request::policy()).wait()
     }
 
     /// Changes the policy, and gives all of it. It does not wait for autopilot to act on it.
@@ -103,64 +127,75 @@ impl<M: StateMachine> Node<M> {
     pub fn backup(&self, path: impl AsRef<Path>) -> Handle<BackupInfo> {
         self.with_timeout(OPERATOR_TIMEOUT).backup(path)
     }
+
+    /// Published data is read and written as the application's own is, and has the same time.
+    fn default_timeout(&self, request: &Request) -> Duration {
+        match request.wire {
+            admin::Request::Publish { .. } | admin::Request::Published { .. } => {
+                self.request_timeout
+            }
+            _ => OPERATOR_TIMEOUT,
+        }
+    }
 }
 
 impl<M: StateMachine> WithTimeout<'_, M> {
     /// As [`Node::plan`].
     pub fn plan(&self, change: &Change) -> Handle<Plan> {
-        self.call(admin::Request::Plan(change.clone())).0
+        self.call(Request::plan(change.clone())).without_progress()
     }
 
     /// As [`Node::change`].
     pub fn change(&self, change: Change) -> ChangeHandle {
-        ChangeHandle::new(self.call(admin::Request::Change(change)))
+        self.call(Request::change(change))
     }
 
     /// As [`Node::leave`].
     pub fn leave(&self, force: bool) -> ChangeHandle {
-        ChangeHandle::new(self.call(admin::Request::Leave { force }))
+        self.call(Request::leave(force))
     }
 
     /// As [`Node::scale`].
     pub fn scale(&self, voters: Voters, force: bool) -> ChangeHandle {
-        let change = PolicyChange::new().voters(voters).force(force);
-        ChangeHandle::new(self.call(admin::Request::Scale(change)))
+        self.call(Request::scale(PolicyChange::new().voters(voters).force(force)))
     }
 
     /// As [`Node::set_policy`].
     pub fn set_policy(&self, change: PolicyChange) -> Handle<Policy> {
-        self.call(admin::Request::SetPolicy(change)).0
+        self.call(Request::set_policy(change)).without_progress()
     }
 
     /// As [`Node::safe_to_stop`].
     pub fn safe_to_stop(&self) -> Handle<Membership> {
-        self.call(admin::Request::SafeToStop).0
+        self.call(Request::safe_to_stop()).without_progress()
     }
 
     /// As [`Node::backup`].
     pub fn backup(&self, path: impl AsRef<Path>) -> Handle<BackupInfo> {
-        let slot = Slot::new();
-        match Target::check(path.as_ref()) {
-            Ok(target) => {
-                let kind = Kind::Backup(Box::new(Order { target, slot: slot.clone() }));
-                self.shared.inbox.submit(Request { kind, deadline: self.deadline() }, &[]);
-            }
-            Err(error) => slot.fill(Err(error), &mut Wakers::default()),
-        }
-        Handle::new(slot, self.shared.machine.instance())
+        self.call(Request::backup(path.as_ref())).without_progress()
     }
 
-    pub(crate) fn call<T: Answer>(&self, request: admin::Request) -> (Handle<T>, Latest) {
-        let (slot, instance) = (Slot::new(), self.shared.machine.instance());
-        let is_write = request.is_write();
-        let call = Box::new(Call::new(request, slot.clone()));
-        let (progress, kind) = (call.progress.clone(), Kind::Call(call));
-        if is_write {
-            self.submit_write(kind, &[]);
-            (Handle::for_write(slot, instance), progress)
-        } else {
-            self.shared.inbox.submit(Request { kind, deadline: self.deadline() }, &[]);
-            (Handle::new(slot, instance), progress)
+    /// Gives a request to the protocol thread. `T` is the whole reply, or the value in it.
+    pub(crate) fn call<T: Answer>(&self, request: Request) -> RequestHandle<T> {
+        let (responder, handle) = Responder::pair(&request, self.shared.machine.instance().into());
+        match check_fence(&request).and_then(|()| Call::new(request, responder.clone())) {
+            Ok(call) if call.request.is_write() => self.submit_write(Kind::Call(call), &[]),
+            Ok(call) => {
+                let waiter = Waiter { kind: Kind::Call(call), deadline: self.deadline() };
+                self.shared.inbox.submit(waiter, &[]);
+            }
+            Err(error) => responder.end_now(Err(error)),
         }
+        handle
     }
+}
+
+/// A node that does not lead has `None` for its token, and that must not lift the fence.
+fn check_fence(request: &Request) -> Result<(), Error> {
+    if let admin::Request::Publish { token: None, .. } = request.wire {
+        let message = "the publication has no token, so it did not apply; publish with the token of \
+                       a node that leads";
+        return Err(Error::new(ErrorCode::NotLeader, message));
+    }
+    Ok(())
 }

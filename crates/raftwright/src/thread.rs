@@ -45,7 +45,8 @@ impl Drop for SignalsBlocked {
     }
 }
 
-pub(crate) fn spawn<T: Send + 'static>(
+/// Starts a thread called `raft-{name}`. The bindings and the command start theirs here too.
+pub fn spawn<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, Error> {

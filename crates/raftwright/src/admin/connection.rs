@@ -1,22 +1,23 @@
 //! One blocking connection to a node.
 
 use std::{
-    io::{self, ErrorKind},
+    io,
     net::{SocketAddr, TcpStream},
     time::Duration,
 };
 
 use raftwright_core::{
-    Error, ErrorCode, Progress, SnapshotFile, Time,
+    Error, ErrorCode, Progress, SnapshotFile,
     admin::{self, CHUNK_BYTES, Reply, Request},
     limits::{MAX_FRAME_BYTES, MAX_HELLO_BYTES},
 };
 
-use super::stream::{Stream, Unauthenticated};
-use crate::{clock::Clock, net::system_lookup, security::Tls, thread};
+use super::{
+    deadline::Deadline,
+    stream::{Stream, Unauthenticated},
+};
+use crate::{net::system_lookup, security::Tls, thread};
 
-/// Stands in for a timeout too long for the system to count.
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How long past a request's deadline the node's reason for failing it may take to arrive.
 const GRACE: Duration = Duration::from_secs(2);
 /// Chunks asked for ahead. They hide the round trip, and weigh little in the node's memory.
@@ -34,24 +35,6 @@ pub(super) enum Fault {
     Io(#[from] io::Error),
     #[error(transparent)]
     Refusal(#[from] Error),
-}
-
-pub(super) fn timed_out(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock)
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Deadline(Clock, Time);
-
-impl Deadline {
-    pub fn after(timeout: Duration) -> Self {
-        Self(Clock::start(), Time::from_start(timeout.min(LONGEST_WAIT)))
-    }
-
-    pub fn left(self) -> io::Result<Duration> {
-        let left = self.1.since(self.0.now());
-        if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(left) }
-    }
 }
 
 pub(super) struct Connection {
@@ -82,17 +65,17 @@ impl Connection {
         &mut self,
         request: &Request,
         mut deadline: Deadline,
-        on_progress: &mut dyn FnMut(&Progress),
+        mut on_progress: impl FnMut(Progress),
     ) -> io::Result<Result<Reply, Error>> {
         self.calls += 1;
         let timeout = deadline.left()?;
         self.stream.send(admin::request(self.calls, request, timeout), deadline)?;
-        if !is_local(request) {
+        if request.needs_leader() {
             deadline = Deadline::after(timeout + GRACE);
         }
         loop {
             match admin::reply(self.calls, self.stream.receive(MAX_FRAME_BYTES, deadline)?) {
-                Some(Ok(Reply::Progress(progress))) => on_progress(&progress),
+                Some(Ok(Reply::Progress(progress))) => on_progress(progress),
                 Some(reply) => return Ok(reply),
                 None => {}
             }
@@ -128,17 +111,6 @@ impl Connection {
         }
         Ok(())
     }
-}
-
-/// Whether a node answers at once and by itself.
-pub(super) fn is_local(request: &Request) -> bool {
-    matches!(
-        request,
-        Request::Status
-            | Request::History
-            | Request::Policy
-            | Request::Published { stale: true, .. }
-    )
 }
 
 /// The system's resolver has no time limit, so it runs on a thread that can be left behind.

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::connection::Deadline;
+use super::deadline::Deadline;
 use crate::{
     net::frame::{Decoder, Encoder, Junk},
     security::{PEER_HAS_NONE, Session, THIS_SIDE_HAS_NONE, Tls, TlsFault},

@@ -9,7 +9,7 @@ use super::{Outputs, Task, failed, guard};
 use crate::{
     Command, Position, StateMachine,
     machine::Machine,
-    request::{Kind, Request, Slot, Wakers},
+    request::{Kind, Slot, Waiter, Wakers},
 };
 
 // Past either, no further entry joins a group. That is enough to make a transaction's own cost
@@ -104,7 +104,7 @@ fn commands_of(batch: &Batch) -> impl Iterator<Item = Command<'_>> {
     })
 }
 
-fn proposer<O>(request: &Option<Request<O>>) -> Option<&Slot<O>> {
+fn proposer<O>(request: &Option<Waiter<O>>) -> Option<&Slot<O>> {
     match &request.as_ref()?.kind {
         Kind::Write(slot, _) => Some(slot),
         _ => None,

@@ -19,7 +19,7 @@ use crate::{
     Fatal, Position, Snapshot, StateMachine,
     machine::{Machine, Pace},
     notice::{Notice, Notifier},
-    request::{Handed, Kind, Request, Wakers, Within},
+    request::{Handed, Kind, Waiter, Wakers, Within},
     storage::{DataDir, snapshot},
     thread::catch,
 };
@@ -31,7 +31,7 @@ pub(crate) struct Task<O> {
 }
 
 impl<O> Task<O> {
-    fn requests(&self) -> &[Option<Request<O>>] {
+    fn requests(&self) -> &[Option<Waiter<O>>] {
         self.handed.as_ref().map_or(&[], |handed| &handed.requests)
     }
 }
@@ -176,7 +176,7 @@ pub(crate) fn durable_position(state: &impl StateMachine) -> Result<Option<Posit
     })
 }
 
-fn answer_barriers<O>(requests: &[Option<Request<O>>]) {
+fn answer_barriers<O>(requests: &[Option<Waiter<O>>]) {
     let mut wakers = Wakers::default();
     for request in requests.iter().flatten() {
         if let Kind::Barrier(slot) | Kind::Refresh(slot) = &request.kind {

@@ -77,6 +77,8 @@ pub(super) struct Operation<'a> {
     pub previous: Option<&'a [u8]>,
     /// The revision that the key must have, 0 being an absent key's.
     pub revision: Option<u64>,
+    /// Whether the key must be absent. The command says so with a `revision` of 0.
+    pub if_absent: bool,
     pub ttl: Option<Duration>,
     /// The name and fencing number of a lock that must be held.
     pub lock: Option<(&'a [u8], u64)>,
@@ -86,12 +88,21 @@ impl<'a> Operation<'a> {
     pub const EXPIRE: Self = Self::new(Kind::Expire, b"");
 
     pub const fn new(kind: Kind, key: &'a [u8]) -> Self {
-        Self { kind, key, value: None, previous: None, revision: None, ttl: None, lock: None }
+        Self {
+            kind,
+            key,
+            value: None,
+            previous: None,
+            revision: None,
+            if_absent: false,
+            ttl: None,
+            lock: None,
+        }
     }
 
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
         self.check()?;
-        let revision = self.revision.map(u64::to_le_bytes);
+        let revision = self.required_revision()?.map(u64::to_le_bytes);
         let ttl = self.ttl.map(|ttl| (ttl.as_nanos() as u64).to_le_bytes());
         let fence = self.lock.map(|(_, fence)| fence.to_le_bytes());
         let fields = [
@@ -130,6 +141,7 @@ impl<'a> Operation<'a> {
             value: fields.bytes(VALUE)?,
             previous: fields.bytes(PREVIOUS)?,
             revision: fields.number(REVISION)?,
+            if_absent: false,
             ttl: fields.number(TTL)?.map(Duration::from_nanos),
             lock: match (fields.bytes(LOCK)?, fields.number(FENCE)?) {
                 (Some(name), Some(fence)) => Some((name, fence)),
@@ -142,6 +154,20 @@ impl<'a> Operation<'a> {
         }
         operation.check()?;
         Ok(operation)
+    }
+
+    fn required_revision(&self) -> Result<Option<u64>, Error> {
+        match self.revision {
+            revision if !self.if_absent => Ok(revision),
+            None | Some(0) => Ok(Some(0)),
+            Some(revision) => {
+                let message = format!(
+                    "a key cannot both be absent and have revision {revision}; keep one of \
+                     `if_absent` and `if_revision`"
+                );
+                Err(Error::new(ErrorCode::Misuse, message))
+            }
+        }
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -163,7 +189,7 @@ impl<'a> Operation<'a> {
             (KEY, "key", !self.key.is_empty()),
             (VALUE, "value", self.value.is_some()),
             (PREVIOUS, "condition on a value", self.previous.is_some()),
-            (REVISION, "condition on a revision", self.revision.is_some()),
+            (REVISION, "condition on a revision", self.revision.is_some() || self.if_absent),
             (TTL, "time to live", self.ttl.is_some()),
             (LOCK, "lock", self.lock.is_some()),
         ] {

@@ -55,9 +55,10 @@ impl<'a> Write<'a> {
         Self(Operation { ttl: Some(ttl), ..self.0 })
     }
 
-    /// Only if the key does not exist. It is the same as `if_revision(0)`.
+    /// Only if the key does not exist. It is the same as `if_revision(0)`, and together with any
+    /// other revision it is `misuse`.
     pub fn if_absent(self) -> Self {
-        self.if_revision(0)
+        Self(Operation { if_absent: true, ..self.0 })
     }
 
     /// Only if the key was last changed at this revision, or for 0, does not exist.

@@ -9,7 +9,7 @@ use std::{convert::Infallible, ops::ControlFlow, sync::Arc, time::Duration};
 use crossbeam_channel::{Receiver, Sender};
 pub(crate) use ending::Ending;
 use observer::Observer;
-use raftwright_core::{Core, Error, HistoryEntry, Job, Output, Status, Time, admin};
+use raftwright_core::{Core, Error, HistoryEntry, Job, Output, Status, Time};
 pub(crate) use workers::Workers;
 
 use crate::{
@@ -195,10 +195,6 @@ impl<M: StateMachine> Protocol<M> {
                     let asked = call.request.clone();
                     self.core.handle_request(pending.insert(request), asked, deadline);
                 }
-                Kind::Backup(_) => {
-                    let id = pending.insert(request);
-                    self.core.handle_request(id, admin::Request::Backup, deadline);
-                }
             }
             if bytes >= COMMAND_BYTES_PER_TURN {
                 break;
@@ -249,8 +245,9 @@ impl<M: StateMachine> Protocol<M> {
                     self.pending.note_progress(request, progress)
                 }
                 Output::Answer { request, result } => {
-                    if let Some((order, file)) = self.pending.answer(request, result, wakers) {
-                        self.workers.back_up(*order, file, &self.shared, wakers);
+                    let backup = self.pending.answer(request, result, wakers);
+                    if let Some((file, target, responder)) = backup {
+                        self.workers.back_up(file, target, responder, &self.shared, wakers);
                     }
                 }
                 Output::Event(event) => {

@@ -11,11 +11,11 @@ use raftwright_core::{Error, ErrorCode, FileJob, SnapshotFile, Write};
 use crate::{
     StateMachine,
     apply::{self, Applier, Task},
-    backup::Order,
+    backup::Target,
     machine::Machine,
     node::Shared,
     notice::Notifier,
-    request::{Wakers, Within},
+    request::{Reply, Responder, Wakers, Within},
     storage::{DataDir, Log, disk, files},
     thread::Worker,
 };
@@ -94,21 +94,23 @@ impl<O: Send + 'static> Workers<O> {
         let _ = self.to_files.send(job);
     }
 
-    /// Copies a snapshot file to where `order` wants it. A failure there is not the node's.
+    /// Copies a snapshot file to `target`. A failure there is not the node's.
     pub fn back_up<M: StateMachine>(
         &mut self,
-        order: Order,
         file: SnapshotFile,
+        target: Target,
+        responder: Responder,
         shared: &Shared<M>,
         wakers: &mut Wakers,
     ) {
         self.copies.retain(|copy| !copy.is_finished());
-        let (slot, machine) = (order.slot.clone(), shared.machine.clone());
+        let (to_host, machine) = (responder.clone(), shared.machine.clone());
         let source = self.directory.snapshot_path(file.id);
         let spawned = if self.copies.len() < MAX_COPIES {
             Worker::spawn("backup", &shared.notifier, move |_| {
                 let _entered = machine.instance().enter(Within::Callback);
-                order.carry_out(&source, file, &|| machine.ended().cloned());
+                let copied = target.copy_from(&source, file, &|| machine.ended().cloned());
+                to_host.end_now(copied.map(Reply::Backup));
                 Ok(())
             })
         } else {
@@ -117,7 +119,7 @@ impl<O: Send + 'static> Workers<O> {
         };
         match spawned {
             Ok(copy) => self.copies.push(copy),
-            Err(error) => slot.fill(Err(error), wakers),
+            Err(error) => responder.end(Err(error), wakers),
         }
     }
 

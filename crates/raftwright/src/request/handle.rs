@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    fmt, mem,
+    fmt, future, mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Wake, Waker},
@@ -13,8 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use raftwright_core::{Error, ErrorCode};
 
-use super::{Instance, Within};
-use crate::fork;
+use super::{Origin, Within};
 
 /// Where a result is left for its handle.
 pub(crate) struct Slot<T>(Mutex<Content<T>>);
@@ -118,38 +117,52 @@ impl Drop for Wakers {
 #[must_use = "only the handle can tell whether the request succeeded"]
 pub struct Handle<T> {
     slot: Arc<Slot<T>>,
-    instance: Instance,
+    origin: Origin,
     is_write: bool,
 }
 
 impl<T> Handle<T> {
-    pub(crate) fn new(slot: Arc<Slot<T>>, instance: Instance) -> Self {
-        Self { slot, instance, is_write: false }
+    pub(crate) fn new(slot: Arc<Slot<T>>, origin: impl Into<Origin>) -> Self {
+        Self { slot, origin: origin.into(), is_write: false }
     }
 
-    pub(crate) fn for_write(slot: Arc<Slot<T>>, instance: Instance) -> Self {
+    pub(crate) fn for_write(slot: Arc<Slot<T>>, origin: impl Into<Origin>) -> Self {
+        let origin = origin.into();
         // In a forked child it was never sent.
-        Self { slot, instance, is_write: !fork::is_child() }
+        Self { slot, origin, is_write: origin.check_fork().is_ok() }
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// Whether the request has ended, so that [`wait`](Self::wait) would not block.
     pub fn is_finished(&self) -> bool {
-        fork::is_child() || self.slot.has_ended()
+        self.origin.check_fork().is_err() || self.slot.has_ended()
     }
 
     /// Blocks until the request ends.
     pub fn wait(self) -> Result<T, Error> {
-        if let Some(result) = self.take(None) {
-            return result;
+        self.take(None).unwrap_or_else(|| self.wait_and(|_| {}))
+    }
+
+    /// Blocks until the request ends. `also` runs after each look at the result, with the waker that
+    /// brings the next.
+    pub(super) fn wait_and(self, mut also: impl FnMut(&Waker)) -> Result<T, Error> {
+        self.origin.check_fork().map_err(|forked| cannot_wait(self.is_write, forked))?;
+        if let Some(within) = self.origin.within() {
+            let misuse = || Err(cannot_wait(self.is_write, within.misuse()));
+            return self.take(None).unwrap_or_else(misuse);
         }
-        match self.instance.within() {
-            Some(within) => Err(cannot_wait(self.is_write, within.misuse())),
-            None => block_on(self),
-        }
+        block_on(future::poll_fn(|context| {
+            let result = self.take(Some(context.waker()));
+            also(context.waker());
+            result.map_or(Poll::Pending, Poll::Ready)
+        }))
     }
 
     fn take(&self, waker: Option<&Waker>) -> Option<Result<T, Error>> {
-        match fork::check() {
+        match self.origin.check_fork() {
             Ok(()) => self.slot.take(waker),
             Err(forked) => Some(Err(cannot_wait(self.is_write, forked))),
         }
@@ -162,7 +175,7 @@ impl<T> Future for Handle<T> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         match self.take(Some(context.waker())) {
             Some(result) => Poll::Ready(result),
-            None if self.instance.within() == Some(Within::StateMachine) => {
+            None if self.origin.within() == Some(Within::StateMachine) => {
                 Poll::Ready(Err(cannot_wait(self.is_write, Within::StateMachine.misuse())))
             }
             None => Poll::Pending,

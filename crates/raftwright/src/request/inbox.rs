@@ -8,7 +8,7 @@ use raftwright_core::{
     limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
 };
 
-use super::{Request, Wakers};
+use super::{Waiter, Wakers};
 use crate::{fork, metrics::Outcomes, notice::Notifier};
 
 /// What a buffer may keep after a burst. Steady load fits, and so allocates nothing here.
@@ -17,7 +17,7 @@ const KEPT_REQUESTS: usize = 8192;
 
 /// Requests in order, with their commands end to end in one buffer.
 pub(crate) struct Requests<O> {
-    requests: VecDeque<(Request<O>, usize)>,
+    requests: VecDeque<(Waiter<O>, usize)>,
     commands: Vec<u8>,
     taken: usize,
     /// Of all that were put in, since the buffer keeps those that have been taken.
@@ -33,7 +33,7 @@ impl<O> Requests<O> {
         self.requests.is_empty()
     }
 
-    pub fn pop(&mut self) -> Option<(Request<O>, &[u8])> {
+    pub fn pop(&mut self) -> Option<(Waiter<O>, &[u8])> {
         let (request, len) = self.requests.pop_front()?;
         self.taken += len;
         Some((request, &self.commands[self.taken - len..self.taken]))
@@ -61,7 +61,7 @@ impl<O> Inbox<O> {
     }
 
     /// Queues the request, or fails it at once. `command` is empty unless it is a write.
-    pub fn submit(&self, request: Request<O>, command: &[u8]) {
+    pub fn submit(&self, request: Waiter<O>, command: &[u8]) {
         // There its handle gives `forked` by itself.
         if fork::is_child() {
             return;
@@ -133,12 +133,12 @@ fn overloaded() -> Error {
 
 #[cfg(test)]
 mod tests {
-    use raftwright_core::{Publication, Time, admin};
+    use raftwright_core::{Publication, Time};
 
     use super::*;
     use crate::{
         metrics::Metrics,
-        request::{Call, Kind, Slot},
+        request::{Call, Kind, Origin, Request, Responder, Slot},
     };
 
     fn inbox() -> Inbox<()> {
@@ -149,7 +149,7 @@ mod tests {
     /// Submits 300 requests, and tells how many wait.
     fn flood(inbox: &Inbox<()>, kind: impl Fn() -> Kind<()>, command: &[u8]) -> usize {
         (0..300)
-            .for_each(|_| inbox.submit(Request { kind: kind(), deadline: Time::NEVER }, command));
+            .for_each(|_| inbox.submit(Waiter { kind: kind(), deadline: Time::NEVER }, command));
         inbox.state.lock().waiting.requests.len()
     }
 
@@ -170,12 +170,10 @@ mod tests {
     fn a_publication_weighs_what_it_holds() {
         let waiting = |bytes| {
             let publication = Publication::new().set("k", "v".repeat(bytes));
-            let request = admin::Request::Publish { publication, token: None };
-            flood(
-                &inbox(),
-                || Kind::Call(Box::new(Call::new::<()>(request.clone(), Slot::new()))),
-                &[],
-            )
+            let request = Request::publish(publication, None);
+            let (responder, _) = Responder::pair::<()>(&request, Origin::client());
+            let call = || Kind::Call(Call::new(request.clone(), responder.clone()).unwrap());
+            flood(&inbox(), call, &[])
         };
         assert_eq!((waiting(1), waiting(255 << 10)), (300, 256));
     }

@@ -2,33 +2,43 @@
 //!
 //! The caller puts it in the [`Inbox`] and keeps a [`Handle`]. The protocol thread numbers it in
 //! [`Pending`] and gives it to the core. Whichever thread learns the result fills the [`Slot`].
+//!
+//! An operator's [`Request`] may instead go to an admin client. Either way, a [`Responder`] answers it.
 
 mod call;
 mod freshness;
 mod handle;
 mod inbox;
+mod operator;
 mod pending;
 mod read;
+mod reply;
+mod submit;
 mod within;
 
 use std::sync::Arc;
 
-pub use call::ChangeHandle;
-pub(crate) use call::{Answer, Call, Latest, change_unknown};
+pub(crate) use call::Call;
 pub(crate) use freshness::Freshness;
 pub use freshness::{Aged, Consistency};
 pub use handle::Handle;
 pub(crate) use handle::{Slot, Wakers, block_on, block_until, cannot_wait, polled_again};
 pub(crate) use inbox::{Inbox, Requests};
+pub use operator::Request;
+pub(crate) use operator::{Then, outcome_unknown};
 pub(crate) use pending::{Handed, Pending};
-use raftwright_core::{Error, ErrorCode, Time, Token};
+use raftwright_core::{Error, ErrorCode, Time, Token, admin};
 pub use read::{AgedReadHandle, ReadHandle};
-pub(crate) use within::{Instance, Within};
+pub use reply::Reply;
+pub(crate) use reply::{Answer, offered_file};
+pub use submit::{ChangeHandle, Options, RequestHandle, Submit};
+pub(crate) use submit::{OPERATOR_TIMEOUT, Responder};
+pub(crate) use within::{Instance, Origin, Within};
 
-use crate::{backup::Order, metrics::Outcomes};
+use crate::metrics::Outcomes;
 
 /// Someone who waits for a result. `O` is the state machine's output.
-pub(crate) struct Request<O> {
+pub(crate) struct Waiter<O> {
     pub kind: Kind<O>,
     pub deadline: Time,
 }
@@ -40,13 +50,12 @@ pub(crate) enum Kind<O> {
     Refresh(Arc<Slot<()>>),
     Ready(Arc<Slot<()>>),
     Call(Box<Call>),
-    Backup(Box<Order>),
 }
 
-impl<O> Request<O> {
+impl<O> Waiter<O> {
     /// The bytes that it carries. A write's command is kept apart from it.
     pub fn bytes(&self, command_len: usize) -> usize {
-        if let Kind::Call(call) = &self.kind { call.weight } else { command_len }
+        if let Kind::Call(call) = &self.kind { call.accounted_bytes } else { command_len }
     }
 
     pub fn fail(&self, error: Error, writes: &Outcomes, wakers: &mut Wakers) {
@@ -60,16 +69,20 @@ impl<O> Request<O> {
             Kind::Barrier(slot) | Kind::Refresh(slot) | Kind::Ready(slot) => {
                 slot.fill(Err(error), wakers)
             }
-            Kind::Call(call) => call.end(Err(error), wakers),
-            Kind::Backup(order) => order.slot.fill(Err(error), wakers),
+            Kind::Call(call) => call.responder.end(Err(error), wakers),
         }
     }
 
     /// The error for this request if the node ends before it is numbered. `cause` is the failure,
     /// if any. A write keeps the code that says it did not apply.
     pub fn refusal(&self, cause: Option<&Error>) -> Error {
-        match (&self.kind, cause) {
-            (Kind::Barrier(_) | Kind::Refresh(_) | Kind::Ready(_), Some(cause)) => cause.clone(),
+        let is_read = match &self.kind {
+            Kind::Barrier(_) | Kind::Refresh(_) | Kind::Ready(_) => true,
+            Kind::Call(call) => matches!(call.request, admin::Request::Published { .. }),
+            Kind::Write(..) => false,
+        };
+        match cause {
+            Some(cause) if is_read => cause.clone(),
             _ => stopped(cause),
         }
     }

@@ -8,18 +8,18 @@ use std::{
     },
 };
 
-use raftwright_core::{Error, ErrorCode, Progress, RequestId, SnapshotFile, Time, admin::Reply};
+use raftwright_core::{Error, ErrorCode, Progress, RequestId, SnapshotFile, Time, admin};
 use slab::Slab;
 
-use super::{Answer, Kind, Request, Wakers};
-use crate::{backup::Order, metrics::Outcomes};
+use super::{Kind, Reply, Responder, Then, Waiter, Wakers, offered_file, outcome_unknown};
+use crate::{backup::Target, metrics::Outcomes};
 
 /// What the slab may keep after a burst.
 const KEPT_REQUESTS: usize = 16384;
 
 /// The requests of one job. The apply thread answers them, unless their deadlines come first.
 pub(crate) struct Handed<O> {
-    pub requests: Vec<Option<Request<O>>>,
+    pub requests: Vec<Option<Waiter<O>>>,
     answered: AtomicBool,
 }
 
@@ -31,7 +31,7 @@ impl<O> Handed<O> {
 
 pub(crate) struct Pending<O> {
     /// The core keeps these requests' deadlines. A `RequestId` is a key here.
-    with_core: Slab<Request<O>>,
+    with_core: Slab<Waiter<O>>,
     /// In the apply thread's order, each with its earliest deadline that has not passed.
     with_apply: VecDeque<(Time, Arc<Handed<O>>)>,
     /// No later than any deadline in `with_apply`.
@@ -45,11 +45,11 @@ impl<O> Pending<O> {
         Self { with_core, with_apply, next_deadline: Time::NEVER, writes }
     }
 
-    pub fn insert(&mut self, request: Request<O>) -> RequestId {
+    pub fn insert(&mut self, request: Waiter<O>) -> RequestId {
         RequestId(self.with_core.insert(request) as u64)
     }
 
-    fn remove(&mut self, id: RequestId) -> Request<O> {
+    fn remove(&mut self, id: RequestId) -> Waiter<O> {
         self.with_core.try_remove(id.0 as usize).expect("the core names each request once")
     }
 
@@ -64,13 +64,13 @@ impl<O> Pending<O> {
             (Kind::Write(..), Ok(())) => {
                 request.fail(unknown("its result was lost"), &self.writes, wakers)
             }
-            (Kind::Call(_) | Kind::Backup(_), Ok(())) => unreachable!("a call ends with an answer"),
+            (Kind::Call(_), Ok(())) => unreachable!("a call ends with an answer"),
         }
     }
 
     pub fn note_progress(&self, id: RequestId, progress: Progress) {
-        if let Some(Request { kind: Kind::Call(call), .. }) = self.with_core.get(id.0 as usize) {
-            call.note(progress);
+        if let Some(Waiter { kind: Kind::Call(call), .. }) = self.with_core.get(id.0 as usize) {
+            call.responder.report(progress);
         }
     }
 
@@ -78,17 +78,20 @@ impl<O> Pending<O> {
     pub fn answer(
         &mut self,
         id: RequestId,
-        result: Result<Reply, Error>,
+        result: Result<admin::Reply, Error>,
         wakers: &mut Wakers,
-    ) -> Option<(Box<Order>, SnapshotFile)> {
-        match self.remove(id).kind {
-            Kind::Call(call) => call.end(result, wakers),
-            Kind::Backup(order) => match result.and_then(SnapshotFile::from_reply) {
-                Ok(file) => return Some((order, file)),
-                Err(error) => order.slot.fill(Err(error), wakers),
+    ) -> Option<(SnapshotFile, Target, Responder)> {
+        let Kind::Call(call) = self.remove(id).kind else {
+            unreachable!("only a call ends with an answer")
+        };
+        let result = match call.backup {
+            None => result.and_then(|reply| Reply::from_wire(reply, &Then::Answer)),
+            Some(target) => match result.and_then(offered_file) {
+                Ok(file) => return Some((file, target, call.responder)),
+                Err(error) => Err(error),
             },
-            _ => unreachable!("only a call ends with an answer"),
-        }
+        };
+        call.responder.end(result, wakers);
         None
     }
 
@@ -156,8 +159,7 @@ impl<O> Pending<O> {
         for request in handed.chain(self.with_core.iter().map(|(_, request)| request)) {
             let error = match &request.kind {
                 Kind::Write(..) => unknown(&why),
-                Kind::Call(call) if call.request.changes_members() => super::change_unknown(&why),
-                Kind::Call(call) if call.request.is_write() => unknown(&why),
+                Kind::Call(call) if call.request.is_write() => outcome_unknown(&call.request, &why),
                 _ => request.refusal(cause),
             };
             request.fail(error, &self.writes, &mut wakers);
@@ -173,7 +175,7 @@ fn unknown(why: &str) -> Error {
     Error::new(ErrorCode::OutcomeUnknown, message)
 }
 
-fn too_late<O>(request: &Request<O>) -> Error {
+fn too_late<O>(request: &Waiter<O>) -> Error {
     match request.kind {
         Kind::Write(..) => unknown("this node's state machine had not applied it by the deadline"),
         _ => Error::new(

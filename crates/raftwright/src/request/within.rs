@@ -49,6 +49,46 @@ impl Instance {
     }
 }
 
+/// Whose threads give a handle its result.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Node(Instance),
+    /// A client that is no member. It never calls the host's code, and one may be made in a forked
+    /// child.
+    Client {
+        process: u32,
+    },
+}
+
+impl Origin {
+    pub fn client() -> Self {
+        Self::Client { process: std::process::id() }
+    }
+
+    /// Refuses a process that does not have those threads.
+    pub fn check_fork(self) -> Result<(), Error> {
+        match self {
+            Self::Node(_) => crate::fork::check(),
+            Self::Client { process } if process == std::process::id() => Ok(()),
+            Self::Client { .. } => Err(crate::fork::error()),
+        }
+    }
+
+    /// As [`Instance::within`].
+    pub fn within(self) -> Option<Within> {
+        match self {
+            Self::Node(instance) => instance.within(),
+            Self::Client { .. } => None,
+        }
+    }
+}
+
+impl From<Instance> for Origin {
+    fn from(instance: Instance) -> Self {
+        Self::Node(instance)
+    }
+}
+
 pub(crate) struct Entered(Option<(Instance, Within)>);
 
 impl Drop for Entered {

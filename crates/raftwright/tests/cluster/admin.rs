@@ -51,8 +51,8 @@ fn it_publishes_and_transfers_and_an_old_leaders_token_is_refused() {
         admin.published(Consistency::Linearizable).unwrap().get("owner").unwrap().value,
         "old"
     );
-    let aged = admin.published(Consistency::MaxAge(Duration::from_secs(60)));
-    assert_fails(aged, ErrorCode::Misuse, &["linearizable or stale"]);
+    let aged = admin.published(Consistency::MaxAge(Duration::MAX));
+    assert_eq!(aged.unwrap().get("owner").unwrap().value, "old");
     let huge = owner(&"x".repeat(16 << 20));
     assert_fails(admin.publish(huge), ErrorCode::TooLarge, &[]);
     admin.publish(owner("new")).unwrap();
