@@ -16,7 +16,7 @@ ifeq ($(shell command -v go),)
 export PATH := $(PATH):/usr/local/go/bin
 endif
 
-.PHONY: demo demo-mixed build install dist check-dist test lint tools check-deploy audit bench soak
+.PHONY: demo demo-mixed build install dist check-dist test test-upgrade lint tools check-deploy audit bench soak
 # Cargo uses every core by itself, and the tests' clusters should not compete with a compiler.
 .NOTPARALLEL:
 
@@ -53,6 +53,10 @@ test: tools lint
 	scripts/with-rocksdb scripts/demo-mixed debug $(BINDINGS)
 	$(if $(filter go,$(BINDINGS)),tests/faults/test target/debug/raftwright)
 
+# Tests this tree against the released commit, which it builds once from git history.
+test-upgrade:
+	tests/upgrade/test
+
 # Rust's linters. Each binding's test runs its own.
 lint:
 	cargo fmt --all --check
@@ -81,7 +85,7 @@ bench: tools build
 
 SOAK_SEED ?= 1
 SOAK_SECONDS ?= 600
-soak: build
+soak: build test-upgrade
 	scripts/plant-bugs
 	target/release/raftwright-sim --from-seed $(SOAK_SEED) --seconds $(SOAK_SECONDS)
 	scripts/fuzz --seconds $(SOAK_SECONDS)

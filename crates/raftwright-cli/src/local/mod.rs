@@ -8,6 +8,7 @@ mod ledger;
 mod node;
 mod port;
 mod process;
+mod running;
 mod strangers;
 mod wait;
 mod writers;
@@ -20,6 +21,7 @@ pub use self::{
     node::Node,
     port::Port,
     process::{Process, command},
+    running::{Ended, Running, assert_says},
     strangers::Strangers,
     wait::{Problem, Result, catch_interruptions, ensure, interruption, wait_for},
     writers::Writers,

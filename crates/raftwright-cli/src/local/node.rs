@@ -22,7 +22,8 @@ pub struct Node {
     pub keys: Keys,
     /// Its HTTP port.
     pub client: Client,
-    program: Program,
+    /// What its next start runs.
+    pub program: Program,
     log: PathBuf,
     raft: Port,
     http: Port,

@@ -2,18 +2,16 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
     process::{Command, Stdio},
 };
 
 use raftwright::{State, Status};
+pub use raftwright_cli::local::{Ended, Running, assert_says};
 use raftwright_cli::{
     Program,
-    local::{self, Cluster, Keys, Node, Process, Result, Tally, Writers, ensure},
+    local::{self, Cluster, Keys, Node, Tally, Writers, ensure},
 };
 use rustix::process::Signal;
-use serde_json::Value;
-use tempfile::NamedTempFile;
 
 fn program() -> Program {
     Program::new(env!("CARGO_BIN_EXE_raftwright"))
@@ -124,43 +122,6 @@ pub fn conclude(cluster: &Cluster, writers: Writers) -> Tally {
     ledger.tally().clone()
 }
 
-/// A command whose output goes to files, which never fill up as a pipe does.
-pub struct Running {
-    pub process: Process,
-    stdout: NamedTempFile,
-    stderr: NamedTempFile,
-}
-
-#[derive(Debug)]
-pub struct Ended {
-    pub status: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Running {
-    pub fn start(command: &mut Command) -> Self {
-        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let [out, err] = [&stdout, &stderr].map(|file| File::create(file).unwrap());
-        Self { process: Process::spawn(command.stdout(out).stderr(err)).unwrap(), stdout, stderr }
-    }
-
-    pub fn stdout(&self) -> Result<String> {
-        Ok(std::fs::read_to_string(&self.stdout)?)
-    }
-
-    pub fn stderr(&self) -> Result<String> {
-        Ok(std::fs::read_to_string(&self.stderr)?)
-    }
-
-    pub fn wait(self) -> Ended {
-        let status = self.process.wait();
-        let (stdout, stderr) = (self.stdout().unwrap(), self.stderr().unwrap());
-        let status = status.unwrap_or_else(|why| panic!("{why:?}\n{stdout}\n{stderr}")).code();
-        Ended { status, stdout, stderr }
-    }
-}
-
 pub fn run(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Ended {
     Running::start(&mut command(arguments)).wait()
 }
@@ -177,50 +138,4 @@ pub fn online_with(keys: &Keys, node: &Node, words: &[&str]) -> Ended {
 /// Runs an offline command on this node's directory.
 pub fn offline(node: &Node, words: &[&str]) -> Ended {
     run(words.iter().chain(&["--data-dir", node.data_dir.to_str().unwrap()]))
-}
-
-#[track_caller]
-pub fn assert_says(text: &str, words: &[&str]) {
-    words.iter().for_each(|word| assert!(text.contains(word), "no {word:?} in\n{text}"));
-}
-
-impl Ended {
-    /// As [`success`](Self::success), for a command that may report its steps.
-    #[track_caller]
-    pub fn completed(self) -> String {
-        let only_steps = self.stderr.lines().all(|line| line.starts_with("... "));
-        assert!(self.status == Some(0) && only_steps, "{self:?}");
-        self.stdout
-    }
-
-    #[track_caller]
-    pub fn json(self) -> Value {
-        serde_json::from_str(&self.success()).unwrap()
-    }
-
-    #[track_caller]
-    pub fn assert_json_error(&self, status: i32, code: &str, words: &[&str]) {
-        self.assert_error(status, code, words);
-        let json: Value = serde_json::from_str(&self.stdout).unwrap();
-        assert_eq!(json["error"]["code"], code);
-        assert_says(json["error"]["message"].as_str().unwrap(), words);
-    }
-
-    #[track_caller]
-    pub fn success(self) -> String {
-        assert_eq!((self.status, self.stderr.as_str()), (Some(0), ""), "{self:?}");
-        self.stdout
-    }
-
-    #[track_caller]
-    pub fn assert_error(&self, status: i32, code: &str, words: &[&str]) {
-        assert_eq!(self.status, Some(status), "{self:?}");
-        let error =
-            self.stderr.find(&format!("error[{code}]: ")).map(|start| &self.stderr[start..]);
-        assert!(
-            error.is_some_and(|error| words.iter().all(|word| error.contains(word))),
-            "{self:?}"
-        );
-        assert!(!self.stderr.contains("panicked"), "{self:?}");
-    }
 }

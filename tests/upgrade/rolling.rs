@@ -1,0 +1,78 @@
+//! A running cluster changes its build, one node at a time, under writes.
+
+use raftwright_cli::local::{Cluster, Running, Writers, ensure};
+use raftwright_core::Versions;
+use rustix::process::Signal;
+
+use crate::{
+    builds::{
+        Build::{self, Current, Released},
+        VOTERS, finish_writing, form, start_writing, write_past_a_snapshot,
+    },
+    sample::Sample,
+};
+
+const RELEASED_FEATURE_LEVEL: u32 = 1;
+
+/// Restarts a node as this build. It then leads, takes a snapshot and serves writes, so that what
+/// it stores and sends is its own work.
+fn switch(cluster: &mut Cluster, writers: &Writers, node: usize, build: Build) {
+    println!("{} restarts as the {build:?} build", cluster[node].name);
+    writers.go_through(cluster.clients_without(node));
+    cluster[node].program = build.program();
+    cluster.restart(node, VOTERS).unwrap();
+    writers.go_through(cluster.clients(0..VOTERS));
+    write_past_a_snapshot(cluster, writers);
+    build.online(&cluster[node], &["transfer", &cluster[node].name]).completed();
+    write_past_a_snapshot(cluster, writers);
+}
+
+fn has_raised_the_feature_level(cluster: &Cluster, node: usize) -> bool {
+    cluster[node].history().unwrap().iter().any(|entry| entry.reason.contains("feature level"))
+}
+
+#[test]
+#[ignore = "run by `make test-upgrade`"]
+fn a_cluster_is_upgraded_and_a_node_is_rolled_back_on_the_way() {
+    let mut cluster = form([Released; VOTERS]);
+    let sample = Sample::store(&cluster[0]);
+    let identity = |cluster: &Cluster, node| cluster.status(node).map(|s| (s.id, s.cluster_id));
+    let identities = [0, 1, 2].map(|node| identity(&cluster, node).unwrap());
+    let writers = start_writing(&cluster);
+
+    // The third node is still of the released build, and so holds the feature level down.
+    for (node, build) in [(0, Current), (1, Current), (0, Released), (0, Current)] {
+        switch(&mut cluster, &writers, node, build);
+        sample.assert_is_kept(&cluster[node]);
+        assert!(!has_raised_the_feature_level(&cluster, node));
+    }
+    switch(&mut cluster, &writers, 2, Current);
+
+    if Versions::default().feature_level > RELEASED_FEATURE_LEVEL {
+        assert_too_late_to_roll_back(&mut cluster, &writers, 0);
+    } else {
+        switch(&mut cluster, &writers, 0, Released);
+        switch(&mut cluster, &writers, 0, Current);
+    }
+
+    finish_writing(&cluster, writers);
+    for (node, before) in identities.into_iter().enumerate() {
+        assert_eq!(identity(&cluster, node).unwrap(), before);
+        sample.assert_is_kept(&cluster[node]);
+    }
+}
+
+/// Once the feature level has risen, the released build refuses a directory, and leaves it usable.
+fn assert_too_late_to_roll_back(cluster: &mut Cluster, writers: &Writers, node: usize) {
+    let has_risen = || ensure(has_raised_the_feature_level(cluster, node), || "it has not".into());
+    cluster.wait_for("the feature level to rise", has_risen).unwrap();
+    write_past_a_snapshot(cluster, writers);
+
+    writers.go_through(cluster.clients_without(node));
+    assert!(cluster[node].end(Signal::TERM).unwrap().success());
+    let refused = Running::start(Released.command(&[]).args(cluster[node].arguments())).wait();
+    refused.assert_error(1, "incompatible_version", &[]);
+    cluster[node].start().unwrap();
+    cluster.wait_for_voters(VOTERS).unwrap();
+    writers.go_through(cluster.clients(0..VOTERS));
+}
