@@ -1,10 +1,14 @@
-//! A replicated counter. Each node adds one every second.
+//! A replicated counter. Each node adds one every second, until SIGTERM or Ctrl-C.
 //!
-//! Alone: `counter n1 127.0.0.1:7401`. In a cluster, add every founder's address to that.
+//! To run one node: `counter n1 127.0.0.1:7401`. For a cluster, append every founder's address.
 
-use std::{env, error::Error, io, thread, time::Duration};
+use std::{env, error::Error, io, sync::Arc, thread, time::Duration};
 
 use raftwright::{Command, Config, Fatal, Node, Snapshot, StateMachine};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+};
 
 struct Counter(u64);
 
@@ -32,13 +36,24 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: counter NAME LISTEN [SEED...]".into());
     };
     let config = Config::new(format!("data/{name}"), listen).name(name).seeds(seeds);
-    let node = Node::start(config.expect(seeds.len().max(1) as u32), Counter(0))?;
-    loop {
-        node.ready().wait()?;
+    let config = config.expect(seeds.len().max(1) as u32);
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let node = Arc::new(Node::start(config, Counter(0))?);
+
+    // The library handles no signals, so stopping the node is the program's job.
+    let to_stop = Arc::clone(&node);
+    thread::spawn(move || {
+        signals.forever().next();
+        to_stop.begin_stop();
+    });
+
+    // `ready` waits for a leader, and fails once the node has ended. `stop` then says why.
+    while node.ready().wait().is_ok() {
         match node.propose("+1").wait() {
             Ok(count) => println!("the count is {count}"),
             Err(error) => eprintln!("{error}"),
         }
         thread::sleep(Duration::from_secs(1));
     }
+    Ok(node.stop()?)
 }

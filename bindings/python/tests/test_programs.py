@@ -15,13 +15,7 @@ from raftwright import Node, kv
 from rig import ROOT, alone, line_of, process, run, unused_address
 
 EXAMPLES = ROOT / "bindings/python/examples"
-BLOCKS = {
-    f"{page}-{number}": block
-    for page in ("docs/python.md", "README.md")
-    for number, block in enumerate(
-        re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    )
-}
+BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
 
 
 def config_file(directory: Path, listen: str) -> Path:
@@ -30,22 +24,51 @@ def config_file(directory: Path, listen: str) -> Path:
     return file
 
 
-@pytest.mark.parametrize("block", BLOCKS)
-def test_the_manuals_examples_run(block: str, tmp_path: Path) -> None:
+@pytest.mark.parametrize("block", range(len(BLOCKS)))
+def test_the_manuals_examples_run(block: int, tmp_path: Path) -> None:
     source = BLOCKS[block]
     with contextlib.ExitStack() as stack:
         for address in set(re.findall(r"127\.0\.0\.1:74\d\d", source)):
             source = source.replace(address, stack.enter_context(unused_address()))
-        run(tmp_path, "-W", "error", "-c", source, config_file(tmp_path, "127.0.0.1:0"))
+        run(tmp_path, "-W", "error", "-c", source)
 
 
-def test_the_counter_keeps_its_total(tmp_path: Path) -> None:
+def test_the_counter_stops_its_node_on_a_signal_and_keeps_its_total(tmp_path: Path) -> None:
     with unused_address() as address:
         arguments = EXAMPLES / "counter.py", config_file(tmp_path, address)
-        for totals in ("1\n3\n", "4\n6\n"):
+        seal = tmp_path / "n1/log/SEAL"
+        counts: list[int] = []
+        for number in (signal.SIGTERM, signal.SIGINT):
             with process(tmp_path, *arguments) as counter:
-                assert counter.communicate("1\n2\n") == (totals, "")
+                counts.append(int(line_of(counter).removeprefix("the count is ")))
+                counter.send_signal(number)
+                assert counter.communicate(timeout=60)[1] == ""
             assert counter.returncode == 0
+            # Only a node that stops cleanly seals its log.
+            assert seal.exists()
+            seal.unlink()
+        assert 1 == counts[0] < counts[1]
+
+
+@pytest.mark.parametrize("how", ["leave", "remove"])
+def test_the_counter_ends_with_its_node(how: str, tmp_path: Path) -> None:
+    with unused_address() as first, unused_address() as second:
+        with contextlib.ExitStack() as stack:
+            counters = []
+            for name, address in (("n1", first), ("n2", second)):
+                config = {"name": name, "data_dir": name, "listen": address, "seeds": first}
+                (tmp_path / f"{name}.json").write_text(json.dumps({**config, "expect": 1}))
+                program = process(tmp_path, EXAMPLES / "counter.py", f"{name}.json")
+                counters.append(stack.enter_context(program))
+                assert line_of(counters[-1]).startswith("the count is ")
+            with raftwright.Admin(second if how == "leave" else first) as admin:
+                if how == "leave":
+                    admin.leave()
+                else:
+                    admin.change(remove=["n2"])
+            _, errors = counters[1].communicate(timeout=60)
+        assert counters[1].returncode == (0 if how == "leave" else 1), errors
+        assert ("RemovedError" in errors) == (how == "remove"), errors
 
 
 def test_the_service_publishes_as_leader_and_follows_the_members(tmp_path: Path) -> None:

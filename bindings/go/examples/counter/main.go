@@ -1,4 +1,6 @@
-// Counter counts its own runs, on a cluster of one node.
+// Counter is a replicated counter. Each node adds one every second, until SIGTERM or Ctrl-C.
+//
+// Run it on each machine, with that node's config file: counter node.toml
 package main
 
 import (
@@ -6,7 +8,11 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"os"
+	"os/signal"
 	"strings"
+	"syscall"
+	"time"
 
 	"raftwright"
 )
@@ -28,12 +34,30 @@ func (c *Counter) Restore(from io.Reader) error {
 }
 
 func main() {
-	config := raftwright.Config{DataDir: "data/n1", Listen: "127.0.0.1:7401", Expect: 1}
-	node, err := raftwright.Start(config, new(Counter))
+	if len(os.Args) != 2 {
+		log.Fatal("usage: counter CONFIG_FILE")
+	}
+	// The library handles no signals, so stopping the node is the program's job.
+	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer cancel()
+	node, err := raftwright.Start(raftwright.Config{File: os.Args[1]}, new(Counter))
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer node.Stop()
-	total, err := node.Propose(context.Background(), []byte("+1"))
-	fmt.Println(string(total), err)
+
+	// Ready waits for a leader, and fails after a signal or once the node has ended.
+	for node.Ready(ctx) == nil {
+		if total, err := node.Propose(ctx, []byte("+1")); err != nil {
+			log.Print(err)
+		} else {
+			fmt.Println("the count is", string(total))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+	if err := node.Stop(); err != nil {
+		log.Fatal(err)
+	}
 }

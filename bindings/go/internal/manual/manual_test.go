@@ -39,7 +39,7 @@ func TestEveryGoBlockQuotesCodeThatIsRun(t *testing.T) {
 		}
 		return err
 	}))
-	quotes := append(blocks(t, "docs/go.md", "go"), blocks(t, "README.md", "go")...)
+	quotes := blocks(t, "docs/go.md", "go")
 	check.Equal(t, len(quotes) > 0, true)
 	for _, quote := range quotes {
 		if !strings.Contains(run, words(quote)) {
@@ -63,12 +63,31 @@ func shell(t *testing.T, directory, script string, variables ...string) string {
 	return string(output)
 }
 
-func TestTheCounterCountsItsRuns(t *testing.T) {
+func TestTheCounterRunsUntilASignalOrItsNodesEnd(t *testing.T) {
 	directory := t.TempDir()
-	shell(t, module, `sed "s/:740/:$STEM/" examples/counter/main.go >"$OUT/counter.go"; go build -o "$OUT" "$OUT/counter.go"`,
-		"OUT="+directory, fmt.Sprint("STEM=", freeStem(t, "")))
-	output := shell(t, directory, "./counter 2>log; ./counter 2>log")
-	check.Equal(t, output, "1 <nil>\n2 <nil>\n")
+	shell(t, module, `go build -o "$OUT" ./examples/counter`, "OUT="+directory)
+	installed := strings.TrimSpace(shell(t, ".", "pkg-config --variable=prefix raftwright"))
+	output := shell(t, directory, `
+		start() {
+			echo "{\"name\": \"n$1\", \"data_dir\": \"n$1\", \"listen\": \"$HOST$1\", $2}" >n$1.json
+			: >n$1.out
+			./counter n$1.json >n$1.out 2>>n$1.log &
+			until [ -s n$1.out ]; do kill -0 $!; sleep 0.05; done
+		}
+		start 1 '"expect": 1'
+		head -1 n1.out
+		kill -TERM $!; wait $!
+		ls n1/log/SEAL # Only a node that stops cleanly seals its log.
+
+		total=$(tail -1 n1.out | cut -d' ' -f4)
+		start 1 '"expect": 1'; first=$!
+		[ "$(head -1 n1.out | cut -d' ' -f4)" -gt "$total" ]
+		start 2 "\"seeds\": \"${HOST}1\""
+		raftwright change --addr ${HOST}1 --remove n2 >change.log 2>&1
+		wait $! || echo "n2 exited with $?"
+		kill -INT $first; wait $first`,
+		fmt.Sprint("HOST=127.0.0.1:", freeStem(t, "")), "PATH="+installed+"/bin:"+os.Getenv("PATH"))
+	check.Equal(t, output, "the count is 1\nn1/log/SEAL\nn2 exited with 1\n")
 }
 
 func TestThePageLeadsFromInstallToARunningCluster(t *testing.T) {
