@@ -221,9 +221,9 @@ impl Handle {
         }
     }
 
-    /// Has `bell` give `tag` when there may be a result. Tells whether there is one already.
-    fn _listen(&self, py: Python<'_>, bell: &Bell, tag: u64) -> PyResult<bool> {
-        self.listen(py, Waiter::Loop(bell.0.clone(), tag))
+    /// Has `waker` give `tag` when there may be a result. Tells whether there is one already.
+    fn _listen(&self, py: Python<'_>, waker: &LoopWaker, tag: u64) -> PyResult<bool> {
+        self.listen(py, Waiter::Loop(waker.0.clone(), tag))
     }
 
     fn _forget(&self, tag: u64) {
@@ -294,10 +294,10 @@ impl Wake for Waiters {
 
 /// The descriptor through which an event loop hears of results.
 #[pyclass(frozen, module = "raftwright._native")]
-pub struct Bell(Queue<()>);
+pub struct LoopWaker(Queue<()>);
 
 #[pymethods]
-impl Bell {
+impl LoopWaker {
     #[new]
     fn new() -> io::Result<Self> {
         Queue::new().map(Self)

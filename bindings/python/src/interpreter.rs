@@ -16,7 +16,7 @@ use pyo3::{
 };
 
 /// How long the exit waits for a callback that its node's stop has already left behind.
-const PATIENCE: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
@@ -47,7 +47,7 @@ pub fn enter<T>(run: impl FnOnce(Python<'_>) -> T) -> Option<T> {
 #[pyfunction]
 pub fn close_gate(py: Python<'_>) {
     IS_CLOSED.store(true, SeqCst);
-    let until = Instant::now() + PATIENCE;
+    let until = Instant::now() + EXIT_TIMEOUT;
     py.detach(|| {
         while INSIDE.load(SeqCst) > 0 && Instant::now() < until {
             thread::sleep(Duration::from_millis(1));

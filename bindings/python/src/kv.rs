@@ -123,6 +123,7 @@ pub struct Write {
     key: Data,
     ttl: Option<Duration>,
     if_value: Option<Data>,
+    if_absent: bool,
     if_revision: Option<u64>,
     if_holding: Option<Lock>,
 }
@@ -139,6 +140,7 @@ impl Write {
         let write = self.ttl.into_iter().fold(write, kv::Write::ttl);
         let write = self.if_value.iter().fold(write, kv::Write::if_value);
         let write = self.if_revision.into_iter().fold(write, kv::Write::if_revision);
+        let write = if self.if_absent { write.if_absent() } else { write };
         self.if_holding.iter().fold(write, kv::Write::if_holding)
     }
 }
@@ -146,12 +148,14 @@ impl Write {
 #[pymethods]
 impl Write {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "one for each of a write's options")]
     fn new(
         action: &str,
         key: Data,
         value: Data,
         ttl: Option<Seconds>,
         if_value: Option<Data>,
+        if_absent: bool,
         if_revision: Option<u64>,
         if_holding: Option<(Data, u64)>,
     ) -> PyResult<Self> {
@@ -164,7 +168,15 @@ impl Write {
             _ => return Err(PyValueError::new_err(format!("no write {action:?}"))),
         };
         let if_holding = if_holding.map(|(name, fence)| Lock::new(name, fence));
-        Ok(Self { action, key, ttl: ttl.map(|ttl| ttl.0), if_value, if_revision, if_holding })
+        Ok(Self {
+            action,
+            key,
+            ttl: ttl.map(|ttl| ttl.0),
+            if_value,
+            if_absent,
+            if_revision,
+            if_holding,
+        })
     }
 
     fn encode(&self) -> PyResult<Vec<u8>> {

@@ -15,8 +15,8 @@ mod logs;
 mod machine;
 mod node;
 mod offline;
-mod question;
 mod results;
+mod testing;
 
 use pyo3::prelude::*;
 
@@ -29,20 +29,21 @@ mod _native {
     use raftwright::limits;
     use raftwright_cli::Program;
 
-    use crate::results::raise;
     #[pymodule_export]
     use crate::{
         admin::Admin,
         command::{Command, Position},
         config::Config,
-        handle::{Bell, Handle},
+        handle::{Handle, LoopWaker},
         interpreter::close_gate,
         kv::{Kv, View, Write as KvWrite},
         lent::Lent,
         logs::Logs,
         node::Node,
         offline::{import_state, offline, restore},
+        testing::{Layout, find_leader},
     };
+    use crate::{arguments::Seconds, results::raise};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -54,6 +55,8 @@ mod _native {
     const MAX_KEY_BYTES: usize = raftwright::kv::MAX_KEY_BYTES;
     #[pymodule_export]
     const MAX_VALUE_BYTES: usize = raftwright::kv::MAX_VALUE_BYTES;
+    #[pymodule_export]
+    const TEST_TIMEOUT: u64 = raftwright::testing::TIMEOUT.as_secs();
 
     /// A new secret, for a cluster's nodes and admin clients to share.
     #[pyfunction]
@@ -66,6 +69,12 @@ mod _native {
     fn seconds(text: &str) -> PyResult<f64> {
         let duration = humantime::parse_duration(text);
         Ok(duration.map_err(|error| PyValueError::new_err(error.to_string()))?.as_secs_f64())
+    }
+
+    /// A duration as the library reads it.
+    #[pyfunction]
+    fn duration_text(duration: Seconds) -> String {
+        humantime::format_duration(duration.0).to_string()
     }
 
     /// Runs the `raftwright` command. `python` with `options` starts another copy of it.

@@ -12,9 +12,10 @@ use std::{
 
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, prelude::*};
-use raftwright::{Aged, ChangeHandle, ErrorCode, Token, kv::Store};
+use raftwright::{Aged, ErrorCode, Status, Token, kv::Store};
 
 use crate::{
+    admin::Request,
     arguments::{Data, Freshness, Seconds},
     config::Config,
     handle::{Handle, INSIDE_CALLBACK, Kind},
@@ -22,7 +23,6 @@ use crate::{
     kv::{self, View},
     logs::Logs,
     machine::{self, Hosted},
-    question::{Question, transfer},
     results::{Object, as_json, as_none, json, misuse, raise},
 };
 
@@ -42,7 +42,7 @@ macro_rules! on {
 }
 
 /// Makes a request with this timeout, or else with its own default.
-macro_rules! within {
+macro_rules! timed {
     ($timeout:ident, $node:ident . $($request:tt)*) => {
         match $timeout {
             Some(Seconds(timeout)) => $node.with_timeout(timeout).$($request)*,
@@ -72,8 +72,8 @@ impl Node {
         Handle::new(self.instance(), Kind::Read, handle, as_none)
     }
 
-    fn change(&self, change: ChangeHandle) -> Handle {
-        Handle::with_progress(self.instance(), Kind::Write, change, as_json, ChangeHandle::progress)
+    pub fn raw_status(&self) -> Status {
+        on!(self, node => node.status())
     }
 }
 
@@ -105,8 +105,8 @@ impl Node {
         macro_rules! propose {
             ($node:ident, $convert:expr) => {{
                 let handle = match fence.and_then(|fence| Token::new(fence.get())) {
-                    Some(token) => within!(timeout, $node.propose_fenced(token, command)),
-                    None => within!(timeout, $node.propose(command)),
+                    Some(token) => timed!(timeout, $node.propose_fenced(token, command)),
+                    None => timed!(timeout, $node.propose(command)),
                 };
                 Handle::new(self.instance(), Kind::Write, handle, $convert)
             }};
@@ -127,60 +127,31 @@ impl Node {
         };
         match self.running() {
             Running::Hosted(node) => {
-                let handle = within!(timeout, node.read(freshness.0, boxed(move |_| run(None))));
+                let handle = timed!(timeout, node.read(freshness.0, boxed(move |_| run(None))));
                 Handle::new(instance, Kind::Read, handle.with_age(), aged)
             }
             Running::Kv(node) => {
                 let run = boxed(move |store: &Store| run(Some(View(store.clone()))));
-                let handle = within!(timeout, node.read(freshness.0, run));
+                let handle = timed!(timeout, node.read(freshness.0, run));
                 Handle::new(instance, Kind::Read, handle.with_age(), aged)
             }
         }
     }
 
     fn barrier(&self, timeout: Option<Seconds>) -> Handle {
-        self.wait_for(on!(self, node => within!(timeout, node.barrier())))
+        self.wait_for(on!(self, node => timed!(timeout, node.barrier())))
     }
 
     fn ready(&self, timeout: Option<Seconds>) -> Handle {
-        self.wait_for(on!(self, node => within!(timeout, node.ready())))
+        self.wait_for(on!(self, node => timed!(timeout, node.ready())))
     }
 
     fn stopped(&self) -> Handle {
         self.wait_for(on!(self, node => node.stopped()))
     }
 
-    fn published(&self, freshness: Freshness, timeout: Option<Seconds>) -> Handle {
-        let handle = on!(self, node => within!(timeout, node.published(freshness.0)));
-        Handle::new(self.instance(), Kind::Read, handle, as_json)
-    }
-
-    fn ask(&self, question: Question, timeout: Option<Seconds>) -> PyResult<Handle> {
-        macro_rules! handle {
-            ($kind:ident, $request:expr) => {
-                Handle::new(self.instance(), Kind::$kind, $request, as_json)
-            };
-        }
-        Ok(on!(self, node => match question {
-            Question::Plan(change) => handle!(Read, within!(timeout, node.plan(&change))),
-            Question::Change(change) => self.change(within!(timeout, node.change(change))),
-            Question::Leave { force } => self.change(within!(timeout, node.leave(force))),
-            Question::Scale(keys) => {
-                let voters = keys.voters().map_err(raise)?;
-                self.change(within!(timeout, node.scale(voters, keys.force)))
-            }
-            Question::SetPolicy(keys) => {
-                let change = keys.change().map_err(raise)?;
-                handle!(Write, within!(timeout, node.set_policy(change)))
-            }
-            Question::SafeToStop => handle!(Read, within!(timeout, node.safe_to_stop())),
-            Question::Transfer(to) => self.change(within!(timeout, node.transfer(transfer(to)))),
-            Question::Publish { publication, token } => {
-                let token = token.ok_or_else(|| misuse("a node publishes with a token"))?;
-                handle!(Write, within!(timeout, node.publish(token, publication)))
-            }
-            Question::Backup(path) => handle!(Read, within!(timeout, node.backup(path))),
-        }))
+    fn submit(&self, py: Python<'_>, request: Request, timeout: Option<Seconds>) -> Handle {
+        py.detach(|| on!(self, node => request.submit(node, self.instance(), timeout)))
     }
 
     /// A stream of JSON.
@@ -195,15 +166,11 @@ impl Node {
     }
 
     fn status(&self, py: Python<'_>) -> String {
-        py.detach(|| json(on!(self, node => node.status())))
+        py.detach(|| json(self.raw_status()))
     }
 
     fn history(&self, py: Python<'_>) -> String {
         py.detach(|| json(on!(self, node => node.history())))
-    }
-
-    fn policy(&self, py: Python<'_>) -> PyResult<String> {
-        py.detach(|| on!(self, node => node.policy())).map(json).map_err(raise)
     }
 
     fn metrics(&self, py: Python<'_>) -> String {

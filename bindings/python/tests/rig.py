@@ -3,15 +3,19 @@
 import contextlib
 import os
 import socket
+import socketserver
+import struct
 import subprocess
 import sys
 import textwrap
+import threading
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from raftwright import Command, Config, Node, Snapshot, StateMachine
+from raftwright import Command, Config, Node, Snapshot, StateMachine, _native
 from raftwright.machine import Machine
 
 T = TypeVar("T")
@@ -66,10 +70,51 @@ def until(condition: Callable[[], T | None]) -> T:
 @contextlib.contextmanager
 def unused_address() -> Iterator[str]:
     """An address where nothing listens, and which only a node that is told of it will take."""
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{holder.getsockname()[1]}"
+    with contextlib.closing(_native.Layout(1)) as layout:
+        [(_name, _data_dir, address, _seeds, _expect)] = layout.nodes()
+        yield address
+
+
+@contextlib.contextmanager
+def relay(
+    to: str, *, break_at: bytes | None = None, changes: Mapping[bytes, bytes] | None = None
+) -> Iterator[str]:
+    """The address of a relay to a node that has no secret.
+
+    It closes a connection once the client has sent `break_at`, and makes `changes` in the answers.
+    """
+    host, port = to.rsplit(":", 1)
+
+    def answer(node: socket.socket, client: socket.socket) -> None:
+        with contextlib.suppress(OSError), node.makefile("rb") as frames:
+            client.sendall(frames.read(len(b"RAFTWRT\n")))
+            while header := frames.read(8):
+                payload = frames.read(struct.unpack(">II", header)[0])
+                for old, new in (changes or {}).items():
+                    payload = payload.replace(old, new)
+                client.sendall(struct.pack(">II", len(payload), zlib.crc32(payload)) + payload)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with socket.create_connection((host, int(port))) as node:
+                answers = threading.Thread(target=answer, args=[node, self.request])
+                answers.start()
+                sent = b""
+                with contextlib.suppress(OSError):
+                    while data := self.request.recv(4096):
+                        sent += data
+                        if break_at and break_at in sent:
+                            break
+                        node.sendall(data)
+                    node.shutdown(socket.SHUT_RDWR)
+                answers.join()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager

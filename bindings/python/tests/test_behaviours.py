@@ -1,7 +1,11 @@
 """The behaviours that every language shares. Each function yields the results of its line."""
 
+import logging
+import logging.handlers
 import shutil
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,7 +16,7 @@ import raftwright
 from raftwright import Admin, Command, Node, Position, kv, offline
 from raftwright.events import Leading, NotLeading, State
 from raftwright.testing import Cluster
-from rig import PATIENCE, ROOT, Counter, alone, single, total, until, unused_address
+from rig import PATIENCE, ROOT, Counter, alone, relay, single, total, until, unused_address
 
 Results = Iterator[object]
 
@@ -58,6 +62,16 @@ def await_health(node: Node[Any]) -> None:
 def lead(node: Node[Any]) -> raftwright.Token:
     node.transfer(node.name)
     return until(node.token)
+
+
+def values_until_expiry(watch: Iterator[object]) -> Results:
+    for event in watch:
+        match event:
+            case kv.Put(entry):
+                yield entry.value
+            case kv.Expired(b"k"):
+                yield None
+                return
 
 
 def writes_through_every_node(_: Path) -> Results:
@@ -211,6 +225,15 @@ def tags_and_metrics(directory: Path) -> Results:
         yield "raftwright_is_leader 1" in node.metrics()
 
 
+def debug_logs(directory: Path) -> Results:
+    for level in (logging.DEBUG, logging.INFO):
+        logger, handler = logging.Logger("own", level), logging.handlers.BufferingHandler(10**6)
+        logger.addHandler(handler)
+        with Node(Counter(), alone(directory / str(level)), logger=logger) as node:
+            node.ready(PATIENCE)
+        yield any(record.levelno == logging.DEBUG for record in handler.buffer)
+
+
 def grow_from_three_to_five(directory: Path) -> Results:
     def newcomer(name: str) -> Node[Counter]:
         return Node(Counter(), name=name, data_dir=directory / name, listen="127.0.0.1:0")
@@ -257,6 +280,43 @@ def admin(_: Path) -> Results:
         client.publish({"k": "v"})
         yield client.published()["k"].value
         yield from (member.name for member in client.transfer("n2").members if member.leader)
+
+
+def admin_calls_overlap(_: Path) -> Results:
+    with counters() as cluster, cluster.admin(0) as client, ThreadPoolExecutor(1) as pool:
+        cluster.stop(1)
+        cluster.stop(2)
+        until(lambda: client.status().state is raftwright.State.NO_LEADER)
+        change = pool.submit(code, client.change, remove="n3", timeout=3)
+        time.sleep(0.2)
+        yield from (client.status().name, not change.done())
+
+
+def admin_published_with_a_maximum_age(_: Path) -> Results:
+    with counters() as cluster, cluster.admin(0) as client:
+        client.publish({"k": "v"})
+        yield client.published(max_age=60)["k"].value
+        cluster.stop(1)
+        cluster.stop(2)
+        until(lambda: client.status().state is raftwright.State.NO_LEADER)
+        yield client.published(max_age=timedelta(hours=1))["k"].value
+        yield code(client.published, max_age=0.001)
+
+
+def transfer_to_an_empty_name(_: Path) -> Results:
+    with counters() as cluster, cluster.admin(0) as client:
+        lead(cluster[0])
+        yield from (code(cluster[0].transfer, ""), code(client.transfer, ""))
+        yield cluster[0].status().leader
+
+
+def transfer_on_a_broken_connection(directory: Path) -> Results:
+    with (
+        single(Counter(), directory) as node,
+        relay(node.address, break_at=b"transfer") as address,
+        Admin(address, timeout=PATIENCE) as client,
+    ):
+        yield from (client.status().name, code(client.transfer, "n1"))
 
 
 def secrets(directory: Path) -> Results:
@@ -317,6 +377,26 @@ def kv_revisions(_: Path) -> Results:
             yield bool(store.write(kv.Write.put("k", "c", if_revision=revision)))
 
 
+def kv_conflicting_conditions(_: Path) -> Results:
+    with stores() as cluster:
+        store = cluster[0].kv
+        revision = store.put("k", "v")
+        yield code(store.write, kv.Write.put("k", "w", if_absent=True, if_revision=revision))
+        yield bool(store.write(kv.Write.put("j", "w", if_absent=True, if_revision=0)))
+        yield store.get("k")
+
+
+def kv_touch(_: Path) -> Results:
+    with stores() as cluster:
+        store = cluster[0].kv
+        yield store.touch("k", None)
+        store.put("k", "v", ttl=3600)
+        yield from (store.touch("k", None), store.get("k"))
+        with store.watch("k") as watch:
+            store.touch("k", 0.2)
+            yield from values_until_expiry(watch)
+
+
 def kv_prefixes(_: Path) -> Results:
     with stores() as cluster:
         store = cluster[0].kv
@@ -330,13 +410,7 @@ def kv_prefixes(_: Path) -> Results:
 def kv_watch_and_time_to_live(_: Path) -> Results:
     with stores() as cluster, cluster[0].kv.watch("k") as watch:
         cluster[0].kv.put("k", "v", ttl=0.2)
-        for event in watch:
-            match event:
-                case kv.Put(entry):
-                    yield entry.value
-                case kv.Expired(b"k"):
-                    yield None
-                    break
+        yield from values_until_expiry(watch)
         yield cluster[0].kv.get("k")
 
 

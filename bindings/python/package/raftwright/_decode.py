@@ -1,4 +1,7 @@
-"""The native module's JSON as dataclasses, guided by their annotations."""
+"""The native module's JSON as dataclasses, guided by their annotations.
+
+A field that the class lacks is ignored. One that the JSON lacks is `None` or empty, if it may be.
+"""
 
 import dataclasses
 import functools
@@ -8,7 +11,7 @@ from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from . import _native
-from .errors import BY_CODE, Error
+from .errors import Error, IncompatibleVersionError, from_code
 from .values import Token
 
 T = TypeVar("T")
@@ -33,10 +36,21 @@ def convert(kind: Any, value: Any) -> Any:
     if origin is not None:
         return value
     if kind is Error:
-        return BY_CODE[value["code"]](value["message"])
+        return from_code(value["code"], value["message"])
     if kind is timedelta:
         return timedelta(seconds=_native.seconds(value))
     if kind is not Token and dataclasses.is_dataclass(kind) and isinstance(kind, type):
         hints, names = _fields(kind), (field.name for field in dataclasses.fields(kind))
-        return kind(*(convert(hints[name], value[name]) for name in names))
+        return kind(*(_field(hints[name], name, value) for name in names))
     return kind(value)
+
+
+def _field(kind: Any, name: str, fields: dict[str, Any]) -> Any:
+    if name in fields:
+        return convert(kind, fields[name])
+    origin = get_origin(kind)
+    if origin is UnionType:
+        return None
+    if origin in (tuple, list, dict):
+        return origin()
+    raise IncompatibleVersionError(f"the node's answer has no {name!r}; upgrade that node")

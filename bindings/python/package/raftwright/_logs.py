@@ -11,7 +11,7 @@ import traceback
 from . import _native
 
 # How long a stop waits for a slow handler to take the node's last lines.
-_PATIENCE = 2.0
+_FLUSH_TIMEOUT = 2.0
 _PLAIN = re.compile(r"[\w.:/\[\]-]+")
 # To block a fault would only bypass `faulthandler`.
 _BLOCKED = signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
@@ -40,7 +40,7 @@ class Logs:
         if self._thread is None:
             self._forward(None)
         elif wait and self._thread is not threading.current_thread():
-            self._thread.join(_PATIENCE)
+            self._thread.join(_FLUSH_TIMEOUT)
 
     def _run(self, node: str) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED)

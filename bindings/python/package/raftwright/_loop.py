@@ -16,12 +16,12 @@ class _Listener:
     """The loop's reader keeps it, and so it goes when the loop is closed."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.bell = _native.Bell()
+        self.waker = _native.LoopWaker()
         self.waiting: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self.bell.fileno(), self.drain)
+        loop.add_reader(self.waker.fileno(), self.drain)
 
     def drain(self) -> None:
-        for tag in self.bell.drain():
+        for tag in self.waker.drain():
             self.wake(tag)
 
     def wake(self, tag: int) -> None:
@@ -51,7 +51,7 @@ async def wait(handle: _native.Handle[Any], timeout: float | None = None) -> boo
     listener, tag = _listener(loop), next(_tags)
     timer = None if timeout is None else loop.call_later(timeout, listener.wake, tag)
     try:
-        while not handle._listen(listener.bell, tag):
+        while not handle._listen(listener.waker, tag):
             listener.waiting[tag] = loop.create_future()
             await listener.waiting[tag]
             if timer and loop.time() >= timer.when():

@@ -7,16 +7,25 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
+from . import _native
 from ._calls import OnProgress, Resource, request
 from ._decode import decode
 from .config import PolicyKeys, as_text, listed
 from .errors import NotLeaderError
-from .values import BackupInfo, Duration, Membership, Plan, Policy, StrPath, Token, Voters
+from .values import (
+    BackupInfo,
+    Duration,
+    Membership,
+    Plan,
+    Policy,
+    PublishedValue,
+    StrPath,
+    Token,
+    Voters,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from . import _native
 
 T = TypeVar("T")
 
@@ -51,38 +60,50 @@ class Steps(TypedDict, total=False):
 
 
 def _change(steps: Mapping[str, object]) -> dict[str, object]:
-    return {
-        step: [it.strip() if isinstance(it, str) else it for it in listed(value)]
-        if isinstance(value, Iterable)
-        else value
-        for step, value in steps.items()
-    }
+    return {step: listed(it) if isinstance(it, Iterable) else it for step, it in steps.items()}
 
 
 class Operator(Resource):
     """Membership, policy and backups. These work on any member, and may take 60 s by default."""
 
     @property
-    def _asked(self) -> _native.Node | _native.Admin:
+    def _target(self) -> _native.Node | _native.Admin:
         raise NotImplementedError
+
+    def _submit(self, request: object, timeout: Duration | None) -> _native.Handle[str]:
+        """Sends a request in the library's JSON, or the path of a backup."""
+        text = request if isinstance(request, Path) else json.dumps(request)
+        return self._target.submit(text, timeout)
 
     async def _ask(
         self,
         kind: type[T],
-        question: object,
+        request: object,
         timeout: Duration | None,
         on_progress: OnProgress | None = None,
     ) -> T:
-        worded = question if isinstance(question, Path) else json.dumps(question)
         if on_progress is not None and not callable(on_progress):
             raise TypeError(f"on_progress must be a function, not {type(on_progress).__name__}")
-        return decode(kind, await self._result(self._asked.ask(worded, timeout), on_progress))
+        return decode(kind, await self._result(self._submit(request, timeout), on_progress))
 
     async def _publish(
         self, values: Mapping[str, str | None], token: Token, timeout: Duration | None
     ) -> None:
-        question = {"publish": {"publication": dict(values), "token": fence_of(token)}}
-        await self._result(self._asked.ask(json.dumps(question), timeout))
+        publish = {"publication": dict(values), "token": fence_of(token)}
+        await self._result(self._submit({"publish": publish}, timeout))
+
+    @request
+    async def published(
+        self,
+        *,
+        stale: bool = False,
+        max_age: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> dict[str, PublishedValue]:
+        """What leaders have published, as fresh as a node's `read` with these options."""
+        limit = None if max_age is None else _native.duration_text(max_age)
+        read = {"stale": stale if limit is None else False, "max_age": limit}
+        return await self._ask(dict[str, PublishedValue], {"published": read}, timeout)
 
     @request
     async def plan(self, *, timeout: Duration | None = None, **steps: Unpack[Steps]) -> Plan:
@@ -126,8 +147,8 @@ class Operator(Resource):
         timeout: Duration | None = None,
     ) -> Membership:
         """Sets the `voters` policy, and waits for the voters to follow it."""
-        question = {"scale": {"keys": {"voters": as_text("voters", voters)}, "force": force}}
-        return await self._ask(Membership, question, timeout, on_progress)
+        scale = {"voters": as_text("voters", voters), "force": force}
+        return await self._ask(Membership, {"scale": scale}, timeout, on_progress)
 
     @request
     async def set_policy(
@@ -135,7 +156,7 @@ class Operator(Resource):
     ) -> Policy:
         """Changes these keys of the policy, and gives all of it. It does not wait for autopilot."""
         texts = {key: as_text(key, value) for key, value in keys.items() if value is not None}
-        return await self._ask(Policy, {"set_policy": {"keys": texts, "force": force}}, timeout)
+        return await self._ask(Policy, {"set_policy": {**texts, "force": force}}, timeout)
 
     @request
     async def transfer(
@@ -146,7 +167,7 @@ class Operator(Resource):
         timeout: Duration | None = None,
     ) -> Membership:
         """Moves leadership to the named voter, or to the best other one."""
-        return await self._ask(Membership, {"transfer": to}, timeout, on_progress)
+        return await self._ask(Membership, {"transfer": {"to": to}}, timeout, on_progress)
 
     @request
     async def safe_to_stop(self, *, timeout: Duration | None = None) -> Membership:

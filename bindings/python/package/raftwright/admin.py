@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from . import _native
 from ._calls import AsyncResource, BlockingResource, request
-from ._decode import decode
 from ._operator import UNFENCED, Operator
 from .config import Config, Credentials, resolve
-from .values import (
-    Duration,
-    HistoryEntry,
-    Membership,
-    Policy,
-    PublishedValue,
-    Status,
-    StrPath,
-    Token,
-)
+from .values import Duration, HistoryEntry, Membership, Policy, Status, StrPath, Token
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = ["Admin", "AsyncAdmin"]
-
-T = TypeVar("T")
 
 
 class BaseAdmin(Operator):
@@ -49,17 +37,14 @@ class BaseAdmin(Operator):
         self._made()
 
     @property
-    def _asked(self) -> _native.Admin:
+    def _target(self) -> _native.Admin:
         return self._client
 
     async def _open(self) -> None:
-        await self._result(self._client.get("connection", None))
+        await self._result(self._submit("status", None))
 
     async def _leave(self, *, is_raising: bool) -> None:
         self.close()
-
-    async def _get(self, kind: type[T], name: str, timeout: Duration | None) -> T:
-        return decode(kind, await self._result(self._client.get(name, timeout)))
 
     def close(self) -> None:
         """Closes the connection. Calls that are under way go on."""
@@ -68,22 +53,22 @@ class BaseAdmin(Operator):
     @request
     async def status(self, *, timeout: Duration | None = None) -> Status:
         """What the node is doing and why, and its view of the cluster."""
-        return await self._get(Status, "status", timeout)
+        return await self._ask(Status, "status", timeout)
 
     @request
     async def members(self, *, timeout: Duration | None = None) -> Membership:
         """The members and their health. Before the node has joined, it is `NoLeaderError`."""
-        return await self._get(Membership, "members", timeout)
+        return await self._ask(Membership, "members", timeout)
 
     @request
     async def history(self, *, timeout: Duration | None = None) -> list[HistoryEntry]:
         """The recent changes of membership, oldest first."""
-        return await self._get(list[HistoryEntry], "history", timeout)
+        return await self._ask(list[HistoryEntry], "history", timeout)
 
     @request
     async def policy(self, *, timeout: Duration | None = None) -> Policy:
         """The cluster's policy."""
-        return await self._get(Policy, "policy", timeout)
+        return await self._ask(Policy, "policy", timeout)
 
     @request
     async def publish(
@@ -95,14 +80,6 @@ class BaseAdmin(Operator):
     ) -> None:
         """As `Node.publish`. Without a token, it applies under whoever leads."""
         await self._publish(values, token, timeout)
-
-    @request
-    async def published(
-        self, *, stale: bool = False, timeout: Duration | None = None
-    ) -> dict[str, PublishedValue]:
-        """What has been published. With `stale` it is whatever the node has, leader or not."""
-        name = "stale_published" if stale else "published"
-        return await self._get(dict[str, PublishedValue], name, timeout)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.address}>"

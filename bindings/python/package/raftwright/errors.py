@@ -60,6 +60,14 @@ class Error(Exception):
             BY_CODE.setdefault(cls.code, cls)
 
 
+def from_code(code: str, message: str) -> Error:
+    """The exception for a code. One without a class here is a plain `Error` that has the code."""
+    error = BY_CODE.get(code, Error)(message)
+    if code not in BY_CODE:
+        vars(error)["code"] = code
+    return error
+
+
 class Refusal(Exception):  # noqa: N818 - it is an answer, and no fault.
     """Raised in `apply`, it is raised to the command's proposer, and the node runs on.
 

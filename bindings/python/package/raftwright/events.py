@@ -1,8 +1,8 @@
 """What `Node.events()` gives: the present state, and then each change. They suit `match`."""
 
 import json
-from dataclasses import dataclass
-from typing import ClassVar, cast
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, cast
 
 from . import values
 from ._decode import convert
@@ -20,6 +20,7 @@ __all__ = [
     "RefusedPeer",
     "Snapshot",
     "State",
+    "Unknown",
 ]
 
 
@@ -113,9 +114,18 @@ class Lagged(Event):
     kind = "lagged"
 
 
+@dataclass(frozen=True)
+class Unknown(Event):
+    """An event that this package has no class for. `fields` is its JSON, with its own `kind`."""
+
+    kind = "unknown"
+    fields: dict[str, Any] = field(hash=False)
+
+
 _BY_KIND = {event.kind: event for event in Event.__subclasses__()}
 
 
 def _decode(text: str) -> Event:
     fields = json.loads(text)
-    return cast(Event, convert(_BY_KIND[fields["kind"]], fields))
+    kind = _BY_KIND.get(fields["kind"], Unknown)
+    return Unknown(fields) if kind is Unknown else cast(Event, convert(kind, fields))

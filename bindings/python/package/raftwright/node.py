@@ -31,7 +31,6 @@ from .values import (
     Duration,
     HistoryEntry,
     Policy,
-    PublishedValue,
     Status,
     StrPath,
     Token,
@@ -116,7 +115,7 @@ class BaseNode(Operator, Generic[M_co]):
             self._adaptor.attach(self)
 
     @property
-    def _asked(self) -> _native.Node:
+    def _target(self) -> _native.Node:
         return self._running
 
     def _explain(self, error: Error) -> None:
@@ -196,18 +195,6 @@ class BaseNode(Operator, Generic[M_co]):
         """
         await self._publish(values, token, timeout)
 
-    @request
-    async def published(
-        self,
-        *,
-        stale: bool = False,
-        max_age: Duration | None = None,
-        timeout: Duration | None = None,
-    ) -> dict[str, PublishedValue]:
-        """What leaders have published, as fresh as a `read` with these options."""
-        text = await self._result(self._running.published((stale, max_age), timeout))
-        return decode(dict[str, PublishedValue], text)
-
     def token(self) -> Token | None:
         """This node's token if it leads, once it has applied every earlier leader's commands."""
         fence = self._running.fence()
@@ -227,7 +214,7 @@ class BaseNode(Operator, Generic[M_co]):
 
     def policy(self) -> Policy:
         """The cluster's policy, as far as this node has applied the log."""
-        return decode(Policy, self._running.policy())
+        return decode(Policy, self._block_for(self._submit("policy", None)))
 
     def age(self) -> timedelta | None:
         """How old this node's state may be, or `None` until a leader has confirmed it."""

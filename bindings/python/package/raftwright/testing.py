@@ -6,11 +6,6 @@ Its nodes are real: they sync to a temporary directory and talk over loopback TC
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
-import socket
-import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -18,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from . import _native
 from ._calls import AsyncResource, BlockingResource, Resource, request
 from .admin import Admin, AsyncAdmin
 from .config import Config, Keys
-from .errors import Error, InvalidConfigError, MisuseError, NoLeaderError
+from .errors import Error, MisuseError, NoLeaderError
 from .machine import Machine
 from .node import AsyncNode, BaseNode, Node
-from .values import State
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -34,23 +29,20 @@ __all__ = ["AsyncCluster", "Cluster"]
 M = TypeVar("M", bound=Machine[Any])
 N = TypeVar("N", bound=BaseNode[Any])
 
-# Long enough for a machine that runs many tests at once.
-_PATIENCE = 60.0
+_TIMEOUT = _native.TEST_TIMEOUT
 
 
 @dataclass
 class _Place(Generic[M, N]):
-    address: str
+    """A node's config keys from the library's layout, and what runs there."""
+
+    name: str
+    data_dir: Path
+    listen: str
+    seeds: list[str]
+    expect: int
     node: N | None = None
     machine: M | None = None
-
-
-def _clean_up(process: int, directory: Path, holders: list[socket.socket]) -> None:
-    for holder in holders:
-        holder.close()
-    # A forked child that exits must leave its parent's data alone.
-    if process == os.getpid():
-        shutil.rmtree(directory, ignore_errors=True)
 
 
 class BaseCluster(Resource, Generic[M, N]):
@@ -61,40 +53,24 @@ class BaseCluster(Resource, Generic[M, N]):
 
         `machine`, which is usually a class, makes an empty state machine for each start.
         """
-        if size < 1:
-            raise InvalidConfigError("a cluster needs at least one node")
-        self._machine, self._founders, self._keys = machine, size, keys
+        self._machine, self._size, self._keys = machine, size, keys
         self._places: list[_Place[M, N]] = []
-        self._holders: list[socket.socket] = []
         self._made()
 
     async def _start_node(self, machine: M, config: Config) -> N:
         raise NotImplementedError
 
     async def _open(self) -> None:
-        self._directory = Path(tempfile.mkdtemp(prefix="raftwright-"))
-        parts = os.getpid(), self._directory, self._holders
-        self._clean_up = weakref.finalize(self, _clean_up, *parts)
+        self._layout = _native.Layout(max(self._size, 0))
+        self._clean_up = weakref.finalize(self, self._layout.close)
+        self._places = [_Place(*keys) for keys in self._layout.nodes()]
         try:
-            self._places = [self._new_place() for _ in range(self._founders)]
-            for number in range(self._founders):
+            for number in range(len(self)):
                 await self._restart(number)
             await self._ready()
         except BaseException:
             await self._leave(is_raising=True)
             raise
-
-    def _new_place(self) -> _Place[M, N]:
-        """With a port that nobody else will be given, even while its node is stopped."""
-        holder = socket.socket()
-        self._holders.append(holder)
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        place: _Place[M, N] = _Place(f"127.0.0.1:{holder.getsockname()[1]}")
-        # Only Linux lets a listener share its port with a socket that is merely bound.
-        if sys.platform != "linux":
-            holder.close()
-        return place
 
     async def _leave(self, *, is_raising: bool) -> None:
         # Together, so that none waits for a quorum that the others have taken away.
@@ -107,7 +83,7 @@ class BaseCluster(Resource, Generic[M, N]):
 
     async def _ready(self) -> None:
         for node in self:
-            await node._result(node._running.ready(_PATIENCE))
+            await node._result(node._running.ready(_TIMEOUT))
 
     async def _stop(self, number: int) -> None:
         node, self._places[number].node = self._places[number].node, None
@@ -144,18 +120,17 @@ class BaseCluster(Resource, Generic[M, N]):
 
     def address(self, number: int) -> str:
         """A node's address, which it keeps across restarts."""
-        return self._places[number].address
+        return self._places[number].listen
 
     def data_dir(self, number: int) -> Path:
         """A node's data directory."""
-        return self._directory / f"n{range(len(self))[number] + 1}"
+        return self._places[number].data_dir
 
     def config(self, number: int) -> Config:
         """A node's config."""
-        seeds = [self.address(founder) for founder in range(self._founders)]
-        data_dir, listen = self.data_dir(number), self.address(number)
-        own = Config(data_dir=data_dir, listen=listen, name=data_dir.name)
-        return own.replace(seeds=seeds, expect=self._founders).replace(**self._keys)
+        place = self._places[number]
+        own = Config(data_dir=place.data_dir, listen=place.listen, name=place.name)
+        return own.replace(seeds=place.seeds, expect=place.expect).replace(**self._keys)
 
     @request
     async def ready(self) -> None:
@@ -165,17 +140,14 @@ class BaseCluster(Resource, Generic[M, N]):
     @request
     async def leader(self) -> int:
         """Waits until a running node leads, and gives its number."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while True:
-            statuses = {n: it.node.status() for n, it in enumerate(self._places) if it.node}
-            # A deposed leader may not know it yet, but another node then has a later term.
-            term = max((status.term for status in statuses.values()), default=0)
-            for number, status in statuses.items():
-                if (status.leader, status.state, status.term) == (status.name, State.READY, term):
-                    return number
-            if not statuses or time.monotonic() > deadline:
-                why = "".join(f"; {it.name}: {it.reason or it.state}" for it in statuses.values())
-                raise NoLeaderError(f"none of the {len(statuses)} running nodes leads{why}")
+            nodes = [place.node._running if place.node else None for place in self._places]
+            try:
+                return _native.find_leader(nodes)
+            except NoLeaderError:
+                if not any(nodes) or time.monotonic() > deadline:
+                    raise
             await self._sleep(0.01)
 
     @request
@@ -184,10 +156,10 @@ class BaseCluster(Resource, Generic[M, N]):
 
         It joins as a learner, and autopilot decides whether it votes.
         """
-        number = len(self)
-        self._places.append(self._new_place())
+        number = self._layout.add()
+        self._places.append(_Place(*self._layout.nodes()[number]))
         node = await self._restart(number)
-        await node._result(node._running.ready(_PATIENCE))
+        await node._result(node._running.ready(_TIMEOUT))
         return number
 
     @request
@@ -217,7 +189,7 @@ class Cluster(BaseCluster[M, Node[M]], BlockingResource):
 
     def admin(self, number: int) -> Admin:
         """An admin client of a node, with that node's credentials."""
-        return Admin(self.address(number), self.config(number), timeout=_PATIENCE)
+        return Admin(self.address(number), self.config(number), timeout=_TIMEOUT)
 
 
 class AsyncCluster(BaseCluster[M, AsyncNode[M]], AsyncResource):
@@ -228,4 +200,4 @@ class AsyncCluster(BaseCluster[M, AsyncNode[M]], AsyncResource):
 
     def admin(self, number: int) -> AsyncAdmin:
         """As `Cluster.admin`. Await it, or use `async with`."""
-        return AsyncAdmin(self.address(number), self.config(number), timeout=_PATIENCE)
+        return AsyncAdmin(self.address(number), self.config(number), timeout=_TIMEOUT)

@@ -49,8 +49,14 @@ class State(str, enum.Enum):
     NO_LEADER = "no_leader"
     STOPPED = "stopped"
     FAILED = "failed"
+    UNKNOWN = "unknown"
+    """A state that a later release has added. The status's `reason` describes it."""
 
     __str__ = str.__str__
+
+    @classmethod
+    def _missing_(cls, value: object) -> "State":
+        return cls.UNKNOWN
 
 
 @dataclass(frozen=True, slots=True, order=True)

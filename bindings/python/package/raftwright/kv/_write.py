@@ -42,12 +42,10 @@ class Write:
             # A lock that was not acquired, or a key that was not found, must not lift a condition.
             if given is None and name != "ttl":
                 raise TypeError(f"{name} is None; leave it out for a write without that condition")
-        if options.get("if_absent") and options.get("if_revision"):
-            raise TypeError("if_absent and if_revision cannot both hold; keep one")
-        revision = 0 if options.get("if_absent") else options.get("if_revision")
+        absent, revision = bool(options.get("if_absent")), options.get("if_revision")
         lock = parts_of(options["if_holding"]) if "if_holding" in options else None
         ttl, previous = options.get("ttl"), options.get("if_value")
-        self._write = _native.Write(action, key, value, ttl, previous, revision, lock)
+        self._write = _native.Write(action, key, value, ttl, previous, absent, revision, lock)
         self._action = action
 
     @classmethod
