@@ -1,32 +1,37 @@
-//! The calls on a node that hosts a [`Store`], and among them the writes.
+//! The store's client, and its writes.
 
-use std::time::{Duration, Instant};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use raftwright_core::{Error, ErrorCode};
 
-use super::{Handle, Store, Write, Written, handle::Caller, operation::Operation};
-use crate::{Consistency, Node};
+use super::{
+    Handle, Write, Written,
+    backend::{Backend, Host, ReadOptions},
+    operation::Operation,
+};
+use crate::request::Consistency;
 
-impl Node<Store> {
-    /// The calls of the key-value store. They work on any node, leader or not.
-    pub fn kv(&self) -> Client<'_> {
-        Client { node: self, timeout: self.request_timeout, consistency: Consistency::Linearizable }
-    }
-}
-
-/// The calls of a [`Store`], from [`Node::kv`]. None of them blocks.
+/// The calls of a [`Store`](super::Store), from [`Node::kv`](crate::Node::kv). None of them blocks.
 ///
-/// A write fails as [`Node::propose`] does, and a read as [`Node::read`] does. Besides, a key or
-/// value past its limit is `too_large`, and an empty key is `misuse`. A condition that does not
-/// hold is an answer, and no error.
-#[derive(Clone, Copy, Debug)]
+/// A write fails as [`Node::propose`](crate::Node::propose) does, and a read as
+/// [`Node::read`](crate::Node::read) does. Besides, a key or value past its limit is `too_large`, and
+/// an empty key is `misuse`. A condition that does not hold is an answer, and no error.
+#[derive(Clone, Copy)]
 pub struct Client<'a> {
-    node: &'a Node<Store>,
-    timeout: Duration,
+    host: &'a dyn Host,
+    pub(super) timeout: Duration,
     consistency: Consistency,
 }
 
-impl Client<'_> {
+impl<'a> Client<'a> {
+    pub(super) fn new(host: &'a dyn Host, timeout: Duration) -> Self {
+        Self { host, timeout, consistency: Consistency::Linearizable }
+    }
+
     /// The same calls with another timeout than the config's `request_timeout`.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
@@ -90,28 +95,52 @@ impl Client<'_> {
         operation: Operation<'_>,
         answer: fn(Written) -> T,
     ) -> Handle<T> {
+        let (backend, timeout) = (self.backend(), self.timeout);
+        let origin = backend.origin();
         let steps = operation.encode().map(|command| {
-            let (caller, began) = (self.caller(), Instant::now());
-            let first = caller.propose(&command);
+            let (first, began) = (backend.propose(&command, timeout), Instant::now());
             // Only a prefix delete is ever sent again, and a large value should not wait twice.
             let again = if operation.value.is_none() { command } else { Vec::new() };
             async move {
-                let mut all = first.await?;
+                let mut all = first.await??;
                 while all.more && all.is_done() {
-                    let step = caller.after(began.elapsed()).propose(&again).await;
-                    let step = step.map_err(|error| cut_short(all.deleted, &error))?;
+                    let step = backend.propose(&again, timeout.saturating_sub(began.elapsed()));
+                    let step =
+                        step.await.flatten().map_err(|error| cut_short(all.deleted, &error))?;
                     let more = step.more || !step.is_done();
                     all = Written { deleted: all.deleted + step.deleted, more, ..step };
                 }
                 Ok(answer(all))
             }
         });
-        Handle::for_write(&self.node.shared, steps)
+        Handle::for_write(origin, steps)
     }
 
-    pub(super) fn caller(&self) -> Caller {
-        let Self { node, timeout, consistency } = *self;
-        Caller { shared: node.shared.clone(), timeout, consistency }
+    /// Begins a read, unless the check of its arguments has failed.
+    pub(super) fn read<T: 'static, F>(
+        &self,
+        checked: Result<(), Error>,
+        begin: impl FnOnce(Arc<dyn Backend>, ReadOptions) -> F,
+    ) -> Handle<T>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let backend = self.backend();
+        let options = ReadOptions { consistency: self.consistency, timeout: self.timeout };
+        Handle::for_read(backend.origin(), checked.map(|()| begin(backend, options)))
+    }
+
+    pub(super) fn backend(&self) -> Arc<dyn Backend> {
+        self.host.backend()
+    }
+}
+
+impl fmt::Debug for Client<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("timeout", &self.timeout)
+            .field("consistency", &self.consistency)
+            .finish_non_exhaustive()
     }
 }
 

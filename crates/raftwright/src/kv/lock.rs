@@ -1,21 +1,14 @@
 //! Locks. They have their own names, so no write to a key can break one.
 
-use std::{
-    future,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use raftwright_core::{Error, ErrorCode};
 
 use super::{
-    Client, Handle, Store,
-    handle::Caller,
-    hub::Hub,
+    Client, Handle,
     limits::check_name,
     operation::{Kind, Operation},
 };
-use crate::Consistency;
 
 /// A lock to be [acquired](Client::acquire).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,13 +17,13 @@ pub struct Acquire {
     name: Vec<u8>,
     ttl: Duration,
     owner: Vec<u8>,
-    patience: Duration,
+    wait: Duration,
 }
 
 impl Acquire {
     /// The lock of this name, if it is free, to be held for `ttl` unless it is renewed.
     pub fn new(name: impl AsRef<[u8]>, ttl: Duration) -> Self {
-        Self { name: name.as_ref().into(), ttl, owner: Vec::new(), patience: Duration::ZERO }
+        Self { name: name.as_ref().into(), ttl, owner: Vec::new(), wait: Duration::ZERO }
     }
 
     /// What [`Client::holder`] shows while the lock is held, such as an address. It grants nothing.
@@ -39,8 +32,8 @@ impl Acquire {
     }
 
     /// Waits this long for a lock that is held. `Duration::MAX` is for ever.
-    pub fn wait_up_to(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn wait_up_to(self, wait: Duration) -> Self {
+        Self { wait, ..self }
     }
 
     pub(super) fn operation(&self) -> Operation<'_> {
@@ -102,18 +95,22 @@ impl Client<'_> {
     /// `outcome_unknown`, or if the handle is dropped, the lock may be held until it expires. Past
     /// [`MAX_LOCK_WAITS`](super::MAX_LOCK_WAITS), a call that would wait fails with `overloaded`.
     pub fn acquire(&self, acquire: Acquire) -> Handle<Option<Lock>> {
-        let caller = self.caller();
+        let (backend, timeout) = (self.backend(), self.timeout);
+        let origin = backend.origin();
         let steps = acquire.operation().encode().map(|command| {
-            let Acquire { name, patience, .. } = acquire;
-            let (caller, until) = (caller.clone(), Instant::now().checked_add(patience));
+            let Acquire { name, wait, .. } = acquire;
+            let until = Instant::now().checked_add(wait);
             let may_wait = move || until.is_none_or(|until| Instant::now() < until);
-            let mut attempt = caller.propose(&command);
+            let mut attempt = backend.propose(&command, timeout);
             async move {
-                let mut wait = Wait { name, until, place: None };
+                let mut place = backend.clone().wait_for_lock(name.clone(), until);
                 loop {
-                    match attempt.await {
-                        Ok(got) if got.is_done() => return Ok(Some(wait.win(got.fence))),
-                        Ok(_) if may_wait() => match wait.for_turn(&caller).await {
+                    match attempt.await.flatten() {
+                        Ok(got) if got.is_done() => {
+                            place.won();
+                            return Ok(Some(Lock::new(name, got.fence)));
+                        }
+                        Ok(_) if may_wait() => match place.next_turn(timeout).await {
                             Ok(()) if !may_wait() => return Ok(None),
                             Err(error) if !is_passing(&error) => return Err(error),
                             _ => {}
@@ -122,11 +119,11 @@ impl Client<'_> {
                         Err(error) if is_passing(&error) && may_wait() => {}
                         Err(error) => return Err(error),
                     }
-                    attempt = caller.propose(&command);
+                    attempt = backend.propose(&command, timeout);
                 }
             }
         });
-        Handle::for_write(&caller.shared, steps)
+        Handle::for_write(origin, steps)
     }
 
     /// Makes a lock expire `ttl` from now. Gives `false`, and changes nothing, if it has expired or
@@ -142,65 +139,14 @@ impl Client<'_> {
 
     /// Who holds the lock of this name, if anyone does.
     pub fn holder(&self, name: impl AsRef<[u8]>) -> Handle<Option<Holder>> {
-        let name = name.as_ref().to_vec();
-        let checked = check_name("lock's name", &name);
-        let look = move |store: &Store| {
-            let holder = store.data.lock(&name).map(|record| Holder {
-                owner: record.value.to_vec(),
-                fence: record.created,
-                ttl: record.deadline.unwrap_or_default().saturating_sub(store.estimate()),
-                age: None,
-            });
-            let ttl = holder.as_ref().map(|holder| holder.ttl);
-            (holder, ttl)
-        };
-        self.read(checked, look, |holder, age| holder.map(|holder| Holder { age, ..holder }))
+        let name = name.as_ref();
+        self.read(check_name("lock's name", name), |backend, options| {
+            backend.holder(name.to_vec(), options)
+        })
     }
 }
 
 /// Whether a request ran out of time without applying.
 fn is_passing(error: &Error) -> bool {
     matches!(error.code(), ErrorCode::NoLeader | ErrorCode::Timeout)
-}
-
-/// One call's waits for a lock. It has a place in the hub from the first until it is dropped.
-struct Wait {
-    name: Vec<u8>,
-    until: Option<Instant>,
-    place: Option<(Arc<Hub>, u64)>,
-}
-
-impl Wait {
-    /// Ends when it is this call's turn to try again, at `until`, or with the node.
-    async fn for_turn(&mut self, caller: &Caller) -> Result<(), Error> {
-        let joined = caller.requests().read(Consistency::Stale, |store: &Store| self.join(store));
-        joined.await??;
-        if let Some((hub, id)) = &self.place {
-            future::poll_fn(|context| hub.poll_waiter(*id, context.waker())).await;
-        }
-        Ok(())
-    }
-
-    /// Gets in line, unless the lock has been freed meanwhile.
-    fn join(&mut self, store: &Store) -> Result<(), Error> {
-        if store.data.lock(&self.name).is_some() {
-            let (hub, id) = match &mut self.place {
-                Some(place) => place,
-                none => none.insert((store.hub.clone(), store.hub.add_waiter(&self.name)?)),
-            };
-            hub.line_up(*id, self.until);
-        }
-        Ok(())
-    }
-
-    fn win(self, fence: u64) -> Lock {
-        self.place.iter().for_each(|(hub, id)| hub.waiter_has_won(*id));
-        Lock::new(&self.name, fence)
-    }
-}
-
-impl Drop for Wait {
-    fn drop(&mut self) {
-        self.place.iter().for_each(|(hub, id)| hub.remove_waiter(*id));
-    }
 }

@@ -26,11 +26,13 @@
 //! [`MAX_KEY_BYTES`] bytes, and a value at most [`MAX_VALUE_BYTES`]. A later release may raise
 //! any of the `MAX_` constants here, so do not depend on their values.
 
+mod backend;
 mod client;
 mod data;
 mod handle;
 mod hub;
 mod limits;
+mod local;
 mod lock;
 mod operation;
 mod read;

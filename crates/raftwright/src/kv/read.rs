@@ -1,16 +1,14 @@
 //! Reads of one key, and of a prefix page by page.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use raftwright_core::{Error, ErrorCode};
 
 use super::{
     Client, Handle, MAX_PAGE_BYTES, MAX_PAGE_KEYS, Store,
     limits::{check_length, check_name},
-    operation::Operation,
     table::Record,
 };
-use crate::Consistency;
 
 /// A key, with all that is known of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,63 +134,13 @@ impl Client<'_> {
     /// A page of the keys with a prefix, of at most [`MAX_PAGE_BYTES`]. Each page is its own read;
     /// a [`watch`](Self::watch) starts with all the keys at one revision.
     pub fn scan(&self, scan: Scan) -> Handle<Page> {
-        let checked = scan.check();
-        let look = move |store: &Store| {
-            let page = scan.page(store);
-            let least_ttl = page.entries.iter().filter_map(|entry| entry.ttl).min();
-            (page, least_ttl)
-        };
-        self.read(checked, look, |page, age| Page { age, ..page })
+        self.read(scan.check(), |backend, options| backend.scan(scan, options))
     }
 
     fn read_key<T: 'static>(&self, key: &[u8], answer: fn(Found) -> T) -> Handle<T> {
-        let (checked, key) = (check_name("key", key), key.to_vec());
-        let look = move |store: &Store| {
-            let entry = store.entry(&key);
-            let ttl = entry.as_ref().and_then(|entry| entry.ttl);
-            (Found { entry, revision: store.revision(), age: None }, ttl)
-        };
-        self.read(checked, look, move |found, age| answer(Found { age, ..found }))
+        self.read(check_name("key", key), |backend, options| {
+            let found = backend.find(key.to_vec(), options);
+            async move { found.await.map(answer) }
+        })
     }
-
-    /// Runs `look`, which gives what it saw and the least time that any of that has left.
-    ///
-    /// If none is left, the leader's expiry is late, as after an election. To hide the key here
-    /// would let two nodes disagree, so a linearizable read brings the store the time and looks
-    /// again.
-    pub(super) fn read<S: Send + 'static, T: 'static>(
-        &self,
-        checked: Result<(), Error>,
-        look: impl Fn(&Store) -> (S, Option<Duration>) + Clone + Send + 'static,
-        answer: impl FnOnce(S, Option<Duration>) -> T + Send + 'static,
-    ) -> Handle<T> {
-        let (caller, began) = (self.caller(), Instant::now());
-        let steps = checked.map(|()| {
-            let first = caller.requests().read(caller.consistency, look.clone()).with_age();
-            let caller = caller.clone();
-            async move {
-                let read = first.await?;
-                let (mut seen, ttl) = read.value;
-                if caller.consistency == Consistency::Linearizable && ttl == Some(Duration::ZERO) {
-                    let expiry =
-                        caller.after(began.elapsed()).propose(&Operation::EXPIRE.encode()?);
-                    expiry.await.map_err(as_read_error)?;
-                    let caller = caller.after(began.elapsed());
-                    let again = caller.requests().read(Consistency::Stale, look);
-                    (seen, _) = again.await?;
-                }
-                Ok(answer(seen, read.age))
-            }
-        });
-        Handle::for_read(&caller.shared, steps)
-    }
-}
-
-fn as_read_error(error: Error) -> Error {
-    if error.code() != ErrorCode::OutcomeUnknown {
-        return error;
-    }
-    let message = "the read met a key or lock whose time is up, and the cluster did not confirm \
-                   that in time; try again";
-    Error::new(ErrorCode::Timeout, message)
 }

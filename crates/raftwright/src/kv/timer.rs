@@ -14,9 +14,10 @@ use std::{
 use parking_lot::Mutex;
 use raftwright_core::Error;
 
-use super::{Store, handle::Caller, hub::Hub, operation::Operation};
+use super::{Store, backend::Backend, hub::Hub, operation::Operation};
 use crate::{
     Handle, Node, StateMachine,
+    node::Shared,
     request::{self, Within},
     thread::Worker,
 };
@@ -41,8 +42,8 @@ impl Timer {
         let Some((hub, node)) = self.0.zip((node as &dyn Any).downcast_ref::<Node<Store>>()) else {
             return Ok(());
         };
-        let caller = node.kv().caller();
-        let ending = Arc::new(Ending { hub, caller, thread: Mutex::new(None) });
+        let (shared, timeout) = (node.shared.clone(), node.request_timeout);
+        let ending = Arc::new(Ending { hub, shared, thread: Mutex::new(None) });
         let mut stopped = node.stopped();
         let waker = Waker::from(ending.clone());
         // Held until the thread can be joined, in case the node ends meanwhile.
@@ -52,18 +53,18 @@ impl Timer {
             waker.wake();
             return Ok(());
         }
-        let (hub, caller) = (ending.hub.clone(), ending.caller.clone());
+        let (hub, shared) = (ending.hub.clone(), ending.shared.clone());
         *thread = Some(Worker::spawn("kv", &node.shared.notifier, move |_| {
             // The node forgets a waker whose handle is gone.
             let _stopped = stopped;
-            run(&hub, &caller)
+            run(&hub, &shared, timeout)
         })?);
         Ok(())
     }
 }
 
-fn run(hub: &Hub, caller: &Caller) -> Result<(), Error> {
-    let _entered = caller.shared.machine.instance().enter(Within::Callback);
+fn run(hub: &Hub, shared: &Shared<Store>, timeout: Duration) -> Result<(), Error> {
+    let _entered = shared.machine.instance().enter(Within::Callback);
     hub.set_timer(thread::current());
     let command = Operation::EXPIRE.encode()?;
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
@@ -77,7 +78,7 @@ fn run(hub: &Hub, caller: &Caller) -> Result<(), Error> {
         let due = agenda.due.filter(|_| proposed.is_none()).map(|due| due.max(not_before));
         if due.is_some_and(|due| due <= now) {
             not_before = now + SPACING;
-            proposed = caller.shared.token().map(|_| caller.requests().propose(&command));
+            proposed = shared.token().map(|_| shared.propose(&command, timeout));
             continue;
         }
         match due.into_iter().chain(agenda.wait_ends).min() {
@@ -98,13 +99,13 @@ impl Wake for Unpark {
 /// Woken by the node's end, which `stop` waits out.
 struct Ending {
     hub: Arc<Hub>,
-    caller: Caller,
+    shared: Arc<Shared<Store>>,
     thread: Mutex<Option<Worker>>,
 }
 
 impl Wake for Ending {
     fn wake(self: Arc<Self>) {
-        let cause = self.caller.shared.machine.ended().cloned();
+        let cause = self.shared.machine.ended().cloned();
         self.hub.end(cause.unwrap_or_else(|| request::stopped(None)));
         if let Some(thread) = self.thread.lock().take() {
             thread.join(Instant::now() + JOIN_WITHIN);

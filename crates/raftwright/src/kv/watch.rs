@@ -2,23 +2,14 @@
 
 use std::{
     fmt, future,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use raftwright_core::Error;
 
-use super::{
-    Client, Entry, Handle, Store,
-    data::Change,
-    handle::Caller,
-    hub::{Hub, Next, Queued},
-    limits::check_length,
-    table::{Key, Table},
-};
-use crate::{Consistency, fork, request::block_until};
+use super::{Client, Entry, Handle, backend::Changes, limits::check_length};
+use crate::request::{Origin, block_until};
 
 /// What a [`Watch`] gives: `Present` for each key in order, `Synced`, and then every change in
 /// order of revision.
@@ -61,17 +52,12 @@ impl Client<'_> {
     /// state is as fresh as this client's reads. Past [`MAX_WATCHES`](super::MAX_WATCHES) it fails
     /// with `overloaded`.
     pub fn watch(&self, prefix: impl AsRef<[u8]>) -> Handle<Watch> {
-        let (caller, prefix) = (self.caller(), prefix.as_ref());
-        let steps = check_length("prefix", prefix).map(|()| {
-            let (prefix, for_ever) = (prefix.to_vec(), Duration::MAX);
-            let own = Caller { timeout: for_ever, ..caller.clone() };
-            let begun = caller.requests().read(caller.consistency, move |store: &Store| {
-                let (id, hub) = (store.hub.add_watcher(&prefix)?, store.hub.clone());
-                Ok(Watch { caller: own, hub, id, prefix, phase: Phase::Starting(Start::of(store)) })
-            });
-            async { begun.await? }
-        });
-        Handle::for_read(&caller.shared, steps)
+        let prefix = prefix.as_ref();
+        self.read(check_length("prefix", prefix), |backend, options| {
+            let origin = backend.origin();
+            let begun = backend.watch(prefix.to_vec(), options);
+            async move { Ok(Watch { origin, changes: begun.await? }) }
+        })
     }
 }
 
@@ -81,40 +67,8 @@ impl Client<'_> {
 /// As an [`Iterator`] it blocks. Inside a read or a waker, where that could deadlock, it gives
 /// `None` instead.
 pub struct Watch {
-    caller: Caller,
-    hub: Arc<Hub>,
-    id: usize,
-    prefix: Vec<u8>,
-    phase: Phase,
-}
-
-enum Phase {
-    Starting(Start),
-    Following,
-    StartingAgain(Handle<Start>),
-    Ended(Error),
-}
-
-/// The keys at one revision. Those that are due but not yet removed are among them, since their
-/// expiry is a change still to come.
-struct Start {
-    keys: Table,
-    revision: u64,
-    now: Duration,
-    last_given: Option<Key>,
-}
-
-impl Start {
-    fn of(store: &Store) -> Self {
-        let (keys, revision) = (store.data.keys.clone(), store.revision());
-        Self { keys, revision, now: store.estimate(), last_given: None }
-    }
-
-    fn next(&mut self, prefix: &[u8]) -> Option<Entry> {
-        let (key, record) = self.keys.range(prefix, self.last_given.as_deref()).next()?;
-        self.last_given = Some(key.clone());
-        Some(Entry::new(key, record, self.now))
-    }
+    origin: Origin,
+    changes: Box<dyn Changes>,
 }
 
 impl Watch {
@@ -130,7 +84,7 @@ impl Watch {
     /// As [`try_next`](Self::try_next), but blocks up to `timeout` for an event. That is `misuse`
     /// inside a read or a waker.
     pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<Event>, Error> {
-        match self.caller.shared.machine.instance().within() {
+        match self.origin.within() {
             Some(within) if !timeout.is_zero() => Err(within.misuse()),
             _ => block_until(Instant::now().checked_add(timeout), |cx| self.poll(cx)).transpose(),
         }
@@ -147,46 +101,8 @@ impl Watch {
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
-        fork::check()?;
-        loop {
-            let (event, phase) = match &mut self.phase {
-                Phase::Starting(start) => match start.next(&self.prefix) {
-                    Some(entry) => return Poll::Ready(Ok(Event::Present(entry))),
-                    None => (Some(Event::Synced { revision: start.revision }), Phase::Following),
-                },
-                Phase::Following => match ready!(self.hub.poll_watcher(self.id, context.waker())) {
-                    Next::Change(queued) => return Poll::Ready(Ok(event(queued))),
-                    Next::Lagged => (Some(Event::Lagged), Phase::StartingAgain(self.start_again())),
-                    Next::Ended(cause) => (None, Phase::Ended(cause)),
-                },
-                Phase::StartingAgain(start) => {
-                    let start = ready!(Pin::new(start).poll(context));
-                    (None, start.map_or_else(Phase::Ended, Phase::Starting))
-                }
-                Phase::Ended(cause) => return Poll::Ready(Err(cause.clone())),
-            };
-            self.phase = phase;
-            if let Some(event) = event {
-                return Poll::Ready(Ok(event));
-            }
-        }
-    }
-
-    fn start_again(&self) -> Handle<Start> {
-        let id = self.id;
-        let start = self.caller.requests().read(Consistency::Stale, move |store: &Store| {
-            store.hub.resume_watcher(id);
-            Start::of(store)
-        });
-        Handle::for_read(&self.caller.shared, Ok(start))
-    }
-}
-
-fn event(Queued { key, revision, change, applied }: Queued) -> Event {
-    match change {
-        Change::Stored(record) => Event::Put(Entry::new(&key, &record, applied)),
-        Change::Deleted => Event::Deleted { key: key.to_vec(), revision },
-        Change::Expired => Event::Expired { key: key.to_vec(), revision },
+        self.origin.check_fork()?;
+        self.changes.poll_next(context)
     }
 }
 
@@ -195,12 +111,6 @@ impl Iterator for Watch {
 
     fn next(&mut self) -> Option<Event> {
         self.next_timeout(Duration::MAX).ok().flatten()
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.hub.remove_watcher(self.id);
     }
 }
 
