@@ -7,7 +7,7 @@ use raftwright_core::{ClusterId, Error, Position, SnapshotFile, Write};
 
 use crate::{
     Command, Config,
-    net::frame::{self, Decoder, Encoder, Opening},
+    frame::{self, Decoder, Encoder, Opening},
     offline::founding,
     security::Source,
     storage::{DataDir, DirLock, seal, snapshot},

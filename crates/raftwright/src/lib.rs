@@ -49,11 +49,11 @@ mod clock;
 pub mod config;
 mod events;
 mod fork;
+mod frame;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod kv;
-mod leadership;
 pub mod limits;
 #[doc(hidden)]
 pub mod logging;
@@ -63,33 +63,33 @@ mod net;
 mod node;
 mod notice;
 pub mod offline;
-mod operator;
+mod outputs;
 mod protocol;
+mod random;
 mod request;
 pub mod security;
 mod start;
 mod state_machine;
 mod storage;
 pub mod testing;
+mod text;
 #[doc(hidden)]
 pub mod thread;
 
 pub use admin::Admin;
-pub use apply::Outputs;
 pub use backup::BackupInfo;
 pub use config::Config;
 pub use events::{Events, MAX_UNREAD_EVENTS};
-pub use leadership::PublishedHandle;
-pub use metrics::METRICS_CONTENT_TYPE;
-pub use node::{Node, WithTimeout};
+pub use machine::{AgedReadHandle, ReadHandle};
+pub use node::{METRICS_CONTENT_TYPE, Node, PublishedHandle, WithTimeout};
+pub use outputs::Outputs;
 pub use raftwright_core::{
     Change, ClusterId, Error, ErrorCode, Event, HistoryEntry, Member, Membership, NodeId,
     OnRemoved, Plan, Policy, PolicyChange, Position, Progress, Publication, Published,
     PublishedValue, Role, State, Status, Token, Transfer, Voters,
 };
 pub use request::{
-    Aged, AgedReadHandle, ChangeHandle, Consistency, Handle, Options, ReadHandle, Reply, Request,
-    RequestHandle, Submit,
+    Aged, ChangeHandle, Consistency, Handle, Options, Reply, Request, RequestHandle, Submit,
 };
 pub use slog;
 pub use state_machine::{Command, Fatal, Snapshot, StateMachine};

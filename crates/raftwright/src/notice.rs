@@ -7,11 +7,15 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use raftwright_core::{Error, FileId, LinkId, LogEntry, SnapshotFile};
+
+/// The protocol thread's longest sleep. Nobody need wake it for a deadline further off than this.
+pub(crate) const MAX_SLEEP: Duration = Duration::from_secs(1);
 
 /// Nearly all of these answer one of the core's outputs, so the core bounds their number.
 pub(crate) enum Notice {
@@ -32,11 +36,11 @@ pub(crate) enum Notice {
 #[derive(Clone)]
 pub(crate) struct Notifier {
     notices: Sender<Notice>,
-    bell: Arc<Bell>,
+    waker: Arc<Waker>,
 }
 
-struct Bell {
-    waker: mio::Waker,
+struct Waker {
+    poll: mio::Waker,
     /// While set, the protocol thread will look for work before it sleeps.
     awake: AtomicBool,
 }
@@ -44,7 +48,10 @@ struct Bell {
 impl Notifier {
     pub fn new(waker: mio::Waker) -> (Self, Receiver<Notice>) {
         let (notices, receiver) = crossbeam_channel::unbounded();
-        (Self { notices, bell: Arc::new(Bell { waker, awake: AtomicBool::new(true) }) }, receiver)
+        (
+            Self { notices, waker: Arc::new(Waker { poll: waker, awake: AtomicBool::new(true) }) },
+            receiver,
+        )
     }
 
     /// A node that has ended has no use for a notice, and it is dropped.
@@ -56,19 +63,19 @@ impl Notifier {
 
     /// Makes the protocol thread take another turn. It costs a system call only if that sleeps.
     pub fn wake(&self) {
-        if !self.bell.awake.swap(true, Ordering::AcqRel) {
+        if !self.waker.awake.swap(true, Ordering::AcqRel) {
             // Should this fail, the thread's next deadline wakes it.
-            let _ = self.bell.waker.wake();
+            let _ = self.waker.poll.wake();
         }
     }
 
     /// The protocol thread calls this before its last look for work. A swap, unlike a store, makes
     /// that look see the work of everyone who found the thread awake.
     pub fn going_to_sleep(&self) {
-        self.bell.awake.swap(false, Ordering::AcqRel);
+        self.waker.awake.swap(false, Ordering::AcqRel);
     }
 
     pub fn woke(&self) {
-        self.bell.awake.swap(true, Ordering::AcqRel);
+        self.waker.awake.swap(true, Ordering::AcqRel);
     }
 }

@@ -12,14 +12,30 @@ use crate::{
     events::Feed,
     fork, kv, logging,
     machine::Machine,
-    net::{Listener, Lookup, Network, Resolver},
-    node::Shared,
+    net::{Listener, Lookup, Network, Resolver, system_lookup},
     notice::Notifier,
-    protocol::{Ending, Protocol, Report, Workers},
+    protocol::{Ending, Protocol, Report, Shared, Workers},
+    random::random,
     request::{Inbox, Wakers},
     storage::{DataDir, DirLock, Log, replacement},
     thread,
 };
+
+impl<M: StateMachine> Node<M> {
+    /// Starts a node with an empty state machine, and returns once it listens, with or without a
+    /// cluster. [`ready`](Self::ready) waits for one.
+    ///
+    /// # Errors
+    ///
+    /// `invalid_config` for a bad setting or a port in use, before anything is written;
+    /// `data_dir_locked` if another node has the directory; `storage`, `corrupt`,
+    /// `incompatible_version`, `name_mismatch`, `removed` or `superseded` for what it holds;
+    /// `state_machine` or `wrong_cluster` for the machine's
+    /// [`durable_position`](StateMachine::durable_position); `forked` in a forked child.
+    pub fn start(config: Config, machine: M) -> Result<Self, Error> {
+        start(&config, machine, system_lookup())
+    }
+}
 
 pub(crate) fn start<M: StateMachine>(
     config: &Config,
@@ -93,12 +109,6 @@ fn open(lock: &Arc<DirLock>) -> Result<(Arc<DataDir>, Log, Stored), Error> {
     let log = directory.open_log()?;
     let stored = log.load()?;
     Ok((directory, log, stored))
-}
-
-pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    let filled = getrandom::fill(&mut bytes);
-    filled.map(|()| bytes).map_err(|error| no_resources(io::Error::other(error.to_string())))
 }
 
 fn no_resources(error: io::Error) -> Error {

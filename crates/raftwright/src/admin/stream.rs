@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::deadline::Deadline;
 use crate::{
-    net::frame::{Decoder, Encoder, Junk},
+    frame::{Decoder, Encoder, Junk},
     security::{PEER_HAS_NONE, Session, THIS_SIDE_HAS_NONE, Tls, TlsFault},
 };
 

@@ -5,9 +5,9 @@ use std::{collections::VecDeque, time::Instant};
 use crossbeam_channel::Receiver;
 use raftwright_core::{Batch, Error, Job};
 
-use super::{Outputs, Task, failed, guard};
+use super::{Task, failed, guard};
 use crate::{
-    Command, Position, StateMachine,
+    Command, Outputs, Position, StateMachine,
     machine::Machine,
     request::{Kind, Slot, Waiter, Wakers},
 };

@@ -1,7 +1,6 @@
 //! The apply thread: the only one that changes the state machine.
 
 mod group;
-mod outputs;
 
 use std::{
     collections::VecDeque,
@@ -12,14 +11,13 @@ use std::{
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use group::Group;
-pub use outputs::Outputs;
 use raftwright_core::{Error, ErrorCode, FileId, Job, SnapshotFile};
 
 use crate::{
     Fatal, Position, Snapshot, StateMachine,
     machine::{Machine, Pace},
     notice::{Notice, Notifier},
-    request::{Handed, Kind, Waiter, Wakers, Within},
+    request::{Handed, HostCall, Kind, Waiter, Wakers},
     storage::{DataDir, snapshot},
     thread::catch,
 };
@@ -55,7 +53,7 @@ impl<M: StateMachine> Applier<M> {
         tasks: Receiver<Vec<Task<M::Output>>>,
         notifier: &Notifier,
     ) -> Result<(), Error> {
-        let _entered = self.machine.instance().enter(Within::Callback);
+        let _guard = self.machine.instance().enter(HostCall::Callback);
         let mut queued: VecDeque<Task<_>> = tasks.recv().unwrap_or_default().into();
         // The core begins with the restore, unless the machine's own storage makes that needless.
         if queued.front().is_some_and(|task| !matches!(task.job, Job::Restore(_))) {
@@ -192,7 +190,7 @@ pub(crate) fn save_captures<M>(
     captures: Receiver<Capture>,
     notifier: &Notifier,
 ) -> Result<(), Error> {
-    let _entered = machine.instance().enter(Within::Callback);
+    let _guard = machine.instance().enter(HostCall::Callback);
     let ended = || machine.ended().is_some();
     for Capture { file, checkpoint, snapshot } in captures {
         let path = directory.snapshot_path(file);

@@ -10,11 +10,12 @@ use std::{
 use humantime::format_duration;
 use raftwright_core::{Error, Role, Settings, limits};
 
-use super::{
-    Config, address,
+use super::{Config, address};
+use crate::{
+    net::Listen,
+    security::Holder,
     text::{quoted, trim},
 };
-use crate::{net::Listen, security::Holder};
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Autopilot grows no further either: more voters slow every write and add little.

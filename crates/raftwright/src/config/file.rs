@@ -6,11 +6,8 @@ use jsonc_parser::ast;
 use raftwright_core::Error;
 use toml::de::{DeTable, DeValue};
 
-use super::{
-    invalid,
-    text::{self, Unreadable, line_at},
-    value::{Entry, Value},
-};
+use super::value::{Entry, Value};
+use crate::text::{self, Unreadable, invalid, line_at};
 
 pub(super) fn read(path: &Path) -> Result<Vec<Entry>, Error> {
     let name = path.display().to_string();

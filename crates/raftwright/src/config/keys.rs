@@ -4,12 +4,14 @@ use raftwright_core::{Error, OnRemoved, Role};
 
 use super::{
     Config,
-    text::quoted,
     value::{Entry, Parsed, Value, folded, nearest},
 };
-use crate::security::{
-    Source::{File, Text},
-    looks_generated,
+use crate::{
+    security::{
+        Source::{File, Text},
+        looks_generated,
+    },
+    text::quoted,
 };
 
 pub(super) struct Key {

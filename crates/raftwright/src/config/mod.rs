@@ -47,7 +47,6 @@ mod policy;
 mod security;
 #[cfg(test)]
 mod tests;
-pub(crate) mod text;
 mod value;
 mod variables;
 
@@ -57,7 +56,7 @@ use std::{
     time::Duration,
 };
 
-use raftwright_core::{Error, ErrorCode, OnRemoved, Role, Voters};
+use raftwright_core::{Error, OnRemoved, Role, Voters};
 
 pub(crate) use self::check::Checked;
 use self::value::{Entry, Value};
@@ -65,7 +64,7 @@ pub use self::{
     loader::{Claimed, Loaded, Loader},
     policy::parse_policy,
 };
-use crate::security::Credentials;
+use crate::{security::Credentials, text::invalid};
 
 /// How to run a node. The [module](self) lists the keys and their defaults.
 ///
@@ -301,12 +300,4 @@ impl Config {
         self.places.remove(key);
         self
     }
-}
-
-pub(crate) fn invalid(place: Option<&str>, problem: impl std::fmt::Display) -> Error {
-    let message = match place {
-        Some(place) => format!("{place}: {problem}"),
-        None => problem.to_string(),
-    };
-    Error::new(ErrorCode::InvalidConfig, message)
 }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use raftwright_core::{Error, Policy, PolicyChange, Voters, limits};
 
-use super::{Config, invalid, keys, text::trim};
+use super::{Config, keys};
+use crate::text::{invalid, trim};
 
 const POLICY_KEYS: &[&str] = &["voters", "min_voters", "stable_for", "replace_after"];
 

@@ -4,7 +4,7 @@ use std::{fmt::Display, path::PathBuf, time::Duration};
 
 use raftwright_core::{Error, Voters};
 
-use super::text::{is_blank, quoted, trim, words};
+use crate::text::{is_blank, quoted, trim, words};
 
 /// One key and its value, from any source. It has no `Debug`, since the value may be a secret.
 #[derive(Clone)]

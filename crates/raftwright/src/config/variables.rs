@@ -4,10 +4,8 @@ use std::ffi::{OsStr, OsString};
 
 use raftwright_core::Error;
 
-use super::{
-    text::{trim, unquoted},
-    value::{Entry, Value},
-};
+use super::value::{Entry, Value};
+use crate::text::{trim, unquoted};
 
 const PREFIX: &str = "RAFTWRIGHT_";
 

@@ -16,22 +16,12 @@ pub use feed::MAX_UNREAD_EVENTS;
 use raftwright_core::{Error, ErrorCode, Event};
 
 use crate::{
-    Node, StateMachine, fork,
+    fork,
     request::{Instance, block_until},
 };
 
-impl<M: StateMachine> Node<M> {
-    /// Subscribes to this node's events. The first ones describe its present state, so there is no
-    /// gap between looking and listening. It never blocks.
-    pub fn events(&self) -> Events {
-        let (feed, mut due) = (self.shared.events.clone(), VecDeque::new());
-        let key = (!fork::is_child()).then(|| feed.subscribe(&mut due));
-        Events { feed, key, due, instance: self.shared.machine.instance() }
-    }
-}
-
-/// A node's events in order, from [`Node::events`]. They end when the node has ended, after its
-/// last state.
+/// A node's events in order, from [`Node::events`](crate::Node::events). They end when the node has
+/// ended, after its last state.
 ///
 /// The node never waits for a subscriber. One that falls more than [`MAX_UNREAD_EVENTS`] behind
 /// gets [`Event::Lagged`], and then the present state as a new subscriber would.
@@ -48,6 +38,12 @@ pub struct Events {
 }
 
 impl Events {
+    pub(crate) fn subscribe(feed: Arc<Feed>, instance: Instance) -> Self {
+        let mut due = VecDeque::new();
+        let key = (!fork::is_child()).then(|| feed.subscribe(&mut due));
+        Self { feed, key, due, instance }
+    }
+
     /// The next event, or `None` if there is none yet.
     ///
     /// # Errors

@@ -45,8 +45,8 @@ impl<T: 'static> Handle<T> {
 impl<T> Handle<T> {
     /// Blocks until the call ends.
     pub fn wait(mut self) -> Result<T, Error> {
-        let Some(within) = self.origin.within() else { return block_on(self) };
-        let misuse = within.misuse();
+        let Some(call) = self.origin.host_call() else { return block_on(self) };
+        let misuse = call.misuse();
         if !self.is_write {
             return Err(misuse);
         }

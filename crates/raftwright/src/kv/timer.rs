@@ -17,8 +17,8 @@ use raftwright_core::Error;
 use super::{Store, backend::Backend, hub::Hub, operation::Operation};
 use crate::{
     Handle, Node, StateMachine,
-    node::Shared,
-    request::{self, Within},
+    protocol::Shared,
+    request::{self, HostCall},
     thread::Worker,
 };
 
@@ -64,7 +64,7 @@ impl Timer {
 }
 
 fn run(hub: &Hub, shared: &Shared<Store>, timeout: Duration) -> Result<(), Error> {
-    let _entered = shared.machine.instance().enter(Within::Callback);
+    let _guard = shared.machine.instance().enter(HostCall::Callback);
     hub.set_timer(thread::current());
     let command = Operation::EXPIRE.encode()?;
     let waker = Waker::from(Arc::new(Unpark(thread::current())));

@@ -84,8 +84,8 @@ impl Watch {
     /// As [`try_next`](Self::try_next), but blocks up to `timeout` for an event. That is `misuse`
     /// inside a read or a waker.
     pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<Event>, Error> {
-        match self.origin.within() {
-            Some(within) if !timeout.is_zero() => Err(within.misuse()),
+        match self.origin.host_call() {
+            Some(call) if !timeout.is_zero() => Err(call.misuse()),
             _ => block_until(Instant::now().checked_add(timeout), |cx| self.poll(cx)).transpose(),
         }
     }

@@ -1,9 +1,11 @@
-//! The lock around the state machine.
+//! The lock around the state machine, and the reads that take it.
 //!
 //! A reader may be a task on an executor, so it never blocks on the lock. It queues, and the apply
 //! thread invites it in between two jobs.
 
+mod freshness;
 mod pace;
+mod read;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,16 +15,17 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use freshness::Freshness;
 pub(crate) use pace::Pace;
 use parking_lot::{Condvar, MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use raftwright_core::{Error, ErrorCode, Time};
+pub use read::{AgedReadHandle, ReadHandle};
 
 use crate::{
     clock::Clock,
     metrics::Metrics,
-    notice::Notifier,
-    protocol::MAX_SLEEP,
-    request::{self, Instance, Wakers, Within},
+    notice::{MAX_SLEEP, Notifier},
+    request::{self, HostCall, Instance, Wakers},
 };
 
 /// How long the apply thread waits for the readers that it has woken. Without a wait, steady
@@ -110,7 +113,7 @@ impl<M> Machine<M> {
         // A waker may use the node at once, which it cannot do from inside the state machine.
         let mut wakers = Wakers::default();
         let mut guarded = self.guarded.write();
-        let entered = self.instance.enter(Within::StateMachine);
+        let entered = self.instance.enter(HostCall::StateMachine);
         let result = wakers.hold_during(|| change(&mut guarded.state));
         guarded.condition = result.clone().map_or_else(Condition::Broken, |()| Condition::Sound);
         drop((entered, guarded));
@@ -120,7 +123,7 @@ impl<M> Machine<M> {
 
     /// Looks at the state from the apply thread, beside any readers.
     pub fn inspect<T>(&self, inspect: impl FnOnce(&M) -> T) -> T {
-        let _entered = self.instance.enter(Within::StateMachine);
+        let _guard = self.instance.enter(HostCall::StateMachine);
         inspect(&self.guarded.read().state)
     }
 

@@ -1,15 +1,13 @@
 //! What a node counts and times as it runs. Each node has its own, and no registry is global.
 
 mod commits;
-mod text;
 
 pub(crate) use commits::Commits;
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts};
 use raftwright_core::ErrorCode;
-pub use text::METRICS_CONTENT_TYPE;
 
 const NAMESPACE: &str = "raftwright";
-const VALID: &str = "the names are constants, and valid";
+pub(crate) const VALID: &str = "the names are constants, and valid";
 
 /// From a fast disk's sync to the default `stall_after`.
 const SECONDS: [f64; 16] = [
@@ -25,7 +23,7 @@ pub(crate) struct Metrics {
     pub leader_changes: IntCounter,
     pub writes: Outcomes,
     pub reads: Outcomes,
-    requests: IntCounterVec,
+    pub requests: IntCounterVec,
 }
 
 impl Metrics {
@@ -57,11 +55,11 @@ impl Metrics {
     }
 }
 
-fn options(name: &str, help: &str) -> Opts {
+pub(crate) fn options(name: &str, help: &str) -> Opts {
     Opts::new(name, help).namespace(NAMESPACE)
 }
 
-fn counter(name: &str, help: &str) -> IntCounter {
+pub(crate) fn counter(name: &str, help: &str) -> IntCounter {
     IntCounter::with_opts(options(name, help)).expect(VALID)
 }
 

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use mio::event::Event;
 use raftwright_core::{Closed, Core, LinkId};
 
-use super::{
+use super::socket::Socket;
+use crate::{
     frame::{Decoder, Encoder, Junk, PREAMBLE},
-    socket::Socket,
+    security::{PEER_HAS_NONE, Session, THIS_SIDE_HAS_NONE, TlsFault},
 };
-use crate::security::{PEER_HAS_NONE, Session, THIS_SIDE_HAS_NONE, TlsFault};
 
 /// What may wait for a slow peer: a few of the largest frames.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
@@ -176,7 +176,7 @@ impl Link {
 
     /// Queues the frame, unless the queue is full.
     pub fn push(&mut self, frame: Bytes) -> bool {
-        let fits = self.encoder.weight() + frame.len() <= MAX_QUEUED_BYTES;
+        let fits = self.encoder.accounted_bytes() + frame.len() <= MAX_QUEUED_BYTES;
         if fits {
             self.encoder.push(frame);
         }

@@ -1,6 +1,5 @@
 //! The node's connections, all on the protocol thread. The core decides whom to dial and when.
 
-pub(crate) mod frame;
 mod handshakes;
 mod link;
 mod resolve;

@@ -13,7 +13,7 @@ use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile, Write, offline};
 
 use super::{Outcome, replace};
 use crate::{
-    start::random,
+    random::random,
     storage::{DataDir, DirLock, failed, replacement, snapshot, sync_parent},
 };
 

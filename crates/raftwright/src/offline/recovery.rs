@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How long a member has to answer.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// About how much of the log is in memory at once.
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -106,7 +106,7 @@ fn ask_members(
     let names: BTreeMap<_, _> = others.map(|member| (&member.address, &member.name)).collect();
     let ask = |address: &&String| {
         let (address, tls) = ((*address).clone(), tls.cloned());
-        thread::spawn("recovery", move || look_at(&address, tls.as_ref(), PATIENCE))
+        thread::spawn("recovery", move || look_at(&address, tls.as_ref(), PROBE_TIMEOUT))
     };
     let asking = names.keys().map(ask).collect::<Result<Vec<_>, _>>()?;
     let (mut answers, mut unclear) = (Vec::new(), None);

@@ -2,6 +2,7 @@
 
 mod ending;
 mod observer;
+mod shared;
 mod workers;
 
 use std::{convert::Infallible, ops::ControlFlow, sync::Arc, time::Duration};
@@ -10,6 +11,7 @@ use crossbeam_channel::{Receiver, Sender};
 pub(crate) use ending::Ending;
 use observer::Observer;
 use raftwright_core::{Core, Error, HistoryEntry, Job, Output, Status, Time};
+pub(crate) use shared::Shared;
 pub(crate) use workers::Workers;
 
 use crate::{
@@ -17,14 +19,10 @@ use crate::{
     apply::Task,
     metrics::Commits,
     net::{Network, Resolver},
-    node::Shared,
-    notice::Notice,
-    request::{Kind, Pending, Requests, Wakers, Within},
+    notice::{MAX_SLEEP, Notice},
+    request::{HostCall, Kind, Pending, Requests, Wakers},
     thread,
 };
-
-/// The longest sleep, so that nobody need wake the thread for a deadline further off than this.
-pub(crate) const MAX_SLEEP: Duration = Duration::from_secs(1);
 
 // A turn takes in no more than this, a few milliseconds' work, so that no burst delays a heartbeat.
 const NOTICES_PER_TURN: usize = 256;
@@ -65,7 +63,7 @@ pub(crate) struct Protocol<M: StateMachine> {
     commits: Commits,
     stop: Stop,
     report_due: bool,
-    report_askers: Vec<Sender<Infallible>>,
+    report_waiters: Vec<Sender<Infallible>>,
 }
 
 #[derive(PartialEq)]
@@ -99,12 +97,12 @@ impl<M: StateMachine> Protocol<M> {
             commits: Commits::default(),
             stop: Stop::NotAsked,
             report_due: false,
-            report_askers: Vec::new(),
+            report_waiters: Vec::new(),
         }
     }
 
     pub fn run(mut self) {
-        let _entered = self.shared.machine.instance().enter(Within::Protocol);
+        let _guard = self.shared.machine.instance().enter(HostCall::Protocol);
         let ended = thread::catch(|| {
             loop {
                 if let ControlFlow::Break(cause) = self.turn() {
@@ -139,7 +137,7 @@ impl<M: StateMachine> Protocol<M> {
             let report = Report::of(&self.core);
             *self.shared.report.lock() = report;
             self.observer.release(&self.core, &self.shared.events, &mut wakers);
-            self.report_askers.clear();
+            self.report_waiters.clear();
         }
         drop(wakers);
 
@@ -167,9 +165,9 @@ impl<M: StateMachine> Protocol<M> {
                     core.handle_resolved(&address, answers);
                 }
                 Notice::Failed(error) => core.handle_failure(error),
-                Notice::Report(asker) => {
+                Notice::Report(waiter) => {
                     self.report_due = true;
-                    self.report_askers.push(asker);
+                    self.report_waiters.push(waiter);
                 }
                 Notice::Stop if self.stop == Stop::NotAsked => self.stop = Stop::Asked,
                 Notice::Stop => {}

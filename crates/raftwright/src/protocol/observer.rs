@@ -4,7 +4,8 @@ use std::mem;
 
 use raftwright_core::{Core, Error, Event, State, not_leading};
 
-use crate::{StateMachine, events::Feed, node::Shared, request::Wakers};
+use super::Shared;
+use crate::{StateMachine, events::Feed, request::Wakers};
 
 #[derive(Default)]
 pub(super) struct Observer {

@@ -8,14 +8,14 @@ use std::{mem, ops::Range, sync::Arc, time::Instant};
 use crossbeam_channel::{Sender, unbounded};
 use raftwright_core::{Error, ErrorCode, FileJob, SnapshotFile, Write};
 
+use super::Shared;
 use crate::{
     StateMachine,
     apply::{self, Applier, Task},
     backup::Target,
     machine::Machine,
-    node::Shared,
     notice::Notifier,
-    request::{Reply, Responder, Wakers, Within},
+    request::{HostCall, Reply, Responder, Wakers},
     storage::{DataDir, Log, disk, files},
     thread::Worker,
 };
@@ -108,7 +108,7 @@ impl<O: Send + 'static> Workers<O> {
         let source = self.directory.snapshot_path(file.id);
         let spawned = if self.copies.len() < MAX_COPIES {
             Worker::spawn("backup", &shared.notifier, move |_| {
-                let _entered = machine.instance().enter(Within::Callback);
+                let _guard = machine.instance().enter(HostCall::Callback);
                 let copied = target.copy_from(&source, file, &|| machine.ended().cloned());
                 to_host.end_now(copied.map(Reply::Backup));
                 Ok(())

@@ -13,7 +13,7 @@ use std::{
 use parking_lot::Mutex;
 use raftwright_core::{Error, ErrorCode};
 
-use super::{Origin, Within};
+use super::{HostCall, Origin};
 
 /// Where a result is left for its handle.
 pub(crate) struct Slot<T>(Mutex<Content<T>>);
@@ -150,8 +150,8 @@ impl<T> Handle<T> {
     /// brings the next.
     pub(super) fn wait_and(self, mut also: impl FnMut(&Waker)) -> Result<T, Error> {
         self.origin.check_fork().map_err(|forked| cannot_wait(self.is_write, forked))?;
-        if let Some(within) = self.origin.within() {
-            let misuse = || Err(cannot_wait(self.is_write, within.misuse()));
+        if let Some(call) = self.origin.host_call() {
+            let misuse = || Err(cannot_wait(self.is_write, call.misuse()));
             return self.take(None).unwrap_or_else(misuse);
         }
         block_on(future::poll_fn(|context| {
@@ -175,8 +175,8 @@ impl<T> Future for Handle<T> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         match self.take(Some(context.waker())) {
             Some(result) => Poll::Ready(result),
-            None if self.origin.within() == Some(Within::StateMachine) => {
-                Poll::Ready(Err(cannot_wait(self.is_write, Within::StateMachine.misuse())))
+            None if self.origin.host_call() == Some(HostCall::StateMachine) => {
+                Poll::Ready(Err(cannot_wait(self.is_write, HostCall::StateMachine.misuse())))
             }
             None => Poll::Pending,
         }

@@ -21,12 +21,12 @@ pub(crate) struct Requests<O> {
     commands: Vec<u8>,
     taken: usize,
     /// Of all that were put in, since the buffer keeps those that have been taken.
-    weight: usize,
+    accounted_bytes: usize,
 }
 
 impl<O> Requests<O> {
     pub fn new() -> Self {
-        Self { requests: VecDeque::new(), commands: Vec::new(), taken: 0, weight: 0 }
+        Self { requests: VecDeque::new(), commands: Vec::new(), taken: 0, accounted_bytes: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,7 +48,7 @@ pub(crate) struct Inbox<O> {
 
 struct State<O> {
     waiting: Requests<O>,
-    /// The weight of the protocol thread's backlog, which counts until it is used up.
+    /// The accounted bytes of the protocol thread's backlog, which counts until it is used up.
     backlog: usize,
     closed: bool,
     cause: Option<Error>,
@@ -74,13 +74,13 @@ impl<O> Inbox<O> {
         if state.closed {
             return refuse(request.refusal(state.cause.as_ref()));
         }
-        let weight = request.bytes(command.len()) + REQUEST_OVERHEAD;
-        if state.backlog + state.waiting.weight + weight > MAX_WAITING_BYTES {
+        let accounted_bytes = request.bytes(command.len()) + REQUEST_OVERHEAD;
+        if state.backlog + state.waiting.accounted_bytes + accounted_bytes > MAX_WAITING_BYTES {
             return refuse(overloaded());
         }
         let waiting = &mut state.waiting;
         let first = waiting.is_empty();
-        waiting.weight += weight;
+        waiting.accounted_bytes += accounted_bytes;
         waiting.commands.extend_from_slice(command);
         waiting.requests.push_back((request, command.len()));
         drop(state);
@@ -96,13 +96,13 @@ impl<O> Inbox<O> {
     /// If `backlog` is used up, trades it for what has arrived.
     pub fn refill(&self, backlog: &mut Requests<O>) {
         if backlog.is_empty() {
-            (backlog.taken, backlog.weight) = (0, 0);
+            (backlog.taken, backlog.accounted_bytes) = (0, 0);
             backlog.commands.clear();
             backlog.commands.shrink_to(KEPT_BYTES);
             backlog.requests.shrink_to(KEPT_REQUESTS);
             let mut state = self.state.lock();
             mem::swap(&mut state.waiting, backlog);
-            state.backlog = backlog.weight;
+            state.backlog = backlog.accounted_bytes;
         }
     }
 
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn a_publication_weighs_what_it_holds() {
+    fn a_publication_counts_the_bytes_that_it_holds() {
         let waiting = |bytes| {
             let publication = Publication::new().set("k", "v".repeat(bytes));
             let request = Request::publish(publication, None);

@@ -6,21 +6,19 @@
 //! An operator's [`Request`] may instead go to an admin client. Either way, a [`Responder`] answers it.
 
 mod call;
-mod freshness;
+mod consistency;
 mod handle;
 mod inbox;
 mod operator;
 mod pending;
-mod read;
+mod reentrancy;
 mod reply;
 mod submit;
-mod within;
 
 use std::sync::Arc;
 
 pub(crate) use call::Call;
-pub(crate) use freshness::Freshness;
-pub use freshness::{Aged, Consistency};
+pub use consistency::{Aged, Consistency};
 pub use handle::Handle;
 pub(crate) use handle::{Slot, Wakers, block_on, block_until, cannot_wait, polled_again};
 pub(crate) use inbox::{Inbox, Requests};
@@ -28,12 +26,11 @@ pub use operator::Request;
 pub(crate) use operator::{Then, outcome_unknown};
 pub(crate) use pending::{Handed, Pending};
 use raftwright_core::{Error, ErrorCode, Time, Token, admin};
-pub use read::{AgedReadHandle, ReadHandle};
+pub(crate) use reentrancy::{HostCall, Instance, Origin};
 pub use reply::Reply;
 pub(crate) use reply::{Answer, offered_file};
 pub use submit::{ChangeHandle, Options, RequestHandle, Submit};
 pub(crate) use submit::{OPERATOR_TIMEOUT, Responder};
-pub(crate) use within::{Instance, Origin, Within};
 
 use crate::metrics::Outcomes;
 

@@ -12,7 +12,7 @@ use super::{
     tls::{Kind, Tls, certified_key, wall_clock},
     verifier::{Verifier, explain},
 };
-use crate::config::text;
+use crate::text;
 
 pub(super) fn load(
     [ca, cert, key]: &[Content<'_>; 3],

@@ -8,7 +8,7 @@ use super::{
     Flaw, Tls, certificates, secret,
     source::{CA, CERT, KEY, SECRET, Source, exposure},
 };
-use crate::config::invalid;
+use crate::text::invalid;
 
 /// What an admin client proves itself with, and whom it believes. A node has the same in its
 /// [`Config`](crate::Config), which [gives them out](crate::Config::credentials).

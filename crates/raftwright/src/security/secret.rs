@@ -20,7 +20,7 @@ use super::{
     tls::{Kind, Tls, certified_key},
     verifier::Verifier,
 };
-use crate::{config::text, start::random};
+use crate::{random::random, text};
 
 const SALT: &[u8] = b"raftwright shared secret";
 const LABEL: &[u8] = b"ed25519 certificate authority 1";

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, IoSlice, Write};
 use rustls::{AlertDescription, CertificateError, Connection, Error};
 
 use super::{tls::Kind, verifier::explain};
-use crate::net::frame::{Junk, Opening};
+use crate::frame::{Junk, Opening};
 
 /// How much is encrypted ahead of the socket: sixteen full records to a system call.
 const MAX_UNSENT_BYTES: usize = 256 << 10;

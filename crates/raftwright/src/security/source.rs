@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Flaw, secret};
-use crate::config::text::{self, Unreadable};
+use crate::text::{self, Unreadable};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Source {

@@ -18,7 +18,7 @@ use crossbeam_channel::Sender;
 use super::disk::Task;
 
 /// How long a hung disk may delay the host's exit.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 // The standard library's locks need no thread-local storage, which is gone by then.
 static OPEN: Mutex<Vec<Sender<Task>>> = Mutex::new(Vec::new());
@@ -58,7 +58,7 @@ extern "C" fn close_all() {
             for disk in open.iter() {
                 let _ = disk.send(Task::Close);
             }
-            drop(CLOSED_ONE.wait_timeout_while(open, PATIENCE, |open| !open.is_empty()));
+            drop(CLOSED_ONE.wait_timeout_while(open, CLOSE_TIMEOUT, |open| !open.is_empty()));
         });
     }
 }

@@ -29,7 +29,7 @@ pub(crate) const MAGIC: &[u8; 8] = b"RAFTWSNP";
 const FORMAT: u32 = 1;
 const HEADER_BYTES: u64 = 16;
 const TRAILER_BYTES: u64 = 12;
-/// Far more than any roster needs. A checkpoint is the one part that is read into memory.
+/// Far more than any replicated state needs. That is the one part that is read into memory.
 const MAX_CHECKPOINT_BYTES: u64 = 64 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// A large file is synced as it grows, so that the log's syncs never queue behind all of it.

@@ -96,13 +96,13 @@ impl Watchers {
             if !watcher.lagged {
                 let queued = shared.get_or_insert_with(|| Arc::new(make()));
                 watcher.queue.push_back(queued.clone());
-                watcher.bytes += queued.weight();
+                watcher.bytes += queued.accounted_bytes();
                 self.bytes += PLACE_BYTES;
                 too_far.extend((watcher.bytes > MAX_WATCH_BYTES).then_some(id));
                 watcher.wake(wakers);
             }
         }
-        self.bytes += shared.map_or(0, |queued| queued.weight());
+        self.bytes += shared.map_or(0, |queued| queued.accounted_bytes());
         too_far.into_iter().for_each(|id| self.leave_behind(id));
         if self.bytes > MAX_ALL_WATCH_BYTES {
             self.make_room();
@@ -115,9 +115,9 @@ impl Watchers {
         if watcher.queue.len() < watcher.queue.capacity() / 4 {
             watcher.queue.shrink_to(KEPT_PLACES.max(2 * watcher.queue.len()));
         }
-        watcher.bytes -= queued.weight();
+        watcher.bytes -= queued.accounted_bytes();
         let is_last = Arc::strong_count(&queued) == 1;
-        self.bytes -= PLACE_BYTES + if is_last { queued.weight() } else { 0 };
+        self.bytes -= PLACE_BYTES + if is_last { queued.accounted_bytes() } else { 0 };
         Some(Arc::unwrap_or_clone(queued))
     }
 
@@ -175,7 +175,7 @@ impl Watcher {
 }
 
 impl Queued {
-    fn weight(&self) -> usize {
+    fn accounted_bytes(&self) -> usize {
         let value = if let Change::Stored(record) = &self.change { record.value.len() } else { 0 };
         CHANGE_OVERHEAD + self.key.len() + value
     }

@@ -15,7 +15,7 @@ use crate::{
         backend::{LockWait, Steps},
         hub::Hub,
     },
-    node::Shared,
+    protocol::Shared,
     request::Consistency,
 };
 

@@ -16,7 +16,8 @@ use super::{
     operation::Operation,
 };
 use crate::{
-    node::{Node, Shared, WithTimeout},
+    node::{Node, WithTimeout},
+    protocol::Shared,
     request::{Aged, Consistency, Handle, Origin},
 };
 

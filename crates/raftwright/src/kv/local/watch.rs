@@ -17,7 +17,7 @@ use crate::{
         hub::{Hub, Next, Queued},
         table::{Key, Table},
     },
-    node::Shared,
+    protocol::Shared,
     request::Consistency,
 };
 

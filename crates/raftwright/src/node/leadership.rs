@@ -2,8 +2,8 @@
 
 use raftwright_core::{Publication, Published, Token, Transfer};
 
+use super::{Node, WithTimeout};
 use crate::{
-    node::{Node, WithTimeout},
     request::{ChangeHandle, Consistency, Handle, OPERATOR_TIMEOUT, Request},
     state_machine::StateMachine,
 };

@@ -12,9 +12,9 @@ use raftwright_core::{Error, ErrorCode};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Instance(u64);
 
-/// What a thread is doing for a node.
+/// How a node has come to run the host's code on a thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Within {
+pub(crate) enum HostCall {
     /// A method of the state machine.
     StateMachine,
     /// The protocol thread, which calls the logger and wakers.
@@ -24,7 +24,7 @@ pub(crate) enum Within {
 }
 
 thread_local! {
-    static CURRENT: Cell<Option<(Instance, Within)>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<(Instance, HostCall)>> = const { Cell::new(None) };
 }
 
 impl Instance {
@@ -33,19 +33,19 @@ impl Instance {
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub fn enter(self, within: Within) -> Entered {
-        Entered(CURRENT.replace(Some((self, within))))
+    pub fn enter(self, call: HostCall) -> ReentrancyGuard {
+        ReentrancyGuard(CURRENT.replace(Some((self, call))))
     }
 
     /// Refuses a thread that could block for ever if it waited on this node.
     pub fn may_wait(self) -> Result<(), Error> {
         crate::fork::check()?;
-        self.within().map_or(Ok(()), |within| Err(within.misuse()))
+        self.host_call().map_or(Ok(()), |call| Err(call.misuse()))
     }
 
     /// What this thread is doing for this node, if anything.
-    pub fn within(self) -> Option<Within> {
-        CURRENT.get().filter(|(instance, _)| *instance == self).map(|(_, within)| within)
+    pub fn host_call(self) -> Option<HostCall> {
+        CURRENT.get().filter(|(instance, _)| *instance == self).map(|(_, call)| call)
     }
 }
 
@@ -74,10 +74,10 @@ impl Origin {
         }
     }
 
-    /// As [`Instance::within`].
-    pub fn within(self) -> Option<Within> {
+    /// As [`Instance::host_call`].
+    pub fn host_call(self) -> Option<HostCall> {
         match self {
-            Self::Node(instance) => instance.within(),
+            Self::Node(instance) => instance.host_call(),
             Self::Client { .. } => None,
         }
     }
@@ -89,15 +89,16 @@ impl From<Instance> for Origin {
     }
 }
 
-pub(crate) struct Entered(Option<(Instance, Within)>);
+/// Marks its thread as inside a [`HostCall`] until it is dropped.
+pub(crate) struct ReentrancyGuard(Option<(Instance, HostCall)>);
 
-impl Drop for Entered {
+impl Drop for ReentrancyGuard {
     fn drop(&mut self) {
         CURRENT.set(self.0);
     }
 }
 
-impl Within {
+impl HostCall {
     pub fn misuse(self) -> Error {
         let place = match self {
             Self::StateMachine => "its state machine",

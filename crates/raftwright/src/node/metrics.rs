@@ -5,8 +5,12 @@ use std::time::Duration;
 use prometheus::{GaugeVec, Registry, TextEncoder, core::Collector};
 use raftwright_core::{Member, Membership, State, Status};
 
-use super::{Metrics, VALID, counter, options};
-use crate::{Node, StateMachine, fork, protocol::Report};
+use super::Node;
+use crate::{
+    StateMachine, fork,
+    metrics::{Metrics, VALID, counter, options},
+    protocol::Report,
+};
 
 /// The `Content-Type` to serve [`Node::metrics`] with.
 pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";

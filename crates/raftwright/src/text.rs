@@ -2,6 +2,8 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use raftwright_core::{Error, ErrorCode};
+
 /// Far more than a config or a bundle of certificates needs, and little enough that a wrong path
 /// cannot fill the memory.
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -43,12 +45,12 @@ pub(crate) fn read(path: &Path) -> Result<String, Unreadable> {
     }
 }
 
-pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
+pub(crate) fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
 /// Text pasted from a web page brings along spaces of no width.
-pub(super) fn is_blank(c: char) -> bool {
+pub(crate) fn is_blank(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')
 }
 
@@ -74,4 +76,13 @@ pub(crate) fn quoted(text: &str) -> String {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }
+}
+
+/// The error for a bad setting. `place` is where it was given, such as a line of a file.
+pub(crate) fn invalid(place: Option<&str>, problem: impl std::fmt::Display) -> Error {
+    let message = match place {
+        Some(place) => format!("{place}: {problem}"),
+        None => problem.to_string(),
+    };
+    Error::new(ErrorCode::InvalidConfig, message)
 }

@@ -144,7 +144,7 @@ pub(crate) struct Encoder {
     queue: VecDeque<([u8; HEADER_BYTES], Bytes)>,
     /// How much of the first in the queue has been written.
     written: usize,
-    weight: usize,
+    accounted_bytes: usize,
     started: bool,
 }
 
@@ -158,7 +158,7 @@ impl Encoder {
     }
 
     fn enqueue(&mut self, header: [u8; HEADER_BYTES], payload: Bytes) {
-        self.weight += payload.len() + FRAME_OVERHEAD;
+        self.accounted_bytes += payload.len() + FRAME_OVERHEAD;
         self.queue.push_back((header, payload));
     }
 
@@ -172,8 +172,8 @@ impl Encoder {
     }
 
     /// About how much memory the queue holds.
-    pub fn weight(&self) -> usize {
-        self.weight
+    pub fn accounted_bytes(&self) -> usize {
+        self.accounted_bytes
     }
 
     /// The bytes to write next, in order.
@@ -193,7 +193,7 @@ impl Encoder {
             self.queue.pop_front_if(|(_, payload)| HEADER_BYTES + payload.len() <= self.written)
         {
             self.written -= HEADER_BYTES + payload.len();
-            self.weight -= payload.len() + FRAME_OVERHEAD;
+            self.accounted_bytes -= payload.len() + FRAME_OVERHEAD;
         }
     }
 }
@@ -210,7 +210,7 @@ mod tests {
             encoder.advance(next.len());
             stream.extend(next);
         }
-        assert_eq!(encoder.weight(), 0);
+        assert_eq!(encoder.accounted_bytes(), 0);
         stream
     }
 

@@ -9,10 +9,10 @@ use std::{
 
 use raftwright_core::{Error, Time};
 
-use super::{Aged, Freshness, Within, block_on, polled_again};
+use super::{Freshness, Machine, Ticket};
 use crate::{
     fork,
-    machine::{Machine, Ticket},
+    request::{Aged, HostCall, block_on, polled_again},
 };
 
 /// The result of a read. Call [`wait`](Self::wait), or `.await` it on any executor.
@@ -52,8 +52,8 @@ impl<M, T, F: FnOnce(&M) -> T> ReadHandle<M, F> {
     fn poll_aged(&mut self, context: &mut Context<'_>) -> Poll<Result<Aged<T>, Error>> {
         fork::check()?;
         let (machine, instance) = (&self.machine, self.machine.instance());
-        if instance.within() == Some(Within::StateMachine) {
-            return Poll::Ready(Err(Within::StateMachine.misuse()));
+        if instance.host_call() == Some(HostCall::StateMachine) {
+            return Poll::Ready(Err(HostCall::StateMachine.misuse()));
         }
         let state = match ready!(self.freshness.poll(&machine.pace, context)) {
             Ok(()) => ready!(machine.poll_read(&mut self.ticket, self.deadline, context)),
@@ -64,7 +64,7 @@ impl<M, T, F: FnOnce(&M) -> T> ReadHandle<M, F> {
         machine.metrics.reads.succeeded(1);
         // With the lock held, the state is at least as fresh as this says.
         let age = self.freshness.age(&machine.pace);
-        let _entered = instance.enter(Within::Callback);
+        let _guard = instance.enter(HostCall::Callback);
         Poll::Ready(Ok(Aged { value: read(&state), age }))
     }
 }

@@ -7,9 +7,9 @@ use raftwright_core::{
     Change, Error, ErrorCode, Membership, Plan, Policy, PolicyChange, Voters, admin,
 };
 
+use super::{Node, WithTimeout};
 use crate::{
     backup::BackupInfo,
-    node::{Node, WithTimeout},
     request::{
         Answer, Call, ChangeHandle, Handle, Kind, OPERATOR_TIMEOUT, Options, Reply, Request,
         RequestHandle, Responder, Submit, Waiter,

@@ -18,7 +18,7 @@ pub struct Outputs<'a, O> {
 }
 
 impl<'a, O> Outputs<'a, O> {
-    pub(super) fn new(proposers: &'a [Option<&'a Slot<O>>], pace: &'a Pace) -> Self {
+    pub(crate) fn new(proposers: &'a [Option<&'a Slot<O>>], pace: &'a Pace) -> Self {
         let kept = Vec::with_capacity(proposers.iter().flatten().count());
         Self { proposers, kept, count: 0, pace, is_one_by_one: false }
     }
@@ -32,7 +32,7 @@ impl<'a, O> Outputs<'a, O> {
         self.pace.step();
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.count
     }
 
@@ -41,7 +41,7 @@ impl<'a, O> Outputs<'a, O> {
         self.is_one_by_one = true;
     }
 
-    pub(super) fn is_one_by_one(&self) -> bool {
+    pub(crate) fn is_one_by_one(&self) -> bool {
         self.is_one_by_one
     }
 
@@ -52,12 +52,12 @@ impl<'a, O> Outputs<'a, O> {
     }
 
     /// Forgets outputs that may belong to other commands than they seem to.
-    pub(super) fn discard(&mut self) {
+    pub(crate) fn discard(&mut self) {
         self.kept.clear();
     }
 
     /// Gives the proposers their outputs, and counts those who were still waiting.
-    pub(super) fn deliver(self, wakers: &mut Wakers) -> u64 {
+    pub(crate) fn deliver(self, wakers: &mut Wakers) -> u64 {
         self.kept.into_iter().map(|(slot, output)| u64::from(slot.offer(Ok(output), wakers))).sum()
     }
 }

@@ -1,43 +1,27 @@
 //! A running node, as its host sees it.
 
+mod leadership;
+mod metrics;
+mod operator;
+
 use std::{fmt, mem, sync::Arc, thread::JoinHandle, time::Duration};
 
 use parking_lot::Mutex;
 use raftwright_core::{Error, HistoryEntry, State, Status, Time, Token};
 
+pub use self::{leadership::PublishedHandle, metrics::METRICS_CONTENT_TYPE};
 use crate::{
-    Config, Consistency, Handle, ReadHandle, StateMachine,
-    clock::Clock,
-    events::Feed,
+    StateMachine,
+    events::Events,
     fork,
-    machine::Machine,
-    net,
-    notice::{Notice, Notifier},
-    protocol::{Ending, Report},
-    request::{Freshness, Inbox, Kind, Slot, Waiter, Wakers, Within},
-    start,
+    machine::{Freshness, ReadHandle},
+    notice::Notice,
+    protocol::Shared,
+    request::{Consistency, Handle, HostCall, Kind, Slot, Waiter, Wakers},
 };
 
 /// How long `status` waits for the protocol thread before it answers from the last report.
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
-
-/// What a node's handle and its protocol thread share.
-pub(crate) struct Shared<M: StateMachine> {
-    pub machine: Arc<Machine<M>>,
-    pub inbox: Inbox<M::Output>,
-    pub notifier: Notifier,
-    pub report: Mutex<Report>,
-    pub events: Arc<Feed>,
-    pub ending: Ending,
-    pub clock: Clock,
-    pub logger: slog::Logger,
-}
-
-impl<M: StateMachine> Shared<M> {
-    pub fn token(&self) -> Option<Token> {
-        self.events.token()
-    }
-}
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One node of a cluster, with its state machine.
 ///
@@ -55,20 +39,6 @@ pub struct Node<M: StateMachine> {
 }
 
 impl<M: StateMachine> Node<M> {
-    /// Starts a node with an empty state machine, and returns once it listens, with or without a
-    /// cluster. [`ready`](Self::ready) waits for one.
-    ///
-    /// # Errors
-    ///
-    /// `invalid_config` for a bad setting or a port in use, before anything is written;
-    /// `data_dir_locked` if another node has the directory; `storage`, `corrupt`,
-    /// `incompatible_version`, `name_mismatch`, `removed` or `superseded` for what it holds;
-    /// `state_machine` or `wrong_cluster` for the machine's
-    /// [`durable_position`](StateMachine::durable_position); `forked` in a forked child.
-    pub fn start(config: Config, machine: M) -> Result<Self, Error> {
-        start::start(&config, machine, net::system_lookup())
-    }
-
     /// Sends a command to be applied on every member, and gives this node's output for it.
     ///
     /// It works on any node, and never blocks. The command applies at most once, whatever happens
@@ -143,6 +113,12 @@ impl<M: StateMachine> Node<M> {
         self.shared.report.lock().status.clone()
     }
 
+    /// Subscribes to this node's events. The first ones describe its present state, so there is no
+    /// gap between looking and listening. It never blocks.
+    pub fn events(&self) -> Events {
+        Events::subscribe(self.shared.events.clone(), self.shared.machine.instance())
+    }
+
     /// The recent changes of membership, oldest first.
     pub fn history(&self) -> Vec<HistoryEntry> {
         if fork::is_child() {
@@ -154,10 +130,10 @@ impl<M: StateMachine> Node<M> {
 
     fn refresh_report(&self) {
         let machine = &self.shared.machine;
-        if machine.ended().is_none() && machine.instance().within() != Some(Within::Protocol) {
+        if machine.ended().is_none() && machine.instance().host_call() != Some(HostCall::Protocol) {
             let (asked, answered) = crossbeam_channel::bounded(0);
             self.shared.notifier.send(Notice::Report(asked));
-            let _ = answered.recv_timeout(REPORT_PATIENCE);
+            let _ = answered.recv_timeout(REPORT_TIMEOUT);
         }
     }
 
@@ -243,10 +219,10 @@ impl<M: StateMachine> WithTimeout<'_, M> {
     /// Submits a request that changes the data or the members.
     pub(crate) fn submit_write(&self, kind: Kind<M::Output>, command: &[u8]) {
         let request = Waiter { kind, deadline: self.deadline() };
-        if self.shared.machine.instance().within() == Some(Within::StateMachine) {
+        if self.shared.machine.instance().host_call() == Some(HostCall::StateMachine) {
             // Every member would propose it, and again in every replay. The handle may well be
             // dropped unread, so the log says so too.
-            let error = Within::StateMachine.misuse();
+            let error = HostCall::StateMachine.misuse();
             slog::warn!(self.shared.logger, "refused a write"; "error" => %error);
             request.fail(error, &self.shared.machine.metrics.writes, &mut Wakers::default());
         } else {
