@@ -33,7 +33,8 @@ impl Strangers {
     pub fn start(node: &Node, count: usize) -> Self {
         let (address, shared) = (node.address(), Arc::<Shared>::default());
         let theirs = shared.clone();
-        Self { shared, thread: Some(thread::spawn(move || theirs.run(&address, count))) }
+        let thread = raftwright::thread::spawn("strangers", move || theirs.run(&address, count));
+        Self { shared, thread: Some(thread.expect("the strangers need a thread")) }
     }
 
     /// How many connections have been made so far.

@@ -42,7 +42,8 @@ impl Writers {
         let shared = Arc::new(shared);
         let threads = (0..count).map(|writer| {
             let shared = shared.clone();
-            thread::spawn(move || shared.write(writer, timeout))
+            raftwright::thread::spawn("writer", move || shared.write(writer, timeout))
+                .expect("a writer needs a thread")
         });
         Self { threads: threads.collect(), shared }
     }

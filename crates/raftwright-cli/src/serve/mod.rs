@@ -4,9 +4,9 @@ mod flags;
 mod http;
 mod log;
 
-use std::{io, sync::Arc, thread};
+use std::{io, sync::Arc};
 
-use raftwright::{Config, Error, ErrorCode, Node, config::Loaded, kv};
+use raftwright::{Config, Error, ErrorCode, Node, config::Loaded, kv, thread};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slog::{Logger, info};
 use tokio::{
@@ -23,7 +23,7 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
     loaded.config.validate()?;
     let level = log::level(loaded.claimed("log_level"))?;
     let format = log::format(loaded.claimed("log_format"))?;
-    let (logger, _flush_at_exit) = log::to_standard_error(level, format).map_err(no_resources)?;
+    let (logger, _flush_at_exit) = log::to_standard_error(level, format)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let served = serve(&loaded, logger.clone(), stop_with_stdin);
     runtime.map_err(no_resources).and_then(|runtime| runtime.block_on(served)).map_err(|error| {
@@ -36,7 +36,7 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
 
 async fn serve(loaded: &Loaded, logger: Logger, stop_with_stdin: bool) -> Result<(), Error> {
     // Before the node exists, so that a signal during its start is a stop as well.
-    let told_to_stop = told_to_stop(stop_with_stdin).map_err(no_resources)?;
+    let told_to_stop = told_to_stop(stop_with_stdin)?;
     let open_files = raise_open_file_limit();
     // Before the node too, so that a port in use leaves no data directory behind.
     let listener = loaded.claimed("http").map(http::bind).transpose()?;
@@ -70,12 +70,12 @@ async fn serve(loaded: &Loaded, logger: Logger, stop_with_stdin: bool) -> Result
 }
 
 /// Takes over the signals at once. The future gives the cause.
-fn told_to_stop(with_stdin: bool) -> io::Result<impl Future<Output = &'static str>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+fn told_to_stop(with_stdin: bool) -> Result<impl Future<Output = &'static str>, Error> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(no_resources)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(no_resources)?;
     let (closed, on_closed) = oneshot::channel();
     if with_stdin {
-        thread::Builder::new().name("stdin".into()).spawn(move || {
+        thread::spawn("stdin", move || {
             let _ = closed.send(io::copy(&mut io::stdin(), &mut io::sink()));
         })?;
     }

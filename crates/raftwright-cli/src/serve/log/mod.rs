@@ -3,12 +3,10 @@
 mod format;
 
 use std::{
-    io,
     sync::{
         atomic::{AtomicU64, Ordering},
         mpsc::{self, Receiver, SyncSender},
     },
-    thread,
     time::Duration,
 };
 
@@ -16,6 +14,7 @@ use raftwright::{
     Error,
     config::Claimed,
     logging::{self, Line},
+    thread,
 };
 use slog::{Level, Logger};
 
@@ -49,10 +48,10 @@ pub fn format(setting: Option<&Claimed>) -> Result<Format, Error> {
     }
 }
 
-pub fn to_standard_error(level: Level, format: Format) -> io::Result<(Logger, Flush)> {
+pub fn to_standard_error(level: Level, format: Format) -> Result<(Logger, Flush), Error> {
     let (lines, waiting) = mpsc::sync_channel(MAX_WAITING_LINES);
     let (writing, written) = mpsc::channel();
-    thread::Builder::new().name("log".into()).spawn(move || {
+    thread::spawn("log", move || {
         waiting.iter().map_while(|line| line).for_each(|line: String| terminal::complain(&line));
         drop(writing);
     })?;
