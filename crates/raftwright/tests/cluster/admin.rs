@@ -1,18 +1,19 @@
 //! The admin client.
 
 use std::{
-    io::{self, Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
+    io::{Read, Write},
+    net::TcpListener,
     sync::mpsc,
     thread,
     time::Duration,
 };
 
 use raftwright::{
-    Admin, Change, Consistency, ErrorCode, Node, PolicyChange, Publication, State, Transfer, Voters,
+    Admin, Change, Consistency, ErrorCode, Node, Options, PolicyChange, Publication, Reply,
+    Request, State, Submit, Transfer, Voters,
 };
 
-use crate::{ledger::Ledger, rig::*};
+use crate::{ledger::Ledger, relay::Relay, rig::*};
 
 #[test]
 fn it_reports_what_the_node_does_and_reconnects_after_a_restart() {
@@ -129,29 +130,55 @@ fn at_the_deadline_it_gives_the_nodes_reason() {
 fn a_change_whose_connection_is_lost_has_an_unknown_outcome_and_is_not_sent_again() {
     let site = Site::new();
     let _node = site.start(Ledger::default());
-    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = relay.local_addr().unwrap().to_string();
-    // Passes everything on, and breaks a connection once it has carried a change.
-    let pass_on = |mut client: TcpStream| {
-        let mut node = TcpStream::connect(&site.address).unwrap();
-        let (mut from, mut to) = (node.try_clone().unwrap(), client.try_clone().unwrap());
-        thread::spawn(move || io::copy(&mut from, &mut to));
-        let (mut sent, mut buffer) = (Vec::new(), [0; 4096]);
-        while let Ok(count @ 1..) = client.read(&mut buffer) {
-            sent.extend(&buffer[..count]);
-            if String::from_utf8_lossy(&sent).contains("set_policy") {
-                client.shutdown(Shutdown::Both).unwrap();
-            }
-            node.write_all(&buffer[..count]).unwrap();
-        }
-    };
-    let result = thread::scope(|scope| {
-        // One connection for `connect`, and one for the change.
-        scope.spawn(|| relay.incoming().take(2).for_each(|client| pass_on(client.unwrap())));
-        let mut admin = Admin::connect_timeout(&address, PATIENCE).unwrap();
-        admin.set_policy(PolicyChange::new().voters(Voters::Manual))
-    });
-    assert_fails(result, ErrorCode::OutcomeUnknown, &[&address, "raftwright history"]);
-    relay.set_nonblocking(true).unwrap();
-    assert_eq!(relay.accept().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    let relay = Relay::breaking_at("set_policy", &site.address);
+    let mut admin = Admin::connect_timeout(&relay.address, PATIENCE).unwrap();
+    let result = admin.set_policy(PolicyChange::new().voters(Voters::Manual));
+    assert_fails(result, ErrorCode::OutcomeUnknown, &[&relay.address, "raftwright history"]);
+    // One connection for `connect`, and one for the change.
+    assert_eq!(relay.connections(), 2);
+}
+
+#[test]
+fn a_node_and_an_admin_client_give_the_same_replies() {
+    let site = Site::new();
+    let node = site.start(Ledger::default());
+    let admin = Admin::connect_timeout(&site.address, PATIENCE).unwrap();
+    let ask = |target: &dyn Submit, request| target.submit(request, Options::new()).wait();
+    let publish = Request::publish(Publication::new().set("k", "v"), None);
+    assert_fails(ask(&node, publish.clone()), ErrorCode::NotLeader, &["no token"]);
+    assert_eq!(ask(&admin, publish).unwrap().to_json(), "null");
+    for json in [
+        r#""members""#,
+        r#""history""#,
+        r#""policy""#,
+        r#""safe_to_stop""#,
+        r#"{"plan": {"remove": ["solo"]}}"#,
+        r#"{"published": {"stale": false, "max_age": "1m"}}"#,
+    ] {
+        let request = Request::from_json(json).unwrap();
+        assert_eq!(ask(&node, request.clone()), ask(&admin, request), "{json}");
+    }
+    node.stop().unwrap();
+    let last = ask(&node, Request::status());
+    assert!(matches!(last, Ok(Reply::Status(status)) if status.state == State::Stopped));
+}
+
+#[test]
+fn many_requests_that_wait_for_a_leader_hold_up_no_status_and_outlive_the_client() {
+    let (site, seed) = (Site::new(), Site::new());
+    let node = site.start_waiting_for(&seed);
+    let mut admin = Admin::connect_timeout(&site.address, PATIENCE).unwrap();
+    let read = || admin.submit(Request::published(Consistency::Linearizable), Options::new());
+    let reads: Vec<_> = (0..100).map(|_| read()).collect();
+    assert_eq!(admin.status().unwrap().state, State::Forming);
+
+    admin.close();
+    assert_fails(admin.status(), ErrorCode::Stopped, &["closed"]);
+    drop(admin);
+    assert!(reads.iter().all(|read| !read.is_finished()));
+    let config = seed.config().name("other").seeds([node.address(), &seed.address]).expect(2);
+    let _other = Node::start(config, Ledger::default()).unwrap();
+    for read in reads {
+        assert!(matches!(block_on(read), Ok(Reply::Published(_))));
+    }
 }

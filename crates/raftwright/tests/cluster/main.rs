@@ -22,6 +22,7 @@ mod metrics;
 mod offline;
 mod port;
 mod recovery;
+mod relay;
 mod requests;
 mod rig;
 mod security;
