@@ -96,6 +96,9 @@
 // Condition: the lock named `lock` is still held with the number `fence`.
 #define RAFTWRIGHT_KV_IF_HOLDING 4
 
+// Condition: the key does not exist. With a `revision` other than 0, it is `RAFTWRIGHT_MISUSE`.
+#define RAFTWRIGHT_KV_IF_ABSENT 8
+
 // Outcome: it was done, or found.
 #define RAFTWRIGHT_KV_DONE 0
 
@@ -128,6 +131,9 @@
 
 // Watch: changes were missed. Forget every key: a new starting state follows.
 #define RAFTWRIGHT_KV_EVENT_LAGGED 6
+
+// State: a node of a later release is in one that this library does not know.
+#define RAFTWRIGHT_STATE_UNKNOWN 0
 
 // State: it has found no cluster, and waits for its seeds.
 #define RAFTWRIGHT_STATE_FORMING 1
@@ -195,6 +201,10 @@ typedef struct raftwright_context_t raftwright_context_t;
 
 // A code, and a message that says what was found and what to do. It never changes.
 typedef struct raftwright_error_t raftwright_error_t;
+
+// A temporary directory and reserved loopback ports, for a test that starts its whole service from
+// each node's keys. One thread at a time may use it.
+typedef struct raftwright_layout_t raftwright_layout_t;
 
 // A node to make requests of: one in this process, or through `raftwright_admin_connect`, one
 // elsewhere. Any number of threads may use it at once.
@@ -403,7 +413,7 @@ typedef struct {
     // 0 until it is a member.
     uint64_t cluster_id;
     uint64_t term;
-    // `RAFTWRIGHT_STATE_*`.
+    // `RAFTWRIGHT_STATE_*`. Take one that you do not know as not ready.
     uint32_t state;
     // The same as every language spells it, such as "no_leader".
     const char *state_name;
@@ -949,10 +959,18 @@ raftwright_code_t raftwright_ready(const raftwright_node_t *node,
                                    raftwright_reply_t **reply,
                                    raftwright_error_t **error);
 
+// A local node's metrics for Prometheus, answered as `raftwright_status` is. Reply: text. Any
+// thread.
+raftwright_code_t raftwright_metrics(const raftwright_node_t *node,
+                                     const raftwright_options_t *options,
+                                     raftwright_reply_t **reply,
+                                     raftwright_error_t **error);
+
 // Stops the node, which stays a member. It hands leadership over, finishes its requests, joins its
 // threads, and frees its port and directory. It gives the node's failure if there was one, and the
 // same again if repeated. It takes no timeout: `RAFTWRIGHT_TIMEOUT` means that a thread was still
-// stuck after 10 seconds, and the callbacks' data must then live until `release`. Any thread.
+// stuck after 10 seconds, and the callbacks' data must then live until `release`. A stop that is
+// submitted, or that runs callbacks in poll, waits for a stuck logger. Any thread.
 raftwright_code_t raftwright_stop(const raftwright_node_t *node,
                                   const raftwright_options_t *options,
                                   raftwright_reply_t **reply,
@@ -965,6 +983,19 @@ raftwright_code_t raftwright_stopped(const raftwright_node_t *node,
                                      raftwright_reply_t **reply,
                                      raftwright_error_t **error);
 
+// Any request from `raftwright_status` to `raftwright_backup` as JSON, such as `"status"` or
+// `{"transfer": {"to": "n2"}}`. docs/c.md lists the forms. The JSON has all of the request, so only
+// the options' tag and timeout apply. Reply: that of the request's own function. Any thread.
+raftwright_code_t raftwright_request(const raftwright_node_t *node,
+                                     const raftwright_options_t *options,
+                                     const char *json,
+                                     raftwright_reply_t **reply,
+                                     raftwright_error_t **error);
+
+// Whether such a request changes anything, so that its outcome is unknown to a host that stops
+// waiting for it. It is false for JSON that is no request. Any thread.
+bool raftwright_request_is_write(const char *json);
+
 // What the node is doing and why, and its view of the cluster. It needs no leader, and still
 // answers after a stop. A node in this process answers inside the call, even if it is submitted,
 // after one turn of its protocol thread. Reply: status. Even a callback may ask. Any thread.
@@ -976,13 +1007,6 @@ raftwright_code_t raftwright_status(const raftwright_node_t *node,
 // The recent changes of membership, answered as `raftwright_status` is. Reply: history. Any
 // thread.
 raftwright_code_t raftwright_history(const raftwright_node_t *node,
-                                     const raftwright_options_t *options,
-                                     raftwright_reply_t **reply,
-                                     raftwright_error_t **error);
-
-// A local node's metrics for Prometheus, answered as `raftwright_status` is. Reply: text. Any
-// thread.
-raftwright_code_t raftwright_metrics(const raftwright_node_t *node,
                                      const raftwright_options_t *options,
                                      raftwright_reply_t **reply,
                                      raftwright_error_t **error);
@@ -1020,9 +1044,7 @@ raftwright_code_t raftwright_scale(const raftwright_node_t *node,
                                    raftwright_reply_t **reply,
                                    raftwright_error_t **error);
 
-// The cluster's policy, as far as the node has applied the log. A node in this process answers
-// inside the call, even if it is submitted, after one turn of its protocol thread. Reply: policy.
-// Any thread.
+// The cluster's policy, as far as the node has applied the log. Reply: policy. Any thread.
 raftwright_code_t raftwright_policy(const raftwright_node_t *node,
                                     const raftwright_options_t *options,
                                     raftwright_reply_t **reply,
@@ -1060,8 +1082,7 @@ raftwright_code_t raftwright_publish(const raftwright_node_t *node,
                                      raftwright_reply_t **reply,
                                      raftwright_error_t **error);
 
-// What leaders have published, as fresh as the options ask. An admin client takes no maximum age.
-// Reply: published. Any thread.
+// What leaders have published, as fresh as the options ask. Reply: published. Any thread.
 raftwright_code_t raftwright_published(const raftwright_node_t *node,
                                        const raftwright_options_t *options,
                                        raftwright_reply_t **reply,
@@ -1225,16 +1246,24 @@ const raftwright_inspection_t *raftwright_reply_inspection(const raftwright_repl
 // Frees a reply that no other thread is using, and all that was read from it.
 void raftwright_reply_free(raftwright_reply_t *reply);
 
-// Connects to a running node as a client that is no member. The handle takes the requests from
-// `raftwright_status` to `raftwright_backup`, but for metrics, and carries them out one at a time.
-// `credentials` is NULL, or a config with a secret or certificates. `timeout_ms` is for this and each
-// later request; with 0, it is 5 seconds, or 60 if the leader is needed. Free the handle with
-// `raftwright_node_free`. Any thread.
+// Connects to a running node as a client that is no member. The handle takes `raftwright_request`
+// and the requests from `raftwright_status` to `raftwright_backup`. Requests that overlap run side
+// by side, in no order. `credentials` is NULL, or a config with a secret or certificates.
+// `timeout_ms` is for this and each later request; with 0, it is 5 seconds, or 60 if the leader is
+// needed. Free the handle with `raftwright_node_free`. Any thread.
 raftwright_code_t raftwright_admin_connect(const char *address,
                                            const raftwright_config_t *credentials,
                                            uint64_t timeout_ms,
                                            raftwright_node_t **node,
                                            raftwright_error_t **error);
+
+// As `raftwright_admin_connect`, but it leaves connecting to the first request, and so never waits
+// for the network. Any thread.
+raftwright_code_t raftwright_admin_new(const char *address,
+                                       const raftwright_config_t *credentials,
+                                       uint64_t timeout_ms,
+                                       raftwright_node_t **node,
+                                       raftwright_error_t **error);
 
 // Describes a data directory, and writes nothing. Like every offline call it blocks, and refuses a
 // directory that is in use. Reply: inspection. Any thread.
@@ -1361,6 +1390,29 @@ raftwright_code_t raftwright_cluster_restart(const raftwright_cluster_t *cluster
 // `release` waits for the handles on its node. In a forked child or one of its own callbacks, it
 // does nothing.
 void raftwright_cluster_free(raftwright_cluster_t *cluster);
+
+// Makes room for `size` founders. Free it with `raftwright_layout_free`. Any thread.
+raftwright_code_t raftwright_layout_new(size_t size,
+                                        raftwright_layout_t **layout,
+                                        raftwright_error_t **error);
+
+// Makes room for one more node, which will join the founders.
+raftwright_code_t raftwright_layout_add(raftwright_layout_t *layout, raftwright_error_t **error);
+
+// Each node's config. Reply: JSON, an array of objects with the keys "name", "data_dir", "listen",
+// "seeds" and "expect".
+raftwright_code_t raftwright_layout_nodes(const raftwright_layout_t *layout,
+                                          raftwright_reply_t **reply,
+                                          raftwright_error_t **error);
+
+// Deletes the directory, frees the ports, and frees the layout. Stop its nodes first.
+void raftwright_layout_free(raftwright_layout_t *layout);
+
+// The number of the node that leads, or `RAFTWRIGHT_NO_LEADER`. `statuses` is a JSON array of each
+// node's status, with null for one that is stopped. Any thread.
+raftwright_code_t raftwright_find_leader(const char *statuses,
+                                         size_t *number,
+                                         raftwright_error_t **error);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -21,7 +21,8 @@ static const raftwright_kv_write_t good_write = {
     X(scale, "1", ) X(policy, ) X(set_policy, &pair, 1, ) X(safe_to_stop, ) X(transfer, NULL, )   \
     X(publish, &pair, 1, ) X(published, ) X(backup, "backup", ) X(next, stream, )                 \
     X(kv_write, &good_write, ) X(kv_put, K, K, ) X(kv_get, K, ) X(kv_scan, K, K, 0, )             \
-    X(kv_acquire, K, K, 1000, 0, ) X(kv_renew, K, 1, 1000, ) X(kv_release, K, 1, ) X(kv_holder, K, )
+    X(kv_acquire, K, K, 1000, 0, ) X(kv_renew, K, 1, 1000, ) X(kv_release, K, 1, ) X(kv_holder, K, ) \
+    X(request, "\"policy\"", )
 // clang-format on
 
 static void all_fail(raftwright_node_t *node, const raftwright_options_t *options,
@@ -96,7 +97,7 @@ TEST(every_call_in_a_forked_child_is_refused) {
     three(NULL);
     raftwright_node_t *node = single(), *admin;
     OK(raftwright_events(node, &stream, ERR));
-    OK(raftwright_admin_connect(raftwright_node_address(node), NULL, PATIENCE_MS, &admin, ERR));
+    OK(raftwright_admin_connect(raftwright_node_address(node), NULL, TIMEOUT_MS, &admin, ERR));
     own_node(admin);
     raftwright_config_t *config = SINGLE("data_dir", "child");
     pid_t child = fork();
@@ -142,6 +143,10 @@ TEST(requests_check_their_own_arguments) {
     REFUSED(raftwright_publish(node, NULL, &(raftwright_pair_t){NULL, "v"}, 1, OUT), "key");
     FAILS(raftwright_publish(node, NULL, &pair, 1, OUT), NOT_LEADER, "token");
     REFUSED(raftwright_backup(node, NULL, NULL, OUT), "`path`");
+    REFUSED(raftwright_request(node, NULL, NULL, OUT), "`json`");
+    REFUSED(raftwright_request(node, RAFTWRIGHT_OPTIONS(.tag = 1), "\"dance\"", OUT), "dance");
+    REFUSED(raftwright_request(node, RAFTWRIGHT_OPTIONS(.token = 1), "\"status\"", OUT), "fenced");
+    CHECK(!raftwright_request_is_write(NULL) && !raftwright_request_is_write("{"));
     REFUSED(raftwright_next(node, NULL, NULL, OUT), "`stream`");
 
     raftwright_proposal_t two[] = {{.tag = 1, .len = 1}, {.len = 1}};
@@ -167,7 +172,7 @@ TEST(the_store_checks_its_arguments) {
     REFUSED(raftwright_kv_write(node, NULL, NULL, OUT), "`write`");
     BAD_WRITE(size, 8, "`write->size`");
     BAD_WRITE(operation, 0, "`write->operation`");
-    BAD_WRITE(conditions, 8, "`write->conditions`");
+    BAD_WRITE(conditions, 16, "`write->conditions`");
     BAD_WRITE(key, NO_BYTES, "`write->key`");
     BAD_WRITE(key, TEXT(""), "empty");
     BAD_WRITE(value, NO_BYTES, "`write->value`");
@@ -222,8 +227,12 @@ TEST(a_handle_checks_its_arguments) {
     REFUSED(raftwright_admin_connect(NULL, NULL, 0, &admin, ERR), "`address`");
     REFUSED(raftwright_admin_connect(address, NULL, 0, NULL, ERR), "`node`");
     FAILS(raftwright_admin_connect(free_address(), NULL, 0, &admin, ERR), UNREACHABLE, "127.0.0.1");
+    REFUSED(raftwright_admin_new(NULL, NULL, 0, &admin, ERR), "`address`");
+    REFUSED(raftwright_admin_new(address, NULL, 0, NULL, ERR), "`node`");
     CHECK(!admin);
-    OK(raftwright_admin_connect(address, NULL, PATIENCE_MS, &admin, ERR));
+    OK(raftwright_admin_new(free_address(), NULL, 0, &admin, ERR));
+    FAILS(raftwright_status(own_node(admin), NULL, OUT), UNREACHABLE, "127.0.0.1");
+    OK(raftwright_admin_connect(address, NULL, TIMEOUT_MS, &admin, ERR));
     REFUSED(add(own_node(admin), "1"), "admin client");
     REFUSED(raftwright_stop(admin, NULL, OUT), "admin client");
     REFUSED(raftwright_events(admin, &stream, ERR), "admin client");
@@ -389,6 +398,29 @@ TEST(a_cluster_checks_its_arguments) {
     OK(raftwright_cluster_leader(cluster, &number, ERR));
     OK(raftwright_cluster_stop(cluster, number, ERR));
     FAILS(raftwright_cluster_node(cluster, number, &node, ERR), STOPPED, "restart it");
+}
+
+TEST(a_layout_checks_its_arguments) {
+    raftwright_layout_t *layout = NULL;
+    REFUSED(raftwright_layout_new(1, NULL, ERR), "`layout`");
+    FAILS(raftwright_layout_new(0, &layout, ERR), INVALID_CONFIG, "at least one");
+    FAILS(raftwright_layout_new(-1, &layout, ERR), INVALID_CONFIG, "at most");
+    REFUSED(raftwright_layout_add(NULL, ERR), "`layout`");
+    REFUSED(raftwright_layout_nodes(NULL, OUT), "`layout`");
+    OK(raftwright_layout_new(2, &layout, ERR));
+    OK(raftwright_layout_add(layout, ERR));
+    OK(raftwright_layout_nodes(layout, OUT));
+    CHECK(strstr(strstr(raftwright_reply_json(reply), "\"name\":\"n3\""), "\"expect\":2"));
+    raftwright_layout_free(layout), raftwright_layout_free(NULL);
+
+    size_t number;
+    REFUSED(raftwright_find_leader(NULL, &number, ERR), "`statuses`");
+    REFUSED(raftwright_find_leader("7", &number, ERR), "`statuses`");
+    REFUSED(raftwright_find_leader("[]", NULL, ERR), "`number`");
+    FAILS(raftwright_find_leader("[null]", &number, ERR), NO_LEADER, "0 running");
+    status(single());
+    OK(raftwright_find_leader(format("[null,%s]", raftwright_reply_json(reply)), &number, ERR));
+    CHECK(number == 1);
 }
 
 TEST(accessors_take_null_and_the_wrong_kind) {

@@ -290,7 +290,7 @@ BEHAVIOUR(secrets) {
     for (int i = 0; i < 3; i++) {
         raftwright_node_t *admin;
         raftwright_code_t code =
-            raftwright_admin_connect(address, credentials[i], PATIENCE_MS, &admin, ERR);
+            raftwright_admin_connect(address, credentials[i], TIMEOUT_MS, &admin, ERR);
         say_code(code ? code : raftwright_status(own_node(admin), NULL, OUT));
     }
 }
@@ -415,7 +415,7 @@ BEHAVIOUR(kv_watch_and_time_to_live) {
 
 static uint64_t say_acquired(raftwright_node_t *node) {
     say_done(
-        KV(raftwright_kv_acquire(node, NULL, TEXT("lock"), TEXT("me"), 10 * PATIENCE_MS, 0, OUT)));
+        KV(raftwright_kv_acquire(node, NULL, TEXT("lock"), TEXT("me"), 10 * TIMEOUT_MS, 0, OUT)));
     return raftwright_reply_kv(reply)->fence;
 }
 
@@ -425,11 +425,11 @@ BEHAVIOUR(kv_lock) {
     CHECK(KV(raftwright_kv_holder(n[2], NULL, TEXT("lock"), OUT))->fence == first);
     CHECK(is(raftwright_reply_text(reply), "me"));
     say_acquired(n[1]);
-    say_done(KV(raftwright_kv_renew(n[0], NULL, TEXT("lock"), first, PATIENCE_MS, OUT)));
+    say_done(KV(raftwright_kv_renew(n[0], NULL, TEXT("lock"), first, TIMEOUT_MS, OUT)));
     say_done(KV(raftwright_kv_release(n[0], NULL, TEXT("lock"), first, OUT)));
     CHECK(WRITE(PUT, "k", .conditions = RAFTWRIGHT_KV_IF_HOLDING, .lock = TEXT("lock"),
                 .fence = first)
               ->outcome == RAFTWRIGHT_KV_LOCK_LOST);
     say_bool(say_acquired(n[1]) > first);
-    say_done(KV(raftwright_kv_renew(n[0], NULL, TEXT("lock"), first, PATIENCE_MS, OUT)));
+    say_done(KV(raftwright_kv_renew(n[0], NULL, TEXT("lock"), first, TIMEOUT_MS, OUT)));
 }

@@ -118,7 +118,12 @@ TEST(a_stuck_callback_keeps_its_data_until_it_ends) {
     stall_at("apply");
     OK(raftwright_propose(node, RAFTWRIGHT_OPTIONS(.tag = 1), TEXT("3"), OUT));
     CHECK(!sem_wait(&entered));
+    OK(raftwright_stop(node, RAFTWRIGHT_OPTIONS(.tag = 2), OUT));
     FAILS(raftwright_stop(node, NULL, OUT), TIMEOUT, "left behind");
+    for (int i = 0; i < 2; i++) {
+        raftwright_completion_t done = completion(node);
+        CHECK(done.code == (done.tag == 1 ? RAFTWRIGHT_OUTCOME_UNKNOWN : RAFTWRIGHT_TIMEOUT));
+    }
     OK(raftwright_node_free(node));
     CHECK(counter->releases == 0 && !sem_post(&may_go_on));
     EVENTUALLY(counter->releases == 1 && !raftwright_offline_inspect("n1", OUT));

@@ -92,7 +92,7 @@ TEST(a_peer_that_dies_mid_write_raises_no_sigpipe) {
     lead(n[0]);
     await_health(n[0]);
     raftwright_node_t *admin;
-    OK(raftwright_admin_connect(at[2], NULL, PATIENCE_MS, &admin, ERR));
+    OK(raftwright_admin_connect(at[2], NULL, TIMEOUT_MS, &admin, ERR));
     status(own_node(admin));
 
     // A paused peer reads nothing, so the leader's write to it is left half done.

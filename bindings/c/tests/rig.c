@@ -1,6 +1,5 @@
 #include "rig.h"
 
-#include <arpa/inet.h>
 #include <stdarg.h>
 #include <time.h>
 
@@ -38,14 +37,17 @@ const char *format(const char *pattern, ...) {
     return own(text, free);
 }
 
-// The socket stays bound, so nobody else is given the port. A listener can still share it.
+static void free_layout(void *layout) { raftwright_layout_free(layout); }
+
 const char *free_address(void) {
-    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t len = sizeof at;
-    int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    CHECK(!setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
-    CHECK(!bind(holder, (void *)&at, len) && !getsockname(holder, (void *)&at, &len));
-    return format("127.0.0.1:%d", ntohs(at.sin_port));
+    raftwright_layout_t *layout;
+    raftwright_reply_t *nodes;
+    OK(raftwright_layout_new(1, &layout, NULL));
+    OK(raftwright_layout_nodes(own(layout, free_layout), &nodes, NULL));
+    const char *listen = strstr(raftwright_reply_json(nodes), "127.0.0.1:");
+    const char *address = format("%.*s", (int)strcspn(listen, "\""), listen);
+    raftwright_reply_free(nodes);
+    return address;
 }
 
 void say_bool(bool value) { say("%s", value ? "true" : "false"); }
@@ -77,7 +79,7 @@ raftwright_node_t *start_only(const raftwright_config_t *config,
 }
 
 static raftwright_node_t *await_ready(raftwright_node_t *node) {
-    OK(raftwright_ready(node, RAFTWRIGHT_OPTIONS(.timeout_ms = PATIENCE_MS), OUT));
+    OK(raftwright_ready(node, RAFTWRIGHT_OPTIONS(.timeout_ms = TIMEOUT_MS), OUT));
     return node;
 }
 
@@ -168,9 +170,9 @@ void await_health(raftwright_node_t *node) {
 raftwright_completion_t completion(raftwright_node_t *node) {
     raftwright_completion_t done;
     size_t count = 0;
-    for (uint64_t until = now_ms() + PATIENCE_MS; count == 0;) {
+    for (uint64_t until = now_ms() + TIMEOUT_MS; count == 0;) {
         CHECK(now_ms() < until);
-        OK(raftwright_node_poll(node, PATIENCE_MS, &done, 1, &count, ERR));
+        OK(raftwright_node_poll(node, TIMEOUT_MS, &done, 1, &count, ERR));
     }
     return done;
 }

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 // Long enough for a machine that runs many tests at once.
-enum { PATIENCE_MS = 60000 };
+enum { TIMEOUT_MS = 60000 };
 
 // A BEHAVIOUR says its results, which must be those of behaviours.txt. A MEASUREMENT needs the real
 // allocator, so it runs only in the build without sanitizers.
@@ -44,8 +44,8 @@ _Noreturn void fail(const char *file, int line, const char *what);
 #define OK(call) CHECK((call) == RAFTWRIGHT_OK)
 #define FAILS(call, code, words) \
     CHECK((call) == RAFTWRIGHT_##code && strstr(raftwright_error_message(error), words))
-#define EVENTUALLY(condition)                                                  \
-    for (uint64_t until_ = now_ms() + PATIENCE_MS; !(condition); usleep(2000)) \
+#define EVENTUALLY(condition)                                                 \
+    for (uint64_t until_ = now_ms() + TIMEOUT_MS; !(condition); usleep(2000)) \
     now_ms() < until_ ? (void)0 : fail(__FILE__, __LINE__, "never: " #condition)
 
 uint64_t now_ms(void);
@@ -96,6 +96,12 @@ void three(raftwright_config_t *config);
 void three_kv(void);
 void restart(size_t number);
 const char *data_dir(size_t number);
+
+// An admin client of the node, through the test's one relay. That closes a connection once the
+// client has sent `word`, and in the node's answers replaces each key of `replacements` with its
+// value, of the same length. They end with a NULL key. Either may be NULL.
+raftwright_node_t *admin_by_relay(raftwright_node_t *node, const char *word,
+                                  const raftwright_pair_t *replacements);
 
 raftwright_code_t add(raftwright_node_t *node, const char *amount);
 raftwright_code_t total(raftwright_node_t *node);

@@ -31,7 +31,7 @@ TEST(an_edge_triggered_loop_misses_nothing) {
                 OK((sent % 50 ? raftwright_propose : raftwright_query)(node, TAG(sent), TEXT("1"),
                                                                        OUT));
             }
-            CHECK(epoll_wait(loop, &event, 1, PATIENCE_MS) == 1);
+            CHECK(epoll_wait(loop, &event, 1, TIMEOUT_MS) == 1);
             raftwright_completion_t batch[BATCH];
             for (size_t count = BATCH; count == BATCH; done += count) {
                 OK(raftwright_node_poll(node, 0, batch, BATCH, &count, ERR));
@@ -71,13 +71,13 @@ TEST(threads_share_a_node) {
 
 TEST(a_cancelled_request_frees_its_tag_and_never_completes) {
     raftwright_node_t *node = single_kv();
-    OK(raftwright_kv_acquire(node, NULL, TEXT("lock"), TEXT(""), PATIENCE_MS, 0, OUT));
+    OK(raftwright_kv_acquire(node, NULL, TEXT("lock"), TEXT(""), TIMEOUT_MS, 0, OUT));
     uint64_t fence = raftwright_reply_kv(reply)->fence;
     OK(raftwright_stopped(node, TAG(1), OUT));
     FAILS(raftwright_barrier(node, TAG(1), OUT), MISUSE, "tag 1");
     CHECK(cancel(node, 1) && !cancel(node, 1));
 
-    OK(raftwright_kv_acquire(node, TAG(1), TEXT("lock"), TEXT(""), PATIENCE_MS, RAFTWRIGHT_FOREVER,
+    OK(raftwright_kv_acquire(node, TAG(1), TEXT("lock"), TEXT(""), TIMEOUT_MS, RAFTWRIGHT_FOREVER,
                              OUT));
     CHECK(cancel(node, 1));
     OK(raftwright_kv_release(node, NULL, TEXT("lock"), fence, OUT));
@@ -125,7 +125,7 @@ TEST(a_change_shows_its_progress_on_a_node_and_on_an_admin_client) {
     // The newcomer's probation outlasts the test, so each change waits until its deadline.
     raftwright_config_t *config = SINGLE("data_dir", "n1", "voters", "manual", "stable_for", "1h");
     raftwright_node_t *askers[2] = {own_node(start(config, machine_of(new_counter())))};
-    OK(raftwright_admin_connect(raftwright_node_address(askers[0]), NULL, PATIENCE_MS, &askers[1],
+    OK(raftwright_admin_connect(raftwright_node_address(askers[0]), NULL, TIMEOUT_MS, &askers[1],
                                 ERR));
     own_node(askers[1]);
     config = CONFIG("name", "n2", "data_dir", "n2", "listen", free_address(), "seeds",
@@ -146,6 +146,56 @@ TEST(a_change_shows_its_progress_on_a_node_and_on_an_admin_client) {
     CHECK(plan->refusal && *plan->refusal_message && is(plan->voters_before.items[0], "n1"));
     CHECK(strstr(raftwright_reply_text(reply), "n1") &&
           strstr(raftwright_reply_json(reply), "\"refusal\":{"));
+}
+
+TEST(each_form_of_a_json_request_works_on_a_node_and_on_an_admin_client) {
+    raftwright_node_t *askers[2] = {single()};
+    OK(raftwright_admin_new(raftwright_node_address(askers[0]), NULL, TIMEOUT_MS, &askers[1], ERR));
+    own_node(askers[1]);
+    // docs/c.md lists these.
+    const struct {
+        const char *json, *answer;
+        bool is_write;
+    } forms[] = {
+        {"\"status\"", "\"state\":\"ready\"", false},
+        {"\"members\"", "\"failure_tolerance\":0", false},
+        {"\"history\"", "\"voters\":[\"n1\"]", false},
+        {"\"policy\"", "\"min_voters\":1", false},
+        {"{\"plan\": {\"remove\": [\"n1\"]}}", "\"refusal\":{", false},
+        {"{\"change\": {\"promote\": [\"n1\"], \"force\": true}}", "\"members\"", true},
+        {"{\"scale\": {\"voters\": \"auto\"}}", "\"members\"", true},
+        {"{\"set_policy\": {\"stable_for\": \"2s\"}}", "\"2s\"", true},
+        {"{\"transfer\": {\"to\": \"n1\"}}", "\"leader\":true", true},
+        {format("{\"publish\": {\"publication\": {\"k\": \"v\", \"old\": null}, \"token\": %d}}",
+                (int)lead(askers[0])),
+         "null", true},
+        {"{\"published\": {\"stale\": false, \"max_age\": \"1m\"}}", "\"value\":\"v\"", false},
+        {"{\"backup\": \"backup\"}", "\"bytes\"", false},
+    };
+    for (int i = 0; i < 2; i++) {
+        for (size_t form = 0; form < sizeof forms / sizeof *forms; form++) {
+            CHECK(raftwright_request_is_write(forms[form].json) == forms[form].is_write);
+            OK(raftwright_request(askers[i], NULL, forms[form].json, OUT));
+            CHECK(strstr(raftwright_reply_json(reply), forms[form].answer));
+        }
+        CHECK(raftwright_request(askers[i], NULL, "\"safe_to_stop\"", OUT) ==
+              RAFTWRIGHT_WOULD_LOSE_QUORUM);
+        OK(raftwright_request(askers[i], TAG(1), "\"status\"", OUT));
+        CHECK(is(raftwright_reply_status(completion(askers[i]).reply)->name, "n1"));
+    }
+}
+
+TEST(an_admin_client_bears_a_node_of_another_release) {
+    static const raftwright_pair_t edits[] = {{"\"ready\"", "\"later\""},
+                                              {"\"cluster_id\"", "\"unknown_id\""},
+                                              {"unknown_member", "a_later_reason"},
+                                              {0}};
+    raftwright_node_t *admin = admin_by_relay(single(), NULL, edits);
+    const raftwright_status_t *found = status(admin);
+    CHECK(found->state == RAFTWRIGHT_STATE_UNKNOWN && is(found->state_name, "unknown"));
+    CHECK(found->cluster_id == 0 && found->commit_index > 0);
+    CHECK(found->membership->voter_count == 1);
+    FAILS(raftwright_transfer(admin, NULL, "nobody", OUT), INCOMPATIBLE_VERSION, "nobody");
 }
 
 TEST(a_set_key_beats_the_environment_which_beats_the_file) {

@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 ///
 /// It has no thread: a future runs inside [`submit`](Self::submit) and `drain`. It has no limit
 /// either, since the host is owed an output for each future, and a refusal would be one too.
-pub struct Queue<T>(Arc<Bell<T>>);
+pub struct Queue<T>(Arc<Shared<T>>);
 
-struct Bell<T> {
+struct Shared<T> {
     /// One byte is in the socket exactly while this is not empty.
     woken: Mutex<VecDeque<Arc<Task<T>>>>,
     readable: UnixStream,
@@ -32,7 +32,7 @@ struct Bell<T> {
 struct Task<T> {
     tag: u64,
     state: Mutex<State<T>>,
-    bell: Weak<Bell<T>>,
+    shared: Weak<Shared<T>>,
 }
 
 enum State<T> {
@@ -50,13 +50,13 @@ impl<T: Send + 'static> Queue<T> {
         let (readable, writable) = UnixStream::pair()?;
         readable.set_nonblocking(true)?;
         writable.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Bell { woken: Mutex::default(), readable, writable })))
+        Ok(Self(Arc::new(Shared { woken: Mutex::default(), readable, writable })))
     }
 
     /// Adds a future. Its output comes from `drain`, even if it is ready at once.
     pub fn submit(&self, tag: u64, future: impl Future<Output = T> + Send + 'static) -> Ticket<T> {
         let state = Mutex::new(State::Waiting(Box::pin(future)));
-        let task = Arc::new(Task { tag, state, bell: Arc::downgrade(&self.0) });
+        let task = Arc::new(Task { tag, state, shared: Arc::downgrade(&self.0) });
         let ticket = Ticket(Arc::downgrade(&task));
         if let Some(output) = task.poll() {
             *task.state.lock() = State::Done(output);
@@ -68,7 +68,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Adds an output that needs no waiting.
     pub fn push(&self, tag: u64, output: T) {
         let state = Mutex::new(State::Done(output));
-        Arc::new(Task { tag, state, bell: Arc::downgrade(&self.0) }).wake();
+        Arc::new(Task { tag, state, shared: Arc::downgrade(&self.0) }).wake();
     }
 
     /// Gives `take` up to `most` outputs, in the order in which they became ready, and never blocks.
@@ -125,10 +125,10 @@ impl<T: Send + 'static> Task<T> {
 
 impl<T: Send + 'static> Wake for Task<T> {
     fn wake(self: Arc<Self>) {
-        let Some(bell) = self.bell.upgrade() else { return };
-        let mut woken = bell.woken.lock();
+        let Some(shared) = self.shared.upgrade() else { return };
+        let mut woken = shared.woken.lock();
         if woken.is_empty() {
-            let _ = (&bell.writable).write(&[0]);
+            let _ = (&shared.writable).write(&[0]);
         }
         woken.push_back(self);
     }

@@ -14,14 +14,14 @@ use std::{
 
 use libc::size_t;
 use parking_lot::Mutex;
-use raftwright::{Error, ErrorCode, Handle, Progress};
+use raftwright::{Error, ErrorCode, Handle, RequestHandle};
 use raftwright_bridge::{Queue, Ticket};
 
 use crate::{
     argument::{Bytes, check_array, duration, required},
     code::{Code, RAFTWRIGHT_OK},
     error::{ErrorOut, Failure, Result, guard, misuse},
-    lane::Lane,
+    fast_path::FastPath,
     mailbox::Mailbox,
     node::Node,
     reply::{Output, Reply, ReplyOut, answer},
@@ -30,7 +30,7 @@ use crate::{
 
 /// After a callback, how long a poll gives the apply thread to let waiting reads in. If the host had
 /// left by then, steady writes could keep them out until their deadlines.
-const READ_PATIENCE: Duration = Duration::from_millis(1);
+const READ_GRACE: Duration = Duration::from_millis(1);
 
 /// The result of a submitted request. What it points to is lent until the node's next poll.
 #[repr(C)]
@@ -49,22 +49,23 @@ enum Item {
     /// It skips the table of waiting requests, which would slow the one path that must be fast.
     Proposal(Result<Output>),
     Request(Result<Reply>),
-    /// The lane has results.
-    Lane,
+    /// The fast path has results.
+    FastPath,
     /// The mailbox has a callback.
-    Ring,
+    Callback,
 }
 
 /// What can be done to a request before its completion.
 #[derive(Default)]
 pub(crate) struct Waiting {
     ticket: OnceLock<Ticket<Item>>,
-    pub progress: OnceLock<Box<dyn Fn() -> Option<Progress> + Send + Sync>>,
+    /// An operator's request, which can be asked for its progress.
+    pub handle: OnceLock<Arc<Mutex<RequestHandle>>>,
 }
 
 pub(crate) struct Completions {
     queue: Queue<Item>,
-    lane: Lane,
+    fast_path: FastPath,
     waiting: Mutex<HashMap<u64, Arc<Waiting>>>,
     /// How many reads have begun and not ended.
     reads: Arc<AtomicUsize>,
@@ -89,11 +90,11 @@ impl Completions {
             let message = format!("cannot make the node's descriptor: {error}; check `ulimit -n`");
             Error::new(ErrorCode::Internal, message)
         })?;
-        let bell = queue.clone();
-        let lane = Lane::new(move || bell.push(0, Item::Lane));
+        let notified = queue.clone();
+        let fast_path = FastPath::new(move || notified.push(0, Item::FastPath));
         Ok(Self {
             queue,
-            lane,
+            fast_path,
             waiting: Mutex::default(),
             reads: Arc::default(),
             lent: Mutex::default(),
@@ -102,7 +103,7 @@ impl Completions {
 
     pub fn mailbox(&self) -> Mailbox {
         let queue = self.queue.clone();
-        Mailbox::new(move || queue.push(0, Item::Ring))
+        Mailbox::new(move || queue.push(0, Item::Callback))
     }
 
     pub fn begin_read(&self) -> Reading {
@@ -114,7 +115,7 @@ impl Completions {
     pub fn submit_proposal(&self, tag: u64, proposal: Handle<Output>, is_plain: bool) {
         if !is_plain {
             self.queue.submit(tag, async { Item::Proposal(proposal.await) });
-        } else if let Some(result) = self.lane.push(tag, proposal) {
+        } else if let Some(result) = self.fast_path.push(tag, proposal) {
             self.queue.push(tag, Item::Proposal(result));
         }
     }
@@ -148,27 +149,27 @@ impl Completions {
         all.values().filter_map(|waiting| waiting.ticket.get()).for_each(|it| _ = it.cancel());
     }
 
-    /// Fills `lent` up to `capacity`, or empties the queue. Tells whether it met the mailbox's ring.
+    /// Fills `lent` up to `capacity`, or empties the queue. Tells whether a callback is due.
     fn drain(&self, lent: &mut Lent, capacity: usize) -> bool {
-        let (mut has_rung, mut has_more) = (false, true);
+        let (mut is_callback_due, mut has_more) = (false, true);
         let lend = |result: Result<Output>| result.map(Reply::from).map_err(Failure::from);
         while has_more && lent.len() < capacity {
-            let mut is_lane_due = false;
+            let mut is_fast_path_due = false;
             has_more = self.queue.drain(capacity - lent.len(), |tag, item| match item {
                 Item::Proposal(result) => lent.push((tag, lend(result))),
                 Item::Request(result) => {
                     self.waiting.lock().remove(&tag);
                     lent.push((tag, result.map_err(Failure::from)));
                 }
-                Item::Lane => is_lane_due = true,
-                Item::Ring => has_rung = true,
+                Item::FastPath => is_fast_path_due = true,
+                Item::Callback => is_callback_due = true,
             });
-            if is_lane_due {
+            if is_fast_path_due {
                 let room = capacity - lent.len();
-                self.lane.drain(room, |tag, result| lent.push((tag, lend(result))));
+                self.fast_path.drain(room, |tag, result| lent.push((tag, lend(result))));
             }
         }
-        has_rung
+        is_callback_due
     }
 
     /// A signal ends it early, so that the host can look at what its handler did.
@@ -181,17 +182,17 @@ impl Completions {
 
     fn poll(&self, mailbox: Option<&Mailbox>, lent: &mut Lent, capacity: usize, timeout: Duration) {
         lent.clear();
-        let mut has_rung = self.drain(lent, capacity);
-        if lent.is_empty() && !has_rung && !timeout.is_zero() {
+        let mut is_callback_due = self.drain(lent, capacity);
+        if lent.is_empty() && !is_callback_due && !timeout.is_zero() {
             self.await_readable(timeout);
-            has_rung = self.drain(lent, capacity);
+            is_callback_due = self.drain(lent, capacity);
         }
-        let Some(mailbox) = mailbox.filter(|_| has_rung) else { return };
-        mailbox.answer_ring();
+        let Some(mailbox) = mailbox.filter(|_| is_callback_due) else { return };
+        mailbox.serve_notified();
         if self.reads.load(Ordering::Relaxed) > 0 {
-            self.await_readable(READ_PATIENCE);
+            self.await_readable(READ_GRACE);
             if self.drain(lent, capacity) {
-                mailbox.ring_again();
+                mailbox.notify_again();
             }
         }
     }
@@ -206,7 +207,7 @@ pub extern "C" fn raftwright_node_descriptor(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let queue = &Node::to_look(node)?.completions.queue;
+        let queue = &Node::checked(node)?.completions.queue;
         *required(descriptor, "descriptor")? = queue.as_fd().as_raw_fd();
         Ok(())
     })
@@ -226,7 +227,7 @@ pub unsafe extern "C" fn raftwright_node_poll(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let (node, count) = (Node::to_ask(node)?, required(count, "count")?);
+        let (node, count) = (Node::checked_to_wait(node)?, required(count, "count")?);
         check_array(completions, capacity, "completions")?;
         if capacity == 0 {
             return Err(misuse("`capacity` is 0; make room for at least one completion"));
@@ -258,7 +259,7 @@ pub extern "C" fn raftwright_node_cancel(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let is_cancelled = Node::to_ask(node)?.completions.cancel(tag);
+        let is_cancelled = Node::checked_to_wait(node)?.completions.cancel(tag);
         cancelled.into_iter().for_each(|out| *out = is_cancelled);
         Ok(())
     })
@@ -274,8 +275,8 @@ pub extern "C" fn raftwright_node_progress(
     error: ErrorOut<'_>,
 ) -> Code {
     answer(reply, error, || {
-        let waiting = Node::to_look(node)?.completions.find(tag);
-        let progress = waiting.and_then(|waiting| waiting.progress.get()?());
+        let waiting = Node::checked(node)?.completions.find(tag);
+        let progress = waiting.and_then(|waiting| waiting.handle.get()?.lock().progress());
         Ok(progress.map_or(().into(), Reply::from))
     })
 }

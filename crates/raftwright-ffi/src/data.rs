@@ -12,7 +12,7 @@ use crate::{
     machine::Machine,
     node::{Node, Target, local, not_local},
     reply::{Output, Reply, ReplyOut},
-    request::{Call, Kind, OptionsIn, Work, request, timed, work},
+    request::{Call, Kind, OptionsIn, Work, ready, request, timed, work},
 };
 
 /// The longest command.
@@ -101,7 +101,7 @@ pub unsafe extern "C" fn raftwright_propose_many(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let node = Node::to_ask(node)?;
+        let node = Node::checked_to_wait(node)?;
         let machine = own_machine(node)?;
         // SAFETY: the header's contract.
         let proposals = unsafe { array(proposals, count, "proposals") }?;
@@ -177,10 +177,25 @@ pub extern "C" fn raftwright_ready(
     })
 }
 
+/// A local node's metrics for Prometheus, answered as `raftwright_status` is. Reply: text. Any
+/// thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_metrics(
+    node: Option<&Node>,
+    options: OptionsIn,
+    reply: ReplyOut<'_>,
+    error: ErrorOut<'_>,
+) -> Code {
+    request(Kind::Report, (node, options, reply, error), |call, _| {
+        ready(Ok(Reply::bytes(local!(&call.node.target, |node| node.metrics()))))
+    })
+}
+
 /// Stops the node, which stays a member. It hands leadership over, finishes its requests, joins its
 /// threads, and frees its port and directory. It gives the node's failure if there was one, and the
 /// same again if repeated. It takes no timeout: `RAFTWRIGHT_TIMEOUT` means that a thread was still
-/// stuck after 10 seconds, and the callbacks' data must then live until `release`. Any thread.
+/// stuck after 10 seconds, and the callbacks' data must then live until `release`. A stop that is
+/// submitted, or that runs callbacks in poll, waits for a stuck logger. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_stop(
     node: Option<&Node>,

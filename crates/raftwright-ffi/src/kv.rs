@@ -30,6 +30,8 @@ pub const RAFTWRIGHT_KV_IF_REVISION: u32 = 1;
 pub const RAFTWRIGHT_KV_IF_VALUE: u32 = 2;
 /// Condition: the lock named `lock` is still held with the number `fence`.
 pub const RAFTWRIGHT_KV_IF_HOLDING: u32 = 4;
+/// Condition: the key does not exist. With a `revision` other than 0, it is `RAFTWRIGHT_MISUSE`.
+pub const RAFTWRIGHT_KV_IF_ABSENT: u32 = 8;
 
 /// A write to the key-value store. It is made only if all its conditions hold.
 #[repr(C)]
@@ -85,6 +87,9 @@ impl KvWrite {
         }
         if asks(RAFTWRIGHT_KV_IF_HOLDING, "HOLDING", self.fence != 0 || !lock.name().is_empty())? {
             write = write.if_holding(lock);
+        }
+        if asks(RAFTWRIGHT_KV_IF_ABSENT, "ABSENT", false)? {
+            write = write.if_absent();
         }
         if unused != 0 {
             return Err(not_one_of("write->conditions", self.conditions, "RAFTWRIGHT_KV_IF_*"));

@@ -39,11 +39,12 @@ mod admin;
 mod offline;
 mod testing;
 
+mod layout;
+
+mod fast_path;
 mod fork;
-mod helper;
-mod inside;
-mod lane;
 mod mailbox;
+mod reentrancy;
 
 use std::ffi::c_char;
 

@@ -16,7 +16,7 @@ use crate::{
     code::Code,
     config::Config,
     error::{ErrorOut, guard},
-    inside::{Inside, User},
+    reentrancy::{ReentrancyGuard, User},
 };
 
 /// Log level: the node has failed, or will.
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn raftwright_config_logger(
             let fields: Vec<_> = (texts.iter())
                 .map(|[k, v]| Pair { key: Text::lend(k.as_ptr()), value: Text::lend(v.as_ptr()) })
                 .collect();
-            let (message, _inside) = (c_string(&line.message), Inside::logger());
+            let (message, _guard) = (c_string(&line.message), ReentrancyGuard::logger());
             let first = if fields.is_empty() { std::ptr::null() } else { fields.as_ptr() };
             // SAFETY: all of it outlives the call, and `user` has not been released.
             unsafe { log(user.get(), number(line.level), message.as_ptr(), first, fields.len()) };

@@ -10,8 +10,8 @@ use crate::{
     argument::{Bytes, required, sized},
     context::{Context, Sink},
     error::misuse,
-    inside::{Inside, Owner, User},
     mailbox::Mailbox,
+    reentrancy::{Owner, ReentrancyGuard, User},
     reply::Output,
 };
 
@@ -49,7 +49,7 @@ pub struct Command {
 /// `apply` and `restore` run alone, but for a `snapshot` of what `capture` made. The others only
 /// read the state, and may run side by side.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Callbacks {
     /// `sizeof(raftwright_state_machine_t)`.
     size: size_t,
@@ -147,16 +147,6 @@ impl Machine {
         Self(Arc::new(Host { callbacks, user, owner, mailbox, holds, let_go }))
     }
 
-    /// Stands in where a machine must be given and none could be made. Its node fails to start,
-    /// before it has written anything.
-    pub fn refused() -> Self {
-        extern "C" fn refuse(_: usize, _: *mut Position, _: *mut Context<'_>) -> bool {
-            false
-        }
-        let callbacks = Callbacks { durable_position: Some(refuse), ..Callbacks::default() };
-        Self::new(Accepted(callbacks, User::new(0, None)), Owner::new(), None)
-    }
-
     pub fn query(&self, query: &[u8]) -> Result<Output, Error> {
         let missing = || misuse("the state machine has no `query`; use raftwright_barrier");
         let (callback, mut output) = (self.0.callbacks.query.ok_or_else(missing)?, None);
@@ -177,7 +167,7 @@ impl Host {
         sink: Sink<'a>,
         callback: impl FnOnce(usize, *mut Context<'a>) -> bool,
     ) -> Result<(), Fatal> {
-        let _inside = Inside::machine(self.owner);
+        let _guard = ReentrancyGuard::machine(self.owner);
         Context::lend(sink, |context| callback(self.user.get(), context))
     }
 
@@ -241,7 +231,7 @@ impl Drop for Captured {
             return;
         };
         if let Some(release) = self.host.callbacks.release_capture {
-            let _inside = Inside::machine(self.host.owner);
+            let _guard = ReentrancyGuard::machine(self.host.owner);
             // SAFETY: the host's callback, and the last use of the copy.
             unsafe { release(self.host.user.get(), copy) };
         }

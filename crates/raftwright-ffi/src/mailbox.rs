@@ -12,15 +12,15 @@ pub(crate) struct Mailbox {
     /// Held while a callback runs, so that two never do.
     turn: Mutex<()>,
     /// Makes the node's descriptor readable.
-    ring: Box<dyn Fn() + Send + Sync>,
+    notify: Box<dyn Fn() + Send + Sync>,
 }
 
 #[derive(Default)]
 struct State {
     jobs: VecDeque<Job>,
     blocked: Vec<Waker>,
-    /// A host that only ever blocks must not collect a ring for each callback.
-    has_rung: bool,
+    /// A host that only ever blocks must not collect a notification for each callback.
+    has_notified: bool,
     is_closed: bool,
 }
 
@@ -35,8 +35,8 @@ struct Job {
 unsafe impl Send for Job {}
 
 impl Mailbox {
-    pub fn new(ring: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { state: Mutex::default(), turn: Mutex::default(), ring: Box::new(ring) }
+    pub fn new(notify: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { state: Mutex::default(), turn: Mutex::default(), notify: Box::new(notify) }
     }
 
     /// Has the host run `callback`, or gives `None` if the node was freed first.
@@ -52,25 +52,25 @@ impl Mailbox {
         }
         state.jobs.push_back(Job { run, _done: done });
         state.blocked.drain(..).for_each(Waker::wake);
-        if !mem::replace(&mut state.has_rung, true) {
-            (self.ring)();
+        if !mem::replace(&mut state.has_notified, true) {
+            (self.notify)();
         }
         drop(state);
         let _ = ended.recv();
         result
     }
 
-    /// For a poll that has taken the ring from the queue.
-    pub fn answer_ring(&self) {
-        self.serve(|state| state.has_rung = false);
+    /// For a poll that has taken the notification from the queue.
+    pub fn serve_notified(&self) {
+        self.serve(|state| state.has_notified = false);
     }
 
-    /// For a poll that has taken the ring, and leaves it to the next.
-    pub fn ring_again(&self) {
-        (self.ring)();
+    /// For a poll that has taken the notification, and leaves it to the next.
+    pub fn notify_again(&self) {
+        (self.notify)();
     }
 
-    /// For a blocking call, which `waker` rouses for the next callback.
+    /// For a blocking call, which `waker` wakes for the next callback.
     pub fn serve_blocked(&self, waker: &Waker) {
         self.serve(|state| {
             state.blocked.retain(|other| !other.will_wake(waker));

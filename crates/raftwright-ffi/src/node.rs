@@ -6,21 +6,19 @@ use std::{
     sync::Arc,
 };
 
-use raftwright::{Error, kv::Store};
+use raftwright::{Admin, Error, Submit, kv::Store};
 
 use crate::{
-    admin::Remote,
     argument::{c_string, milliseconds, required},
     code::Code,
     completions::Completions,
     config::Config,
     error::{ErrorOut, Result, give, guard, misuse},
     fork::Process,
-    helper::Helper,
-    inside::Owner,
     machine::{Accepted, Callbacks, Machine},
     mailbox::Mailbox,
-    request::{Work, block_on, ready},
+    reentrancy::Owner,
+    request::{Work, block_on, ready, work},
 };
 
 /// A node to make requests of: one in this process, or through `raftwright_admin_connect`, one
@@ -30,7 +28,6 @@ pub struct Node {
     pub(crate) owner: Owner,
     pub(crate) completions: Completions,
     pub(crate) mailbox: Option<Arc<Mailbox>>,
-    pub(crate) helper: Helper,
     process: Process,
     address: CString,
     /// A testing cluster's node outlives its handles.
@@ -41,7 +38,17 @@ pub struct Node {
 pub(crate) enum Target {
     Machine(Arc<raftwright::Node<Machine>>),
     Kv(Arc<raftwright::Node<Store>>),
-    Admin(Arc<Remote>),
+    Admin(Arc<Admin>),
+}
+
+impl Target {
+    pub fn submitter(&self) -> &dyn Submit {
+        match self {
+            Self::Machine(node) => &**node,
+            Self::Kv(node) => &**node,
+            Self::Admin(admin) => &**admin,
+        }
+    }
 }
 
 /// Evaluates the same code for a local node with either kind of state machine.
@@ -66,18 +73,17 @@ impl Node {
         Ok(Self::new(target, owner, Completions::new()?))
     }
 
+    pub(crate) fn for_admin(admin: Admin) -> Result<Self> {
+        Self::attach(Target::Admin(Arc::new(admin)), Owner::new())
+    }
+
     fn new(target: Target, owner: Owner, completions: Completions) -> Self {
-        let address = c_string(match &target {
-            Target::Machine(node) => node.address(),
-            Target::Kv(node) => node.address(),
-            Target::Admin(remote) => &remote.address,
-        });
+        let address = c_string(target.submitter().address());
         Self {
             target,
             owner,
             completions,
             mailbox: None,
-            helper: Helper::default(),
             process: Process::current(),
             address,
             stops_when_freed: false,
@@ -85,23 +91,29 @@ impl Node {
     }
 
     /// The handle, for a call that never waits.
-    pub(crate) fn to_look(node: Option<&Self>) -> Result<&Self> {
+    pub(crate) fn checked(node: Option<&Self>) -> Result<&Self> {
         let node = required(node, "node")?;
         node.process.check().map(|()| node)
     }
 
     /// The handle, for a call that may wait on the node.
-    pub(crate) fn to_ask(node: Option<&Self>) -> Result<&Self> {
-        let node = Self::to_look(node)?;
+    pub(crate) fn checked_to_wait(node: Option<&Self>) -> Result<&Self> {
+        let node = Self::checked(node)?;
         node.owner.check_outside().map(|()| node)
     }
 
     pub(crate) fn stop(&self, is_submitted: bool) -> Result<Work> {
-        local!(&self.target, |_node| ());
-        let target = self.target.clone();
-        let stop = move || local!(target, |node| node.stop()).map(Into::into);
-        // With a mailbox, this thread must be free to run the last callbacks.
-        if is_submitted || self.mailbox.is_some() { self.helper.run(stop) } else { ready(stop()) }
+        local!(self.target.clone(), |node| {
+            if !is_submitted && self.mailbox.is_none() {
+                return ready(node.stop());
+            }
+            // This thread must stay free: to return, or to run the last callbacks.
+            node.begin_stop();
+            work(async move {
+                let _ = node.stopped().await;
+                node.stop()
+            })
+        })
     }
 
     fn close(&self) {
@@ -111,10 +123,6 @@ impl Node {
         }
         if let Some(mailbox) = &self.mailbox {
             mailbox.close();
-        }
-        // An admin client's call may have a minute to go, and uses nothing of the host's.
-        if !matches!(&self.target, Target::Admin(remote) if remote.is_busy()) {
-            self.helper.join();
         }
     }
 }
@@ -170,7 +178,7 @@ pub unsafe extern "C" fn raftwright_node_free(node: *mut Node) -> Code {
     guard(None, || {
         // SAFETY: the header's contract.
         let Some(shared) = (unsafe { node.as_ref() }) else { return Ok(()) };
-        Node::to_ask(Some(shared))?.close();
+        Node::checked_to_wait(Some(shared))?.close();
         // SAFETY: it came from `give`, and by the header's contract no callback uses it now.
         mem::drop(unsafe { Box::from_raw(node) });
         Ok(())
@@ -193,7 +201,7 @@ pub extern "C" fn raftwright_node_token(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let held = local!(&Node::to_look(node)?.target, |node| node.token());
+        let held = local!(&Node::checked(node)?.target, |node| node.token());
         // Zero would pass for a token, and fence nothing.
         let why = "this node does not lead; wait for its event `leading`";
         let (out, none) = (required(token, "token")?, raftwright::ErrorCode::NotLeader);
@@ -211,7 +219,7 @@ pub extern "C" fn raftwright_node_age(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let age = local!(&Node::to_look(node)?.target, |node| node.age());
+        let age = local!(&Node::checked(node)?.target, |node| node.age());
         *required(age_ms, "age_ms")? = milliseconds(age);
         Ok(())
     })
@@ -221,5 +229,5 @@ pub extern "C" fn raftwright_node_age(
 /// child. It is for a host that waits for completions by its own means. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_node_may_wait(node: Option<&Node>, error: ErrorOut<'_>) -> Code {
-    guard(error, || Node::to_ask(node).map(drop))
+    guard(error, || Node::checked_to_wait(node).map(drop))
 }

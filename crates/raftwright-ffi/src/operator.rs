@@ -1,23 +1,19 @@
-//! The requests that both a local node and an admin client take.
+//! The requests that both a local node and an admin client take. Each function builds one, and
+//! `submit` sends it.
 
 use std::{future, pin::Pin, sync::Arc};
 
 use libc::size_t;
 use parking_lot::Mutex;
-use raftwright::{
-    Change, ChangeHandle, Consistency, Error, ErrorCode, Publication, Transfer, Voters,
-    config::parse_policy,
-};
+use raftwright::{Change, Options, Publication, Request, Transfer, config::parse_policy};
 
 use crate::{
-    admin::Pace,
     argument::{Pair, Text, array, not_one_of},
     code::Code,
-    completions::Waiting,
-    error::{ErrorOut, Result, misuse},
-    node::{Node, Target, local},
-    reply::{Reply, ReplyOut},
-    request::{Call, Kind, OptionsIn, Work, ready, request, timed, work},
+    error::{ErrorOut, Result, guard_or},
+    node::Node,
+    reply::ReplyOut,
+    request::{Call, Kind, OptionsIn, request, work},
 };
 
 /// Step: add the node at an address, as a voter.
@@ -58,26 +54,39 @@ fn change(call: &Call<'_>, steps: &[Step]) -> Result<Change> {
     })
 }
 
-fn follow(waiting: &Waiting, change: ChangeHandle) -> Result<Work> {
-    let change = Arc::new(Mutex::new(change));
-    let watched = change.clone();
-    let _ = waiting.progress.set(Box::new(move || watched.lock().progress()));
-    work(future::poll_fn(move |context| Pin::new(&mut *change.lock()).poll(context)))
+/// The body of each request's function.
+fn submit(
+    kind: Kind,
+    arguments: (Option<&Node>, OptionsIn, ReplyOut<'_>, ErrorOut<'_>),
+    build: impl FnOnce(&Call<'_>) -> Result<Request>,
+) -> Code {
+    request(kind, arguments, |call, waiting| {
+        let options = Options::new().timeout(call.timeout);
+        let handle = call.node.target.submitter().submit(build(call)?, options);
+        let handle = waiting.handle.get_or_init(|| Arc::new(Mutex::new(handle))).clone();
+        work(future::poll_fn(move |context| Pin::new(&mut *handle.lock()).poll(context)))
+    })
 }
 
-fn parse_voters(text: &str) -> Result<Voters> {
-    // The library words the refusal, and takes a config's spellings.
-    let _ = parse_policy([("voters", text)])?;
-    let text = text.trim();
-    match text.parse() {
-        Ok(count) => Ok(Voters::Exactly(count)),
-        Err(_) if text.eq_ignore_ascii_case("auto") => Ok(Voters::Auto),
-        Err(_) if text.eq_ignore_ascii_case("manual") => Ok(Voters::Manual),
-        Err(_) => {
-            let message = format!("voters is {text:?}; give auto, manual or a number");
-            Err(Error::new(ErrorCode::InvalidConfig, message))
-        }
-    }
+/// Any request from `raftwright_status` to `raftwright_backup` as JSON, such as `"status"` or
+/// `{"transfer": {"to": "n2"}}`. docs/c.md lists the forms. The JSON has all of the request, so only
+/// the options' tag and timeout apply. Reply: that of the request's own function. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_request(
+    node: Option<&Node>,
+    options: OptionsIn,
+    json: Text,
+    reply: ReplyOut<'_>,
+    error: ErrorOut<'_>,
+) -> Code {
+    submit(Kind::Plain, (node, options, reply, error), |_| Request::from_json(json.get("json")?))
+}
+
+/// Whether such a request changes anything, so that its outcome is unknown to a host that stops
+/// waiting for it. It is false for JSON that is no request. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_request_is_write(json: Text) -> bool {
+    guard_or(false, || Some(Request::from_json(json.get("json").ok()?).ok()?.is_write()))
 }
 
 /// What the node is doing and why, and its view of the cluster. It needs no leader, and still
@@ -90,12 +99,7 @@ pub extern "C" fn raftwright_status(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Report, (node, options, reply, error), |call, waiting| {
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Node, move |admin| admin.status());
-        }
-        ready(Ok(local!(&call.node.target, |node| node.status())))
-    })
+    submit(Kind::Report, (node, options, reply, error), |_| Ok(Request::status()))
 }
 
 /// The recent changes of membership, answered as `raftwright_status` is. Reply: history. Any
@@ -107,26 +111,7 @@ pub extern "C" fn raftwright_history(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Report, (node, options, reply, error), |call, waiting| {
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Node, move |admin| admin.history());
-        }
-        ready(Ok(local!(&call.node.target, |node| node.history())))
-    })
-}
-
-/// A local node's metrics for Prometheus, answered as `raftwright_status` is. Reply: text. Any
-/// thread.
-#[unsafe(no_mangle)]
-pub extern "C" fn raftwright_metrics(
-    node: Option<&Node>,
-    options: OptionsIn,
-    reply: ReplyOut<'_>,
-    error: ErrorOut<'_>,
-) -> Code {
-    request(Kind::Report, (node, options, reply, error), |call, _| {
-        ready(Ok(Reply::bytes(local!(&call.node.target, |node| node.metrics()))))
-    })
+    submit(Kind::Report, (node, options, reply, error), |_| Ok(Request::history()))
 }
 
 /// What `raftwright_change` would do, or why it would be refused. It changes nothing. Reply: plan.
@@ -140,13 +125,9 @@ pub unsafe extern "C" fn raftwright_plan(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Versioned, (node, options, reply, error), |call, waiting| {
+    submit(Kind::Versioned, (node, options, reply, error), |call| {
         // SAFETY: the header's contract.
-        let change = change(call, unsafe { array(steps, count, "steps") }?)?;
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.plan(&change));
-        }
-        work(local!(&call.node.target, |node| timed!(call.timeout, node.plan(&change))))
+        change(call, unsafe { array(steps, count, "steps") }?).map(Request::plan)
     })
 }
 
@@ -161,13 +142,9 @@ pub unsafe extern "C" fn raftwright_change(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Versioned, (node, options, reply, error), |call, waiting| {
+    submit(Kind::Versioned, (node, options, reply, error), |call| {
         // SAFETY: the header's contract.
-        let change = change(call, unsafe { array(steps, count, "steps") }?)?;
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.change(change));
-        }
-        follow(waiting, local!(&call.node.target, |node| timed!(call.timeout, node.change(change))))
+        change(call, unsafe { array(steps, count, "steps") }?).map(Request::change)
     })
 }
 
@@ -180,12 +157,8 @@ pub extern "C" fn raftwright_leave(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        let force = call.options.force;
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.leave(force));
-        }
-        follow(waiting, local!(&call.node.target, |node| timed!(call.timeout, node.leave(force))))
+    submit(Kind::Plain, (node, options, reply, error), |call| {
+        Ok(Request::leave(call.options.force))
     })
 }
 
@@ -199,22 +172,13 @@ pub extern "C" fn raftwright_scale(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        let (voters, force) = (parse_voters(voters.get("voters")?)?, call.options.force);
-        if let Target::Admin(remote) = &call.node.target {
-            return remote
-                .ask(call, waiting, Pace::Leader, move |admin| admin.scale(voters, force));
-        }
-        follow(
-            waiting,
-            local!(&call.node.target, |node| timed!(call.timeout, node.scale(voters, force))),
-        )
+    submit(Kind::Plain, (node, options, reply, error), |call| {
+        let change = parse_policy([("voters", voters.get("voters")?)])?;
+        Ok(Request::scale(change.force(call.options.force)))
     })
 }
 
-/// The cluster's policy, as far as the node has applied the log. A node in this process answers
-/// inside the call, even if it is submitted, after one turn of its protocol thread. Reply: policy.
-/// Any thread.
+/// The cluster's policy, as far as the node has applied the log. Reply: policy. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_policy(
     node: Option<&Node>,
@@ -222,12 +186,7 @@ pub extern "C" fn raftwright_policy(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Node, move |admin| admin.policy());
-        }
-        ready(local!(&call.node.target, |node| node.policy()))
-    })
+    submit(Kind::Plain, (node, options, reply, error), |_| Ok(Request::policy()))
 }
 
 /// Sets any of "voters", "min_voters", "stable_for" and "replace_after", spelled as in a config.
@@ -241,16 +200,13 @@ pub unsafe extern "C" fn raftwright_set_policy(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
+    submit(Kind::Plain, (node, options, reply, error), |call| {
         // SAFETY: the header's contract.
         let pairs = unsafe { array(pairs, count, "pairs") }?.iter();
         let pairs =
             pairs.map(|it| Ok((it.key.get("pairs[].key")?, it.value.get("pairs[].value")?)));
-        let change = parse_policy(pairs.collect::<Result<Vec<_>>>()?)?.force(call.options.force);
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.set_policy(change));
-        }
-        work(local!(&call.node.target, |node| timed!(call.timeout, node.set_policy(change))))
+        let change = parse_policy(pairs.collect::<Result<Vec<_>>>()?)?;
+        Ok(Request::set_policy(change.force(call.options.force)))
     })
 }
 
@@ -263,12 +219,7 @@ pub extern "C" fn raftwright_safe_to_stop(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.safe_to_stop());
-        }
-        work(local!(&call.node.target, |node| timed!(call.timeout, node.safe_to_stop())))
-    })
+    submit(Kind::Plain, (node, options, reply, error), |_| Ok(Request::safe_to_stop()))
 }
 
 /// Moves leadership to the named voter, or for NULL to the best one. Reply: membership. Any thread.
@@ -280,15 +231,8 @@ pub extern "C" fn raftwright_transfer(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        let transfer = member.optional("member")?.map_or_else(Transfer::best, Transfer::to);
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.transfer(transfer));
-        }
-        follow(
-            waiting,
-            local!(&call.node.target, |node| timed!(call.timeout, node.transfer(transfer))),
-        )
+    submit(Kind::Plain, (node, options, reply, error), |_| {
+        Ok(Request::transfer(member.optional("member")?.map_or_else(Transfer::best, Transfer::to)))
     })
 }
 
@@ -303,8 +247,8 @@ pub unsafe extern "C" fn raftwright_publish(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Fenced, (node, options, reply, error), |call, waiting| {
-        let (mut publication, token) = (Publication::new(), call.token);
+    submit(Kind::Fenced, (node, options, reply, error), |call| {
+        let mut publication = Publication::new();
         // SAFETY: the header's contract.
         for pair in unsafe { array(pairs, count, "pairs") }? {
             let key = pair.key.get("pairs[].key")?;
@@ -313,26 +257,11 @@ pub unsafe extern "C" fn raftwright_publish(
                 None => publication.delete(key),
             };
         }
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| match token {
-                Some(token) => admin.publish_fenced(token, publication),
-                None => admin.publish(publication),
-            });
-        }
-        // A token of 0 is what a node that does not lead is given.
-        let message = "`options->token` is 0; publish with the token of a node that leads";
-        let Some(token) = token else {
-            return ready(Err::<(), _>(Error::new(ErrorCode::NotLeader, message)));
-        };
-        work(local!(&call.node.target, |node| timed!(
-            call.timeout,
-            node.publish(token, publication)
-        )))
+        Ok(Request::publish(publication, call.token))
     })
 }
 
-/// What leaders have published, as fresh as the options ask. An admin client takes no maximum age.
-/// Reply: published. Any thread.
+/// What leaders have published, as fresh as the options ask. Reply: published. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_published(
     node: Option<&Node>,
@@ -340,21 +269,8 @@ pub extern "C" fn raftwright_published(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        if let Target::Admin(remote) = &call.node.target {
-            let consistency = call.consistency;
-            // Refused here too, so that a submitted request fails at once.
-            let pace = match consistency {
-                Consistency::Linearizable => Pace::Leader,
-                Consistency::Stale => Pace::Node,
-                _ => return Err(misuse("an admin client's read is linearizable or stale")),
-            };
-            return remote.ask(call, waiting, pace, move |admin| admin.published(consistency));
-        }
-        work(local!(&call.node.target, |node| timed!(
-            call.timeout,
-            node.published(call.consistency)
-        )))
+    submit(Kind::Plain, (node, options, reply, error), |call| {
+        Ok(Request::published(call.consistency))
     })
 }
 
@@ -369,11 +285,5 @@ pub extern "C" fn raftwright_backup(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    request(Kind::Plain, (node, options, reply, error), |call, waiting| {
-        let path = path.path("path")?.to_owned();
-        if let Target::Admin(remote) = &call.node.target {
-            return remote.ask(call, waiting, Pace::Leader, move |admin| admin.backup(path));
-        }
-        work(local!(&call.node.target, |node| timed!(call.timeout, node.backup(path))))
-    })
+    submit(Kind::Plain, (node, options, reply, error), |_| Ok(Request::backup(path.path("path")?)))
 }

@@ -4,8 +4,9 @@ use std::{any::TypeId, ffi::c_char, ptr, sync::OnceLock, time::Duration};
 
 use parking_lot::Mutex;
 use raftwright::{
-    BackupInfo, Event, HistoryEntry, Membership, Plan, Policy, Progress, Published, Status, kv,
+    Event, Progress, Reply as Response, kv,
     offline::{Inspection, Outcome},
+    testing::NodeLayout,
 };
 use smallvec::SmallVec;
 
@@ -58,14 +59,6 @@ macro_rules! values {
                     $(Self::$variant(value) => serde_json::to_string(value),)*
                 }
             }
-
-            fn bytes(&self) -> Option<&[u8]> {
-                match self {
-                    Self::Bytes(bytes) => Some(bytes),
-                    Self::Kv(answer) => answer.value(),
-                    _ => None,
-                }
-            }
         }
 
         $(impl From<$type> for Reply {
@@ -77,17 +70,30 @@ macro_rules! values {
 }
 
 values! {
-    Status(Status),
-    Membership(Membership),
-    Plan(Plan),
+    Response(Response),
     Progress(Progress),
-    Policy(Policy),
-    History(Vec<HistoryEntry>),
-    Published(Published),
     Event(Event),
-    Backup(BackupInfo),
     Inspection(Inspection),
     Outcome(Outcome),
+    Layout(Vec<NodeLayout>),
+}
+
+impl Value {
+    fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            Self::Kv(answer) => answer.value(),
+            _ => None,
+        }
+    }
+
+    /// The answer to an operator's request.
+    fn response(&self) -> Option<&Response> {
+        match self {
+            Self::Response(response) => Some(response),
+            _ => None,
+        }
+    }
 }
 
 impl From<()> for Reply {
@@ -177,9 +183,9 @@ pub extern "C" fn raftwright_reply_bytes(reply: Option<&Reply>) -> Bytes {
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_text(reply: Option<&Reply>) -> *const c_char {
     struct Text(std::ffi::CString);
-    let text = view(reply, |value, _| match value {
-        Value::Plan(plan) => Some(Text(c_string(&plan.to_string()))),
-        other => Some(Text(c_string(&String::from_utf8_lossy(other.bytes()?)))),
+    let text = view(reply, |value, _| match value.response() {
+        Some(Response::Plan(plan)) => Some(Text(c_string(&plan.to_string()))),
+        _ => Some(Text(c_string(&String::from_utf8_lossy(value.bytes()?)))),
     });
     // SAFETY: it is NULL or in the reply's arena.
     unsafe { text.as_ref() }.map_or(ptr::null(), |text| text.0.as_ptr())
@@ -203,8 +209,8 @@ pub extern "C" fn raftwright_reply_age_ms(reply: Option<&Reply>) -> u64 {
 /// The reply as a status, or NULL if it is something else. The reply owns it. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_status(reply: Option<&Reply>) -> *const StatusView {
-    view(reply, |value, arena| match value {
-        Value::Status(it) => Some(arena.status(it)),
+    view(reply, |value, arena| match value.response()? {
+        Response::Status(it) => Some(arena.status(it)),
         _ => None,
     })
 }
@@ -212,8 +218,8 @@ pub extern "C" fn raftwright_reply_status(reply: Option<&Reply>) -> *const Statu
 /// The reply as a membership, or NULL if it is something else. The reply owns it. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_membership(reply: Option<&Reply>) -> *const MembershipView {
-    view(reply, |value, arena| match value {
-        Value::Membership(it) => Some(arena.membership(it)),
+    view(reply, |value, arena| match value.response()? {
+        Response::Membership(it) => Some(arena.membership(it)),
         _ => None,
     })
 }
@@ -221,8 +227,8 @@ pub extern "C" fn raftwright_reply_membership(reply: Option<&Reply>) -> *const M
 /// The reply as a plan, or NULL if it is something else. The reply owns it. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_plan(reply: Option<&Reply>) -> *const PlanView {
-    view(reply, |value, arena| match value {
-        Value::Plan(it) => Some(arena.plan(it)),
+    view(reply, |value, arena| match value.response()? {
+        Response::Plan(it) => Some(arena.plan(it)),
         _ => None,
     })
 }
@@ -239,8 +245,8 @@ pub extern "C" fn raftwright_reply_progress(reply: Option<&Reply>) -> *const Pro
 /// The reply as a policy, or NULL if it is something else. The reply owns it. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_policy(reply: Option<&Reply>) -> *const PolicyView {
-    view(reply, |value, _| match value {
-        Value::Policy(it) => Some(PolicyView::of(it)),
+    view(reply, |value, _| match value.response()? {
+        Response::Policy(it) => Some(PolicyView::of(it)),
         _ => None,
     })
 }
@@ -248,8 +254,8 @@ pub extern "C" fn raftwright_reply_policy(reply: Option<&Reply>) -> *const Polic
 /// The reply as a history, or NULL if it is something else. The reply owns it. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_history(reply: Option<&Reply>) -> *const HistoryView {
-    view(reply, |value, arena| match value {
-        Value::History(it) => Some(arena.history(it)),
+    view(reply, |value, arena| match value.response()? {
+        Response::History(it) => Some(arena.history(it)),
         _ => None,
     })
 }
@@ -257,8 +263,8 @@ pub extern "C" fn raftwright_reply_history(reply: Option<&Reply>) -> *const Hist
 /// The reply as published data, or NULL if it is something else. The reply owns it. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_reply_published(reply: Option<&Reply>) -> *const PublishedView {
-    view(reply, |value, arena| match value {
-        Value::Published(it) => Some(arena.published(it)),
+    view(reply, |value, arena| match value.response()? {
+        Response::Published(it) => Some(arena.published(it)),
         _ => None,
     })
 }

@@ -96,7 +96,8 @@ pub(crate) use timed;
 
 impl<'a> Call<'a> {
     pub fn new(kind: Kind, node: Option<&'a Node>, options: OptionsIn) -> Result<Self> {
-        let node = if kind == Kind::Report { Node::to_look(node) } else { Node::to_ask(node) }?;
+        let node =
+            if kind == Kind::Report { Node::checked(node) } else { Node::checked_to_wait(node) }?;
         // SAFETY: only a C caller makes an `OptionsIn`, under the header's contract.
         let options = unsafe { sized(options.0, "options") }?.unwrap_or_default();
         // To ignore a condition would do what the caller meant to prevent.

@@ -115,7 +115,7 @@ pub extern "C" fn raftwright_events(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let events = local!(&Node::to_look(node)?.target, |node| node.events());
+        let events = local!(&Node::checked(node)?.target, |node| node.events());
         let out = required(stream, "stream")?;
         *out = give(Stream::new(Source::Events(events)));
         Ok(())

@@ -1,26 +1,22 @@
 //! A whole cluster in one process, for a host's own tests.
 
-use std::{mem, os::unix::ffi::OsStrExt, sync::Arc};
+use std::{mem, os::unix::ffi::OsStrExt};
 
 use libc::{size_t, uintptr_t};
 use parking_lot::{Mutex, MutexGuard};
-use raftwright::{Error, ErrorCode, kv::Store, testing};
+use raftwright::{Error, ErrorCode, kv::Store, limits::MAX_MEMBERS, testing};
 
 use crate::{
-    admin::Remote,
     argument::{MAX_STRUCT_BYTES, required, sized},
     code::Code,
     config::Config,
     error::{ErrorOut, Result, free, give, guard, misuse},
     fork::Process,
-    inside::{Inside, Owner, User},
     machine::{Accepted, Callbacks, Machine},
     node::{Node, Target},
+    reentrancy::{Owner, ReentrancyGuard, User},
     reply::{Reply, ReplyOut, answer},
 };
-
-/// A port is reserved for each node before the library can refuse their number.
-const MAX_SIZE: usize = raftwright::limits::MAX_MEMBERS;
 
 /// Makes the state machines of a testing cluster.
 #[repr(C)]
@@ -43,7 +39,6 @@ pub struct Factory {
 /// on it take turns, and those that wait fail after a minute.
 pub struct Cluster {
     nodes: Mutex<Nodes>,
-    next: Arc<Mutex<Next>>,
     owner: Owner,
     process: Process,
 }
@@ -51,13 +46,6 @@ pub struct Cluster {
 enum Nodes {
     Machine(testing::Cluster<Machine>),
     Kv(testing::Cluster<Store>),
-}
-
-/// What the Rust cluster's factory can neither be told nor tell.
-#[derive(Default)]
-struct Next {
-    number: usize,
-    refusal: Option<Error>,
 }
 
 macro_rules! either {
@@ -75,7 +63,7 @@ fn make(factory: Factory, user: &User, number: usize, owner: Owner) -> Result<Ma
     let mut room = [0; MAX_STRUCT_BYTES / size_of::<usize>()];
     room[0] = size_of::<Callbacks>();
     let callbacks = room.as_mut_ptr().cast();
-    let _inside = Inside::machine(owner);
+    let _guard = ReentrancyGuard::machine(owner);
     // SAFETY: the host's callback, with arguments that outlive the call.
     if !unsafe { make(user.get(), number, callbacks) } {
         let message = format!("the factory's `make` returned false for node {number}");
@@ -89,11 +77,6 @@ fn make(factory: Factory, user: &User, number: usize, owner: Owner) -> Result<Ma
         ));
     }
     Ok(Machine::new(accepted, owner, None))
-}
-
-/// Puts the factory's own refusal in the place of the error that it led to.
-fn explain<T>(next: &Mutex<Next>, result: Result<T>) -> Result<T> {
-    next.lock().refusal.take().map_or(result, Err)
 }
 
 impl Cluster {
@@ -136,33 +119,23 @@ pub unsafe extern "C" fn raftwright_cluster_start(
         let (out, config) = (required(cluster, "cluster")?, config.cloned().unwrap_or_default());
         if config.has_sources {
             return Err(misuse("a testing cluster reads no file or variables; set its keys"));
-        } else if size > MAX_SIZE {
+        } else if size > MAX_MEMBERS {
             return Err(misuse(format!(
-                "`size` is {size}; a cluster has at most {MAX_SIZE} nodes"
+                "`size` is {size}; a cluster has at most {MAX_MEMBERS} nodes"
             )));
         }
         // Each key was checked when it was set.
         let configure =
             move |base: raftwright::Config| config.lay_over(base.clone()).unwrap_or(base);
-        let (owner, next) = (Owner::new(), Arc::<Mutex<Next>>::default());
+        let owner = Owner::new();
         let nodes = match factory {
             None => testing::Cluster::start_with(size, Store::new, configure).map(Nodes::Kv),
             Some((factory, user)) => {
-                let next = next.clone();
-                let machine = move || {
-                    let mut next = next.lock();
-                    let made = make(factory, &user, next.number, owner.at(next.number));
-                    next.number += 1;
-                    made.unwrap_or_else(|refusal| {
-                        next.refusal = Some(refusal);
-                        Machine::refused()
-                    })
-                };
-                testing::Cluster::start_with(size, machine, configure).map(Nodes::Machine)
+                let machine = move |number| make(factory, &user, number, owner.at(number));
+                testing::Cluster::try_start_with(size, machine, configure).map(Nodes::Machine)
             }
         };
-        let nodes = Mutex::new(explain(&next, nodes)?);
-        *out = give(Cluster { nodes, next, owner, process: Process::current() });
+        *out = give(Cluster { nodes: Mutex::new(nodes?), owner, process: Process::current() });
         Ok(())
     })
 }
@@ -199,9 +172,7 @@ pub extern "C" fn raftwright_cluster_admin(
 ) -> Code {
     guard(error, || {
         let ((_, mut nodes), out) = (Cluster::lock_at(cluster, number)?, required(node, "node")?);
-        let (admin, address) =
-            either!(nodes, |nodes| (nodes.admin(number)?, nodes.address(number)));
-        *out = give(Remote::attach(admin, address, Some(std::time::Duration::from_secs(60)))?);
+        *out = give(Node::for_admin(either!(nodes, |nodes| nodes.admin(number))?)?);
         Ok(())
     })
 }
@@ -276,9 +247,8 @@ pub extern "C" fn raftwright_cluster_add(
     error: ErrorOut<'_>,
 ) -> Code {
     guard(error, || {
-        let ((cluster, mut nodes), out) = (Cluster::lock(cluster)?, required(number, "number")?);
-        cluster.next.lock().number = either!(nodes, |nodes| nodes.size());
-        *out = explain(&cluster.next, either!(nodes, |nodes| nodes.add()))?;
+        let ((_, mut nodes), out) = (Cluster::lock(cluster)?, required(number, "number")?);
+        *out = either!(nodes, |nodes| nodes.add())?;
         Ok(())
     })
 }
@@ -301,11 +271,7 @@ pub extern "C" fn raftwright_cluster_restart(
     number: size_t,
     error: ErrorOut<'_>,
 ) -> Code {
-    guard(error, || {
-        let (cluster, mut nodes) = Cluster::lock_at(cluster, number)?;
-        cluster.next.lock().number = number;
-        explain(&cluster.next, either!(nodes, |nodes| nodes.restart(number)))
-    })
+    guard(error, || either!(Cluster::lock_at(cluster, number)?.1, |nodes| nodes.restart(number)))
 }
 
 /// Stops the nodes, deletes their data, and frees a cluster that no other thread is using. A machine's

@@ -13,6 +13,8 @@ use crate::{
     code::{self, Code, RAFTWRIGHT_OK},
 };
 
+/// State: a node of a later release is in one that this library does not know.
+pub const RAFTWRIGHT_STATE_UNKNOWN: u32 = 0;
 /// State: it has found no cluster, and waits for its seeds.
 pub const RAFTWRIGHT_STATE_FORMING: u32 = 1;
 /// State: it waits to be admitted, or is catching up, or has stalled.
@@ -93,7 +95,7 @@ pub struct StatusView {
     /// 0 until it is a member.
     cluster_id: u64,
     term: u64,
-    /// `RAFTWRIGHT_STATE_*`.
+    /// `RAFTWRIGHT_STATE_*`. Take one that you do not know as not ready.
     state: u32,
     /// The same as every language spells it, such as "no_leader".
     state_name: *const c_char,
@@ -277,7 +279,7 @@ fn state_number(state: State) -> u32 {
         State::NoLeader => RAFTWRIGHT_STATE_NO_LEADER,
         State::Stopped => RAFTWRIGHT_STATE_STOPPED,
         State::Failed => RAFTWRIGHT_STATE_FAILED,
-        _ => 0,
+        _ => RAFTWRIGHT_STATE_UNKNOWN,
     }
 }
 

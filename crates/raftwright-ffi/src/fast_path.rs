@@ -1,4 +1,4 @@
-//! The short way for proposals that end in the order in which they were made.
+//! The fast path for proposals that end in the order in which they were made.
 //!
 //! Only the oldest has a waker, so the rest cost no task, and the apply thread wakes the host once
 //! for a whole batch. One with a deadline or a token of its own may end out of turn, and stays out.
@@ -15,23 +15,23 @@ use raftwright::Handle;
 
 use crate::{error::Result, reply::Output};
 
-pub(crate) struct Lane {
+pub(crate) struct FastPath {
     proposals: Mutex<VecDeque<(u64, Handle<Output>)>>,
     waker: Waker,
 }
 
-struct Ring<F>(F);
+struct Notify<F>(F);
 
-impl<F: Fn()> Wake for Ring<F> {
+impl<F: Fn()> Wake for Notify<F> {
     fn wake(self: Arc<Self>) {
         self.0();
     }
 }
 
-impl Lane {
-    /// `ring` is called, on any thread, when [`drain`](Self::drain) has something to give.
-    pub fn new(ring: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { proposals: Mutex::default(), waker: Arc::new(Ring(ring)).into() }
+impl FastPath {
+    /// `notify` is called, on any thread, when [`drain`](Self::drain) has something to give.
+    pub fn new(notify: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { proposals: Mutex::default(), waker: Arc::new(Notify(notify)).into() }
     }
 
     /// Adds a proposal, or gives its result if that need not wait, as after a refusal.
@@ -46,7 +46,7 @@ impl Lane {
         None
     }
 
-    /// Gives `take` up to `most` results, and rings again if more may be there.
+    /// Gives `take` up to `most` results, and notifies again if more may be there.
     pub fn drain(&self, most: usize, mut take: impl FnMut(u64, Result<Output>)) {
         let mut proposals = self.proposals.lock();
         for _ in 0..most {

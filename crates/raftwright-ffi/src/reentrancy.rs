@@ -53,9 +53,9 @@ thread_local! {
 }
 
 /// Marks this thread until it is dropped.
-pub(crate) struct Inside(Option<Callback>);
+pub(crate) struct ReentrancyGuard(Option<Callback>);
 
-impl Inside {
+impl ReentrancyGuard {
     pub fn machine(owner: Owner) -> Self {
         Self(CURRENT.replace(Some(Callback::Machine(owner))))
     }
@@ -65,7 +65,7 @@ impl Inside {
     }
 }
 
-impl Drop for Inside {
+impl Drop for ReentrancyGuard {
     fn drop(&mut self) {
         CURRENT.set(self.0);
     }
