@@ -3,6 +3,8 @@ package raftwright
 import (
 	"fmt"
 	"strings"
+
+	"raftwright/internal/native"
 )
 
 // Change is any mix of additions, promotions, demotions and removals, made as one joint change.
@@ -26,6 +28,21 @@ type Change struct {
 	// Force allows going below MinVoters, or to a failure tolerance of zero. Nothing allows a
 	// change that would lose the quorum.
 	Force bool
+}
+
+func (c Change) fields() native.Fields {
+	fields := native.Fields{"force": c.Force}
+	for key, subjects := range map[string][]string{
+		"add": c.Add, "add_learner": c.AddLearner, "promote": c.Promote, "demote": c.Demote, "remove": c.Remove,
+	} {
+		if len(subjects) > 0 {
+			fields[key] = subjects
+		}
+	}
+	if c.IfVersion != 0 {
+		fields["if_version"] = c.IfVersion
+	}
+	return fields
 }
 
 // Plan is what a [Change] would do.

@@ -132,7 +132,7 @@ func ready(t *testing.T, config raftwright.Config, hook func(string) error) memb
 // gate is a hook that holds the node at one step, and says when it is there.
 func gate(step string) (hook func(string) error, reached <-chan struct{}, open func()) {
 	there := make(chan struct{}, 1)
-	opened, open := context.WithTimeout(context.Background(), check.Patience)
+	opened, open := context.WithTimeout(context.Background(), check.Timeout)
 	return func(now string) error {
 		if now == step && opened.Err() == nil {
 			there <- struct{}{}

@@ -2,6 +2,7 @@ package raftwright
 
 import (
 	"context"
+	"time"
 
 	"raftwright/internal/native"
 )
@@ -40,26 +41,44 @@ type PublishedValue struct {
 // Publish changes the published data, as a write that is fenced with token. It fails as
 // [Node.ProposeFenced] does, and with [ErrTooLarge] if the map would pass its limit.
 func (n *Node) Publish(ctx context.Context, token Token, publication Publication) error {
-	if token == 0 {
-		return native.NoToken()
+	return n.publish(ctx, token, publication)
+}
+
+func (o *operator) publish(ctx context.Context, token Token, publication Publication) error {
+	changes := native.Fields{}
+	for key, value := range publication.Set {
+		changes[key] = value
 	}
-	_, err := n.run(ctx, publication.request(token))
+	for _, key := range publication.Delete {
+		changes[key] = nil
+	}
+	fields := native.Fields{"publication": changes}
+	if token != 0 {
+		fields["token"] = token
+	}
+	_, err := o.run(ctx, native.Operation("publish", fields))
 	return err
 }
 
-func (p Publication) request(token Token) native.JSON {
-	return native.Publish(uint64(token), p.Set, p.Delete)
-}
-
 // Published returns what leaders have published, as fresh as consistency asks.
-func (n *Node) Published(ctx context.Context, consistency Consistency) (Published, error) {
-	return decode[Published](n.run(ctx, native.Published(native.Consistency(consistency))))
+func (o *operator) Published(ctx context.Context, consistency Consistency) (Published, error) {
+	fields := native.Fields{"stale": consistency < 0}
+	if consistency > 0 {
+		fields["max_age"] = durationText(time.Duration(consistency))
+	}
+	return decode[Published](o.run(ctx, native.Operation("published", fields)))
 }
 
-// Transfer moves leadership to the voter of this name or ID, or for "" to the best other one, and
-// returns the members once that one leads. It works on any member, and requests in flight carry on.
-func (n *Node) Transfer(ctx context.Context, to string, options ...ChangeOption) (Membership, error) {
-	return changeMembers(ctx, n.run, native.Transfer(to), options)
+// Transfer moves leadership to the voter of this name or ID, and returns the members once that one
+// leads. It works on any member, and requests in flight carry on. An empty name fails with
+// [ErrUnknownMember], like any other that no member has.
+func (o *operator) Transfer(ctx context.Context, to string, options ...ChangeOption) (Membership, error) {
+	return o.follow(ctx, "transfer", native.Fields{"to": to}, options)
+}
+
+// TransferToBest is [Node.Transfer] to the healthy voter with the most log, other than the leader.
+func (o *operator) TransferToBest(ctx context.Context, options ...ChangeOption) (Membership, error) {
+	return o.follow(ctx, "transfer", native.Fields{}, options)
 }
 
 // Lead calls job each time that this node gains a token, with a context that is cancelled when the

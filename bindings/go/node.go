@@ -11,6 +11,7 @@ import (
 // Node is one node of a cluster, from [Start]. It runs until it is stopped or fails, whether or not
 // anything still refers to it.
 type Node struct {
+	operator
 	native *native.Node
 }
 
@@ -37,7 +38,8 @@ func start(config Config, machine native.Machine) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Node{node}, nil
+	run := func(ctx context.Context, request native.JSON) ([]byte, error) { return native.Run(ctx, node, request) }
+	return &Node{operator{run}, node}, nil
 }
 
 func init() {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"raftwright/internal/native"
 )
 
 // Voters is how many voters a cluster should have: a number to hold, [VotersAuto] or
@@ -87,6 +89,14 @@ func (c PolicyChange) settings() (s settings) {
 		s.text("replace_after", durationText(max(c.ReplaceAfter, 0)))
 	}
 	return s
+}
+
+func (c PolicyChange) fields() native.Fields {
+	fields := native.Fields{"force": c.Force}
+	for _, setting := range c.settings() {
+		fields[setting.Key] = setting.Value
+	}
+	return fields
 }
 
 func decodePolicy(text []byte, err error) (Policy, error) {

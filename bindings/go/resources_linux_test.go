@@ -65,7 +65,7 @@ func TestStartsAndStopsLeakNothing(t *testing.T) {
 	var running usage
 	root := t.TempDir()
 	round := func() {
-		ctx, cancel := context.WithTimeout(context.Background(), check.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), check.Timeout)
 		defer cancel()
 		config := raftwright.Config{Name: "n1", DataDir: filepath.Join(root, "n1"), Listen: "127.0.0.1:0", Expect: 1}
 		defer os.RemoveAll(config.DataDir)
@@ -119,7 +119,7 @@ func TestALargeSnapshotStreams(t *testing.T) {
 	if *full {
 		size, limit = 1<<30, 128<<10
 	}
-	ctx, config := check.Within(t, 10*check.Patience), alone(t)
+	ctx, config := check.Within(t, 10*check.Timeout), alone(t)
 	node := start(t, config, &bulk{size: size})
 	check.Must(node.Propose(ctx, []byte("1")))(t)
 	before := kibibytes(t, "VmRSS")

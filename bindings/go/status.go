@@ -28,7 +28,7 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return err
 }
 
-// State is what a node is doing.
+// State is what a node is doing. Take one that has no constant here as not ready.
 type State string
 
 // The states.
@@ -40,6 +40,7 @@ const (
 	StateNoLeader State = "no_leader" // It is a member, and in touch with no leader.
 	StateStopped  State = "stopped"   // It was stopped.
 	StateFailed   State = "failed"    // An error stopped it.
+	StateUnknown  State = "unknown"   // A node of a later release is in a state that this one lacks.
 )
 
 // Status is one node's state, and its view of the cluster.

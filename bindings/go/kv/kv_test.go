@@ -106,7 +106,7 @@ func TestAStaleReadNeedsNoLeader(t *testing.T) {
 	stale := store.WithConsistency(raftwright.Stale)
 	found := check.Must(stale.Find(ctx, "k"))(t)
 	check.Equal(t, string(found.Entry.Value), "v")
-	check.Equal(t, found.Age > 0 && found.Age < check.Patience, true)
+	check.Equal(t, found.Age > 0 && found.Age < check.Timeout, true)
 	check.Equal(t, check.Receive(t, check.Must(stale.Watch(ctx, ""))(t)).Key, "k")
 	check.Is(t, check.Err(store.WithConsistency(raftwright.MaxAge(0)).Scan(ctx, kv.Scan{})), raftwright.ErrTooStale)
 	check.Is(t, check.Err(store.Find(check.Within(t, 100*time.Millisecond), "k")), raftwright.ErrNoLeader)

@@ -32,13 +32,13 @@ type Holder struct {
 // After [raftwright.ErrOutcomeUnknown], as from a cancelled context, the lock may be held until it
 // expires.
 func (c Client) Acquire(ctx context.Context, name, owner string, ttl time.Duration) (Lock, error) {
-	patience := native.Forever
+	limit := native.Forever
 	if ctx != nil {
 		if deadline, ok := ctx.Deadline(); ok {
-			patience = time.Until(deadline)
+			limit = time.Until(deadline)
 		}
 	}
-	lock, ok, err := c.acquire(ctx, name, owner, ttl, patience)
+	lock, ok, err := c.acquire(ctx, name, owner, ttl, limit)
 	if err == nil && !ok {
 		err = native.Because(native.Errorf(raftwright.ErrTimeout,
 			"another still held the lock at the deadline; wait longer, or ask Holder who has it"),
@@ -52,8 +52,8 @@ func (c Client) TryAcquire(ctx context.Context, name, owner string, ttl time.Dur
 	return c.acquire(ctx, name, owner, ttl, 0)
 }
 
-func (c Client) acquire(ctx context.Context, name, owner string, ttl, patience time.Duration) (Lock, bool, error) {
-	result, err := c.run(ctx, native.KVAcquire(name, owner, ttl, patience))
+func (c Client) acquire(ctx context.Context, name, owner string, ttl, limit time.Duration) (Lock, bool, error) {
+	result, err := c.run(ctx, native.KVAcquire(name, owner, ttl, limit))
 	if ok, err := isDone(result, err); !ok {
 		return Lock{}, false, err
 	}

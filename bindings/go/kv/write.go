@@ -44,8 +44,12 @@ func (w Write) TTL(ttl time.Duration) Write {
 	return w
 }
 
-// IfAbsent asks that the key does not exist.
-func (w Write) IfAbsent() Write { return w.IfRevision(0) }
+// IfAbsent asks that the key does not exist. Together with a revision other than 0, the write fails
+// with [raftwright.ErrMisuse].
+func (w Write) IfAbsent() Write {
+	w.change.IfAbsent = true
+	return w
+}
 
 // IfRevision asks that the key was last changed at this revision, or for 0, does not exist.
 func (w Write) IfRevision(revision uint64) Write {

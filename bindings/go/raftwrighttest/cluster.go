@@ -4,19 +4,19 @@ package raftwrighttest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"raftwright"
+	"raftwright/internal/native"
 )
 
-// patience is long enough for a machine that runs many tests at once.
-const patience = time.Minute
+// timeout is long enough for a machine that runs many tests at once.
+const timeout = time.Minute
 
 // Node is a [*raftwright.Node], or anything that embeds one, such as a whole service.
 type Node interface {
@@ -30,14 +30,12 @@ type Node interface {
 // Methods that take a number panic if there is no such node. Those that wait fail after a minute.
 // Those that start or stop a node must not run at the same time as any other.
 type Cluster[N Node] struct {
-	start     func(raftwright.Config) (N, error)
-	directory string
-	founders  int
-	places    []*place[N]
+	start  func(raftwright.Config) (N, error)
+	layout *native.Layout
+	places []place[N]
 }
 
 type place[N Node] struct {
-	port
 	node    N
 	running bool
 }
@@ -61,18 +59,14 @@ func Start[N Node](t testing.TB, size int, start func(raftwright.Config) (N, err
 // NewCluster starts size nodes and waits until all are ready. It calls start each time that a node
 // starts, which may change the config and must use an empty state machine.
 func NewCluster[N Node](size int, start func(raftwright.Config) (N, error)) (*Cluster[N], error) {
-	if size < 1 || start == nil {
-		message := "a cluster needs at least one node, and a function that starts one"
-		return nil, &raftwright.Error{Code: raftwright.ErrInvalidConfig, Message: message}
+	if start == nil {
+		return nil, native.Errorf(raftwright.ErrInvalidConfig, "a cluster needs a function that starts a node")
 	}
-	directory, err := os.MkdirTemp("", "raftwright-")
+	layout, err := native.NewLayout(size)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster[N]{start: start, directory: directory, founders: size}
-	for i := 0; i < size && err == nil; i++ {
-		err = c.addPlace()
-	}
+	c := &Cluster[N]{start: start, layout: layout, places: make([]place[N], size)}
 	for i := 0; i < size && err == nil; i++ {
 		err = c.Restart(i)
 	}
@@ -83,15 +77,6 @@ func NewCluster[N Node](size int, start func(raftwright.Config) (N, error)) (*Cl
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
-}
-
-func (c *Cluster[N]) addPlace() error {
-	port, err := reservePort()
-	if err != nil {
-		return fmt.Errorf("cannot find a free port on 127.0.0.1: %w", err)
-	}
-	c.places = append(c.places, &place[N]{port: port})
-	return nil
 }
 
 // Size returns how many nodes there are, running or not.
@@ -113,24 +98,17 @@ func (c *Cluster[N]) Nodes() []N {
 
 // Config returns what start is given for a node. Its DataDir and Listen stay across restarts.
 func (c *Cluster[N]) Config(number int) raftwright.Config {
-	name := fmt.Sprintf("n%d", number+1)
-	config := raftwright.Config{
-		Name:    name,
-		DataDir: filepath.Join(c.directory, name),
-		Listen:  c.places[number].address,
-		Expect:  c.founders,
+	keys := c.layout.Nodes[number]
+	return raftwright.Config{
+		Name: keys.Name, DataDir: keys.DataDir, Listen: keys.Listen, Seeds: slices.Clone(keys.Seeds), Expect: keys.Expect,
 	}
-	for _, founder := range c.places[:c.founders] {
-		config.Seeds = append(config.Seeds, founder.address)
-	}
-	return config
 }
 
 // Ready waits until every running node is ready.
 func (c *Cluster[N]) Ready() error { return ready(c.Nodes()...) }
 
 func ready[N Node](nodes ...N) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	for _, node := range nodes {
 		if err := node.Ready(ctx); err != nil {
@@ -142,28 +120,21 @@ func ready[N Node](nodes ...N) error {
 
 // Leader waits until a running node leads, and returns its number.
 func (c *Cluster[N]) Leader() (int, error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
-		leader, term, findings := -1, uint64(0), ""
+	for deadline := time.Now().Add(timeout); ; time.Sleep(10 * time.Millisecond) {
+		statuses := make([]*raftwright.Status, len(c.places))
 		for number, place := range c.places {
-			if !place.running {
-				continue
-			}
-			status := place.node.Status()
-			findings += fmt.Sprintf("; %s is %s %s", status.Name, status.State, status.Reason)
-			// A deposed leader may not know it yet, but another node then has a later term.
-			if status.Term > term {
-				leader, term = -1, status.Term
-			}
-			if status.Term == term && status.Leader == status.Name && status.State == raftwright.StateReady {
-				leader = number
+			if place.running {
+				status := place.node.Status()
+				statuses[number] = &status
 			}
 		}
-		if leader >= 0 {
-			return leader, nil
+		text, err := json.Marshal(statuses)
+		if err != nil {
+			return 0, err
 		}
-		if findings == "" || time.Now().After(deadline) {
-			message := "no running node leads" + findings
-			return 0, &raftwright.Error{Code: raftwright.ErrNoLeader, Message: message}
+		leader, err := native.FindLeader(text)
+		if !errors.Is(err, raftwright.ErrNoLeader) || len(c.Nodes()) == 0 || time.Now().After(deadline) {
+			return leader, err
 		}
 	}
 }
@@ -172,9 +143,10 @@ func (c *Cluster[N]) Leader() (int, error) {
 // number. It joins as a learner, and autopilot decides whether it votes.
 func (c *Cluster[N]) Add() (int, error) {
 	number := len(c.places)
-	if err := c.addPlace(); err != nil {
+	if err := c.layout.Add(); err != nil {
 		return 0, err
 	}
+	c.places = append(c.places, place[N]{})
 	if err := c.Restart(number); err != nil {
 		return number, err
 	}
@@ -183,7 +155,7 @@ func (c *Cluster[N]) Add() (int, error) {
 
 // Stop stops a node, if it runs. It stays a member.
 func (c *Cluster[N]) Stop(number int) error {
-	place := c.places[number]
+	place := &c.places[number]
 	if !place.running {
 		return nil
 	}
@@ -212,9 +184,9 @@ func (c *Cluster[N]) Close() error {
 		go func(number int) {
 			defer stopping.Done()
 			_ = c.Stop(number)
-			c.places[number].release()
 		}(number)
 	}
 	stopping.Wait()
-	return os.RemoveAll(c.directory)
+	c.layout.Free()
+	return nil
 }

@@ -31,7 +31,7 @@ func TestOnlyTheLeaderClosesRounds(t *testing.T) {
 	old := check.Must(cluster.Leader())(t)
 	check.Eventually(t, "it has a token", func() bool { _, leads := cluster.Node(old).Token(); return leads })
 	token, _ := cluster.Node(old).Token()
-	check.Must(cluster.Node(old).Transfer(ctx, ""))(t)
+	check.Must(cluster.Node(old).TransferToBest(ctx))(t)
 	check.Is(t, cluster.Node(old).closeRound(ctx, token), raftwright.ErrNotLeader)
 	_, state := request(cluster.Node(0), "GET", "/poll")
 	check.Equal(t, state, `{"round":1,"votes":{"coffee":1,"tea":2},"winner":""}`)

@@ -11,14 +11,14 @@ import (
 	"time"
 )
 
-// Patience is long enough for a busy machine.
-const Patience = time.Minute
+// Timeout is long enough for a busy machine.
+const Timeout = time.Minute
 
 // Quiet is a logger that says nothing.
 var Quiet = slog.New(slog.NewTextHandler(io.Discard, nil))
 
-// Context ends with the test, or after Patience.
-func Context(t *testing.T) context.Context { return Within(t, Patience) }
+// Context ends with the test, or after Timeout.
+func Context(t *testing.T) context.Context { return Within(t, Timeout) }
 
 // Within ends with the test, or after the limit.
 func Within(t *testing.T, limit time.Duration) context.Context {
@@ -68,7 +68,7 @@ func Equal[T any](t *testing.T, got, want T) {
 // Eventually waits until a condition holds.
 func Eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -78,7 +78,7 @@ func Eventually(t *testing.T, what string, holds func() bool) {
 // Receive waits for a channel's next value, which is zero if the channel is closed.
 func Receive[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
-	timer := time.NewTimer(Patience)
+	timer := time.NewTimer(Timeout)
 	defer timer.Stop()
 	select {
 	case value = <-from:

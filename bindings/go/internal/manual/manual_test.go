@@ -50,7 +50,7 @@ func TestEveryGoBlockQuotesCodeThatIsRun(t *testing.T) {
 
 // shell runs a script in a directory, and leaves none of its processes behind.
 func shell(t *testing.T, directory, script string, variables ...string) string {
-	bash := exec.CommandContext(check.Within(t, 5*check.Patience), "bash", "-ec", script)
+	bash := exec.CommandContext(check.Within(t, 5*check.Timeout), "bash", "-ec", script)
 	bash.Dir, bash.Env = directory, append(os.Environ(), variables...)
 	bash.SysProcAttr, bash.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
 	output, err := bash.CombinedOutput()

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// verdictPatience is how long a wait outlasts its deadline for the library's answer, which comes
+	// answerGrace is how long a wait outlasts its deadline for the library's answer, which comes
 	// at that deadline and says whether a write may have applied.
-	verdictPatience = time.Second
+	answerGrace = time.Second
 	// progressEvery is how often a change is asked what it waits for.
 	progressEvery = 20 * time.Millisecond
 )
@@ -106,7 +106,7 @@ func (c *Call) wait(ctx context.Context, tick func()) error {
 			tick()
 		case <-ctx.Done():
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) && c.isOverdue() {
-				c.awaitVerdict()
+				c.awaitAnswer()
 			}
 			if !c.isFinished() {
 				return Abandoned(ctx, c.effect)
@@ -116,8 +116,8 @@ func (c *Call) wait(ctx context.Context, tick func()) error {
 	return c.err
 }
 
-func (c *Call) awaitVerdict() {
-	timer := time.NewTimer(time.Until(c.deadline.Add(verdictPatience)))
+func (c *Call) awaitAnswer() {
+	timer := time.NewTimer(time.Until(c.deadline.Add(answerGrace)))
 	defer timer.Stop()
 	select {
 	case <-c.Done():
@@ -148,16 +148,6 @@ func plain(send sender) func(*arena) sender { return func(*arena) sender { retur
 // Reporting returns the same request, whose progress goes to report unless that is nil.
 func (r Request[T]) Reporting(report func([]byte)) Request[T] {
 	r.report = report
-	return r
-}
-
-func (r Request[T]) forced(force bool) Request[T] {
-	r.options.force = C.bool(force)
-	return r
-}
-
-func (r Request[T]) fenced(token uint64) Request[T] {
-	r.options.token = C.uint64_t(token)
 	return r
 }
 
@@ -193,8 +183,9 @@ func (r Request[T]) submit(ctx context.Context, h *handle, call *Call) {
 	})
 }
 
-// run submits the request and waits for it. The call tells whether it has ended.
-func (r Request[T]) run(ctx context.Context, h *handle, call *Call) (value T, err error) {
+// run submits the request and waits for it.
+func (r Request[T]) run(ctx context.Context, h *handle) (value T, err error) {
+	call := new(Call)
 	r.submit(ctx, h, call)
 	var tick func()
 	if r.report != nil {

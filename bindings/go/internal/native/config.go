@@ -3,7 +3,7 @@ package native
 // #include "shim.h"
 import "C"
 
-// Setting is a key of the config or of the policy, with its value as text.
+// Setting is a key of the config, with its value as text.
 type Setting struct{ Key, Value string }
 
 // Config is the sources of a config. Settings beat the environment, which beats the file or text.

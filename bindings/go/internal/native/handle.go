@@ -23,7 +23,7 @@ type handle struct {
 	// gone is what a request gets once c is nil.
 	gone error
 
-	bell    *os.File
+	file    *os.File      // A copy of the descriptor that is readable while completions wait.
 	polled  chan struct{} // Closed when the polling goroutine has ended.
 	lastTag atomic.Uint64
 
@@ -44,20 +44,20 @@ func open(c cNode) (*handle, error) {
 		return nil, err
 	}
 	// The descriptor does not block, so the file joins the runtime's poller.
-	bell := os.NewFile(uintptr(copied), "raftwright")
-	raw, err := bell.SyscallConn()
+	file := os.NewFile(uintptr(copied), "raftwright")
+	raw, err := file.SyscallConn()
 	if err != nil {
-		bell.Close()
+		file.Close()
 		C.raftwright_node_free(c)
 		return nil, refusedDescriptor(err)
 	}
-	h := &handle{c: c, bell: bell, polled: make(chan struct{}), pending: map[uint64]*Call{}}
+	h := &handle{c: c, file: file, polled: make(chan struct{}), pending: map[uint64]*Call{}}
 	go h.poll(c, raw)
 	return h, nil
 }
 
-// poll finishes calls until the bell is closed.
-func (h *handle) poll(c cNode, bell syscall.RawConn) {
+// poll finishes calls until the file is closed.
+func (h *handle) poll(c cNode, raw syscall.RawConn) {
 	defer close(h.polled)
 	block := C.calloc(completionsPerPoll, C.sizeof_raftwright_completion_t)
 	defer C.free(block)
@@ -72,7 +72,7 @@ func (h *handle) poll(c cNode, bell syscall.RawConn) {
 		}
 		return false
 	}
-	_ = bell.Read(drain)
+	_ = raw.Read(drain)
 	drain(0)
 }
 
@@ -153,7 +153,7 @@ func (h *handle) close(gone error) {
 	h.c, h.gone = nil, gone
 	h.life.Unlock()
 
-	h.bell.Close()
+	h.file.Close()
 	<-h.polled
 	for _, call := range h.pending {
 		if call.effect == Writes {

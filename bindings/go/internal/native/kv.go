@@ -94,6 +94,7 @@ type KVChange struct {
 	Key        string
 	Value      []byte
 	TTL        *time.Duration
+	IfAbsent   bool
 	IfRevision *uint64
 	IfValue    *[]byte
 	IfHolding  *KVLock
@@ -123,6 +124,9 @@ func KVWrite(change KVChange) KV {
 		}
 		if change.TTL != nil {
 			write.ttl_ms = a.ttl(*change.TTL)
+		}
+		if change.IfAbsent {
+			write.conditions |= C.RAFTWRIGHT_KV_IF_ABSENT
 		}
 		if change.IfRevision != nil {
 			write.conditions |= C.RAFTWRIGHT_KV_IF_REVISION
@@ -181,12 +185,12 @@ func KVScan(consistency Consistency, prefix, after string, limit int) KV {
 	}).asFreshAs(consistency)
 }
 
-// KVAcquire takes a lock, and waits for patience while another holds it.
-func KVAcquire(name, owner string, ttl, patience time.Duration) KV {
+// KVAcquire takes a lock, and waits up to limit while another holds it.
+func KVAcquire(name, owner string, ttl, limit time.Duration) KV {
 	return forKV(Writes, func(a *arena) sender {
 		ttlMillis := a.ttl(ttl)
 		return func(c cNode, o cOptions, e *cError) cCode {
-			return C.raftwright_kv_acquire(c, o, lend([]byte(name)), lend([]byte(owner)), ttlMillis, toMillis(patience), nil, e)
+			return C.raftwright_kv_acquire(c, o, lend([]byte(name)), lend([]byte(owner)), ttlMillis, toMillis(limit), nil, e)
 		}
 	})
 }

@@ -15,8 +15,8 @@ import (
 	"unsafe"
 )
 
-// flushPatience is how long the end of a node waits for a slow handler to take its last records.
-const flushPatience = time.Second
+// flushTimeout is how long the end of a node waits for a slow handler to take its last records.
+const flushTimeout = time.Second
 
 var levels = map[C.uint16_t]slog.Level{
 	C.RAFTWRIGHT_LOG_ERROR:   slog.LevelError,
@@ -90,7 +90,7 @@ func deliver(handler slog.Handler, record slog.Record) {
 // flush waits for the last record, once the library is done with the log.
 func (p logPump) flush() {
 	if p != nil {
-		timer := time.NewTimer(flushPatience)
+		timer := time.NewTimer(flushTimeout)
 		defer timer.Stop()
 		select {
 		case <-p:

@@ -174,7 +174,7 @@ func Run[T any](ctx context.Context, n *Node, request Request[T]) (value T, err 
 	if err := n.MayWait(); err != nil {
 		return value, err
 	}
-	return request.run(ctx, n.handle, new(Call))
+	return request.run(ctx, n.handle)
 }
 
 // Write is a write that has been sent, or refused.

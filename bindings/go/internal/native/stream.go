@@ -40,7 +40,7 @@ func subscribe[T any](n *Node, read func(cReply) T, open func(cNode, *cStream, *
 }
 
 func (s *stream[T]) take(ctx context.Context) (T, error) {
-	return s.next.run(withoutDeadline{ctx}, s.node.handle, new(Call))
+	return s.next.run(withoutDeadline{ctx}, s.node.handle)
 }
 
 func (s *stream[T]) close() {
