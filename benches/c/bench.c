@@ -3,12 +3,13 @@
 //
 //     bench DIR IN_FLIGHT SECONDS
 #define _GNU_SOURCE
-#include <arpa/inet.h>
 #include <err.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <raftwright.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -66,44 +67,30 @@ static uint64_t now_us(void) {
     return now.tv_sec * UINT64_C(1000000) + now.tv_nsec / 1000;
 }
 
-// Starts the founders, with every setting at its default.
-static void start(const char *directory, raftwright_node_t **nodes) {
+static bool make(uintptr_t user, size_t number, raftwright_state_machine_t *machine) {
     static struct {
         _Alignas(64) uint64_t value;
     } totals[NODES];
-    int ports[NODES], holders[NODES];
-    for (int i = 0; i < NODES; i++) {
-        struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-        socklen_t len = sizeof at;
-        holders[i] = socket(AF_INET, SOCK_STREAM, 0);
-        if (bind(holders[i], (void *)&at, len) || getsockname(holders[i], (void *)&at, &len)) {
-            err(1, "no free port");
-        }
-        ports[i] = ntohs(at.sin_port);
-    }
-    for (int i = 0; i < NODES; i++) {
-        char text[256], *data_dir;
-        snprintf(text, sizeof text,
-                 "name = 'n%d'\nlisten = '127.0.0.1:%d'\nexpect = 3\n"
-                 "seeds = ['127.0.0.1:%d', '127.0.0.1:%d', '127.0.0.1:%d']",
-                 i + 1, ports[i], ports[0], ports[1], ports[2]);
-        if (asprintf(&data_dir, "%s/n%d", directory, i + 1) < 0) err(1, "asprintf");
-        raftwright_state_machine_t machine = {.size = sizeof machine,
-                                              .user = (uintptr_t)&totals[i].value,
-                                              .apply = apply,
-                                              .query = query,
-                                              .capture = capture,
-                                              .snapshot = snapshot,
-                                              .release_capture = release_capture,
-                                              .restore = restore};
-        raftwright_config_t *config = raftwright_config_new();
-        check(raftwright_config_text(config, text, &error));
-        check(raftwright_config_set(config, "data_dir", data_dir, &error));
-        close(holders[i]);
-        check(raftwright_node_start(config, &machine, &nodes[i], &error));
-        raftwright_config_free(config);
-        free(data_dir);
-    }
+    (void)user;
+    *machine = (raftwright_state_machine_t){.size = sizeof *machine,
+                                            .user = (uintptr_t)&totals[number].value,
+                                            .apply = apply,
+                                            .query = query,
+                                            .capture = capture,
+                                            .snapshot = snapshot,
+                                            .release_capture = release_capture,
+                                            .restore = restore};
+    return true;
+}
+
+// Starts the founders under `directory`, with every setting at its default.
+static raftwright_cluster_t *start(const char *directory) {
+    if (mkdir(directory, 0777) && errno != EEXIST) err(1, "%s", directory);
+    if (setenv("TMPDIR", directory, 1)) err(1, "setenv");
+    raftwright_factory_t factory = {.size = sizeof factory, .make = make};
+    raftwright_cluster_t *cluster;
+    check(raftwright_cluster_start(NODES, NULL, &factory, &cluster, &error));
+    return cluster;
 }
 
 // Zero unless the node leads.
@@ -165,11 +152,9 @@ int main(int argc, char **argv) {
     double seconds = argc == 4 ? atof(argv[3]) : 0;
     if (in_flight < 1 || !(seconds > 0)) errx(2, "give DIR IN_FLIGHT SECONDS");
 
+    raftwright_cluster_t *cluster = start(argv[1]);
     raftwright_node_t *nodes[NODES];
-    start(argv[1], nodes);
-    for (int i = 0; i < NODES; i++) {
-        check(raftwright_ready(nodes[i], RAFTWRIGHT_OPTIONS(.timeout_ms = 60000), NULL, &error));
-    }
+    for (int i = 0; i < NODES; i++) check(raftwright_cluster_node(cluster, i, &nodes[i], &error));
     uint64_t written = total_of(nodes[0]), token = 0;
     raftwright_node_t *leader = NULL;
     for (int i = 0; !token; i++) {
@@ -186,6 +171,7 @@ int main(int argc, char **argv) {
     }
     if (token_of(leader) != token) errx(1, "the leader changed, so the figures do not count");
     for (int i = 0; i < NODES; i++) raftwright_node_free(nodes[i]);
+    raftwright_cluster_free(cluster);
     printf(
         "{\"system\": \"raftwright-c\", \"workload\": \"write\", \"in_flight\": %d, "
         "\"per_second\": %" PRIu64 ", \"p50_us\": %" PRIu64 ", \"p99_us\": %" PRIu64 "}\n",

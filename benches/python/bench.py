@@ -3,17 +3,16 @@
 Usage: bench.py DIR IN_FLIGHT SECONDS
 """
 
-import contextlib
 import json
-import socket
+import os
 import sys
 import time
 from collections import deque
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from raftwright import Command, Handle, Node, StateMachine
+from raftwright.testing import Cluster
 
 NODES = 3
 COMMAND = b"x" * 128
@@ -35,12 +34,6 @@ class Counter(StateMachine[int]):
         self.total = int(file.read())
 
 
-def free_addresses() -> list[str]:
-    with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(NODES)]
-        return [f"127.0.0.1:{port.getsockname()[1]}" for port in ports]
-
-
 def writes(leader: Node[Counter], in_flight: int, seconds: float) -> tuple[list[float], float]:
     """Keeps `in_flight` writes going from this thread. Gives each one's time, and the whole."""
     window: deque[tuple[float, Handle[int]]] = deque()
@@ -58,8 +51,6 @@ def writes(leader: Node[Counter], in_flight: int, seconds: float) -> tuple[list[
 
 
 def measure(nodes: list[Node[Counter]], in_flight: int, seconds: float) -> dict[str, object]:
-    for node in nodes:
-        node.ready(60)
     first = nodes[0].status()
     [leader] = [node for node in nodes if node.name == first.leader]
     warm_up, _ = writes(leader, in_flight, WARM_UP)
@@ -84,21 +75,10 @@ def measure(nodes: list[Node[Counter]], in_flight: int, seconds: float) -> dict[
 
 def main(directory: str, in_flight: str, seconds: str) -> None:
     Path(directory).mkdir(parents=True, exist_ok=True)
-    seeds = free_addresses()
-    with TemporaryDirectory(dir=directory) as root, contextlib.ExitStack() as stack:
-        nodes = []
-        for number, listen in enumerate(seeds, 1):
-            name = f"n{number}"
-            node = Node(
-                Counter(),
-                data_dir=Path(root, name),
-                listen=listen,
-                name=name,
-                seeds=seeds,
-                expect=NODES,
-            )
-            nodes.append(stack.enter_context(node))
-        print(json.dumps(measure(nodes, int(in_flight), float(seconds))))
+    # The cluster makes its directories there.
+    os.environ["TMPDIR"] = str(Path(directory).resolve())
+    with Cluster(Counter, NODES) as cluster:
+        print(json.dumps(measure(list(cluster), int(in_flight), float(seconds))))
 
 
 if __name__ == "__main__":

@@ -4,13 +4,12 @@ use std::{
     collections::VecDeque,
     fs::File,
     io::{self, Read},
-    net::TcpListener,
     path::Path,
     time::{Duration, Instant},
 };
 
 use raftwright::{
-    Command, Config, Consistency, Error, Fatal, Node, Snapshot, StateMachine, Status,
+    Command, Config, Consistency, Error, Fatal, Node, Snapshot, StateMachine, Status, testing::Port,
 };
 
 use crate::{Result, latencies::Latencies};
@@ -55,9 +54,10 @@ impl StateMachine for Counter {
     }
 }
 
-pub fn free_addresses(count: usize) -> Result<Vec<String>> {
-    let listeners: Vec<_> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect();
-    listeners.into_iter().map(|listener| Ok(listener?.local_addr()?.to_string())).collect()
+/// Loopback addresses, and the ports that keep them reserved.
+pub fn reserve(count: usize) -> Result<(Vec<String>, Vec<Port>)> {
+    let ports = (0..count).map(|_| Ok(Port::reserve()?)).collect::<Result<Vec<_>>>()?;
+    Ok((ports.iter().map(|port| port.address().to_string()).collect(), ports))
 }
 
 /// The config of one node, where all of `seeds` are founders and other settings are the defaults.

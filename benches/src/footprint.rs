@@ -96,7 +96,7 @@ fn disk_bytes(path: &Path) -> u64 {
 
 pub fn run(directory: &Path, writes: u64, idle: Duration) -> Result<()> {
     let data = tempfile::tempdir_in(directory)?;
-    let addresses = counter::free_addresses(NODES)?;
+    let (addresses, _ports) = counter::reserve(NODES)?;
     let nodes = (0..NODES).map(|number| Process::start(data.path(), number, &addresses));
     let mut nodes = nodes.collect::<Result<Vec<_>>>()?;
     nodes.iter_mut().try_for_each(Process::await_line)?;

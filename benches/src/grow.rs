@@ -41,7 +41,7 @@ pub fn run(directory: &Path, sizes: &[u64], in_flight: usize) -> Result<()> {
 
 /// Gives the share of the earlier rate that was left meanwhile. A failed write is an error.
 fn grow(directory: &Path, size: usize, mib: u64, in_flight: usize) -> Result<f64> {
-    let addresses = counter::free_addresses(size)?;
+    let (addresses, _ports) = counter::reserve(size)?;
     let seeds = &addresses[..NODES];
     let mut nodes = counter::found(directory, seeds, mib, |config| config)?;
     let write = || nodes[0].propose(COMMAND);

@@ -16,7 +16,7 @@ pub fn run(directory: &Path, lengths: &[u64]) -> Result<()> {
     println!("  commands  ms to ready  peak MiB");
     for &writes in lengths {
         let data = tempfile::tempdir_in(directory)?;
-        let address = counter::free_addresses(1)?;
+        let (address, _ports) = counter::reserve(1)?;
         let start =
             || counter::found(data.path(), &address, 0, |c: Config| c.snapshot_every(u64::MAX));
         let nodes = start()?;

@@ -60,7 +60,8 @@ impl Workload {
 
     /// Measures a new cluster in `directory`.
     pub fn measure(self, directory: &Path, in_flight: u32, length: Duration) -> Result<Latencies> {
-        let addresses = counter::free_addresses(if self == Self::WriteFive { 5 } else { NODES })?;
+        let (addresses, _ports) =
+            counter::reserve(if self == Self::WriteFive { 5 } else { NODES })?;
         let secret = (self == Self::WriteTls).then(keygen).transpose()?;
         let secure = |config| secret.as_deref().into_iter().fold(config, Config::secret);
         let nodes = counter::found(directory, &addresses, 0, secure)?;

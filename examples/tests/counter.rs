@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     io::{BufRead, BufReader},
-    net::TcpListener,
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
     sync::mpsc::{self, Receiver},
@@ -11,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use raftwright::testing::Port;
 use raftwright::{Admin, Change};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -74,8 +74,8 @@ fn one_counter_counts_alone_and_stops_its_node_on_a_signal() {
 #[test]
 fn three_counters_share_a_count_that_survives_killing_them_all_and_a_removed_one_exits() {
     let directory = tempfile::tempdir().unwrap();
-    let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let seeds = listeners.map(|listener| listener.local_addr().unwrap().to_string());
+    let ports = [(); 3].map(|()| Port::reserve().unwrap());
+    let seeds = ports.each_ref().map(|port| port.address().to_string());
     let mut highest = 0;
     for is_restart in [false, true] {
         let mut counters = [0, 1, 2]

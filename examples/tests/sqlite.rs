@@ -7,7 +7,6 @@ mod example;
 use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader, Read, Write},
-    net::SocketAddr,
     path::{Path, PathBuf},
     process::{self, Child, Stdio},
     sync::{
@@ -22,11 +21,11 @@ use std::{
 use example::Tally;
 use raftwright::{
     Command, Config, Error, ErrorCode, Fatal, Node, Outputs, Position, Snapshot, StateMachine,
-    offline, testing::Cluster,
+    offline,
+    testing::{Cluster, Port},
 };
 use rusqlite::Connection;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
-use socket2::{Domain, Socket, Type};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -270,8 +269,8 @@ impl Host {
 #[test]
 fn a_command_that_fails_everywhere_is_named_and_a_mended_cluster_loses_nothing() {
     let directory = tempfile::tempdir().unwrap();
-    let holders = [(); 3].map(|()| hold_a_port());
-    let seeds = holders.each_ref().map(|(address, _)| address.clone());
+    let ports = [(); 3].map(|()| Port::reserve().unwrap());
+    let seeds = ports.each_ref().map(|port| port.address().to_string());
     let start = || [0, 1, 2].map(|number| Host::start(directory.path(), number, &seeds));
     let in_each_database = |statement: &str| {
         for number in 0..3 {
@@ -303,12 +302,4 @@ fn a_command_that_fails_everywhere_is_named_and_a_mended_cluster_loses_nothing()
     let hosts = start();
     assert_eq!(hosts.each_ref().map(|host| host.count("a")), ["a: 4", "a: 5", "a: 6"]);
     assert_eq!(hosts.each_ref().map(|host| host.count("bad")), ["bad: 2", "bad: 3", "bad: 4"]);
-}
-
-/// A loopback address that is bound and not listened on, which keeps other tests off it.
-fn hold_a_port() -> (String, Socket) {
-    let holder = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    holder.set_reuse_address(true).unwrap();
-    holder.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    (holder.local_addr().unwrap().as_socket().unwrap().to_string(), holder)
 }

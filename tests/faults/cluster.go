@@ -54,7 +54,7 @@ func (c *cluster) form() error {
 		return err
 	}
 	for len(c.ports) < 3*hostCount {
-		p, err := claimPort()
+		p, err := reservePort()
 		if err != nil {
 			return err
 		}

@@ -6,9 +6,10 @@ use std::{
     process::Command,
 };
 
+use raftwright::testing::Port;
 use raftwright_cli::{
     Program,
-    local::{self, Port, Problem, Running, wait_for},
+    local::{self, Problem, Running, wait_for},
 };
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -24,7 +25,7 @@ struct Counter {
 
 impl Counter {
     fn new(language: &'static str) -> Self {
-        let (directory, port) = (tempfile::tempdir().unwrap(), Port::claim().unwrap());
+        let (directory, port) = (tempfile::tempdir().unwrap(), Port::reserve().unwrap());
         let config =
             format!("name = 'n1'\ndata_dir = 'n1'\nlisten = '{}'\nexpect = 1", port.address());
         fs::write(directory.path().join("node.toml"), config).unwrap();

@@ -28,8 +28,8 @@ fn blocks(page: &str, language: &str) -> String {
     code
 }
 
-/// Four digits that stand in for the manual's `740`, and the lock on their ten ports. They lie
-/// between the other tests' ports and the system's own.
+/// Four digits that stand in for the manual's `740`, and the lock on their ten ports. The pages
+/// compute addresses from that prefix, so `testing::Port`, which takes any port, will not do.
 fn free_ports() -> (String, UdpSocket) {
     let claim = |prefix: u16| {
         let lock = UdpSocket::bind(("127.0.0.1", prefix * 10)).ok()?;

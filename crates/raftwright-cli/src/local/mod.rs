@@ -6,7 +6,6 @@ mod cluster;
 mod keys;
 mod ledger;
 mod node;
-mod port;
 mod process;
 mod running;
 mod strangers;
@@ -19,7 +18,6 @@ pub use self::{
     keys::Keys,
     ledger::{Ledger, Tally},
     node::Node,
-    port::Port,
     process::{Process, command},
     running::{Ended, Running, assert_says},
     strangers::Strangers,

@@ -6,14 +6,14 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
-use raftwright::HistoryEntry;
+use raftwright::{HistoryEntry, testing::Port};
 use rustix::process::Signal;
 
-use super::{Client, Keys, Port, Problem, Process, Result, command, ensure};
+use super::{Client, Keys, Problem, Process, Result, command, ensure};
 use crate::Program;
 
 pub struct Node {
-    /// Before the ports, so that they stay claimed for as long as it runs.
+    /// Before the ports, so that they stay reserved for as long as it runs.
     process: Option<Process>,
     pub name: String,
     pub data_dir: PathBuf,
@@ -31,7 +31,7 @@ pub struct Node {
 
 impl Node {
     pub(super) fn new(program: &Program, directory: &Path, name: String) -> Result<Self> {
-        let (raft, http) = (Port::claim()?, Port::claim()?);
+        let (raft, http) = (Port::reserve()?, Port::reserve()?);
         Ok(Self {
             process: None,
             data_dir: directory.join(&name),
@@ -64,9 +64,9 @@ impl Node {
         Ok(node)
     }
 
-    /// Gives it another Raft address, for its next start. Returns the old port's claim.
+    /// Gives it another Raft address, for its next start. Returns the old port, still reserved.
     pub fn change_address(&mut self) -> Result<Port> {
-        Ok(std::mem::replace(&mut self.raft, Port::claim()?))
+        Ok(std::mem::replace(&mut self.raft, Port::reserve()?))
     }
 
     /// Whether it was started, and not ended since.

@@ -1,7 +1,7 @@
 //! `change`, `leave` and `safe-to-stop`.
 
-use raftwright::State;
-use raftwright_cli::local::{Cluster, Port};
+use raftwright::{State, testing::Port};
+use raftwright_cli::local::Cluster;
 use serde_json::{Value, json};
 
 use crate::{
@@ -144,7 +144,7 @@ fn a_member_of_another_cluster_cannot_be_added_and_neither_side_changes() {
 
 fn typo(cluster: Cluster) {
     let writers = writing(&cluster, [0]);
-    let (history, nobody) = (cluster[0].history().unwrap(), Port::claim().unwrap());
+    let (history, nobody) = (cluster[0].history().unwrap(), Port::reserve().unwrap());
     let nobody = &nobody.address().to_string();
     online(&cluster[0], &["change", "--add", nobody]).assert_error(1, "unreachable", &[nobody]);
     conclude(&cluster, writers).ensure_none_failed().unwrap();

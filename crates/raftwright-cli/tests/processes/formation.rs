@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, fs};
 
-use raftwright::{State, Status};
-use raftwright_cli::local::{Cluster, Port, Problem, Writers, ensure};
+use raftwright::{State, Status, testing::Port};
+use raftwright_cli::local::{Cluster, Problem, Writers, ensure};
 use rustix::process::Signal;
 
 use crate::run::{
@@ -203,7 +203,7 @@ fn a_wildcard_is_refused_before_anything_is_written_and_the_cluster_goes_on() {
 #[test]
 fn a_waiting_node_names_each_seed_and_what_is_wrong_with_it() {
     let mut cluster = cluster(4);
-    let (nobody, silent) = (Port::claim().unwrap(), Port::claim().unwrap());
+    let (nobody, silent) = (Port::reserve().unwrap(), Port::reserve().unwrap());
     let _never_accepts = std::net::TcpListener::bind(silent.address()).unwrap();
     cluster[1].flags = ["--cluster", "blue", "--expect", "1"].map(String::from).into();
     cluster[2].flags = ["--expect", "5"].map(String::from).into();

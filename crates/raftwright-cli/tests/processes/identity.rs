@@ -2,8 +2,8 @@
 
 use std::{fs, mem};
 
-use raftwright::State;
-use raftwright_cli::local::{Cluster, Node, Port, ensure};
+use raftwright::{State, testing::Port};
+use raftwright_cli::local::{Cluster, Node, ensure};
 use rustix::process::Signal;
 
 use crate::{

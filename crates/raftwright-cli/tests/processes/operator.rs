@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 
-use raftwright::State;
-use raftwright_cli::local::{Port, Process};
+use raftwright::{State, testing::Port};
+use raftwright_cli::local::Process;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -119,7 +119,7 @@ fn a_node_without_a_cluster_has_a_status_and_no_members() {
 #[test]
 fn an_address_without_a_node_is_unreachable_in_text_and_json() {
     let cluster = formed(1);
-    let (nobody, silent) = (Port::claim().unwrap(), Port::claim().unwrap());
+    let (nobody, silent) = (Port::reserve().unwrap(), Port::reserve().unwrap());
     let _never_accepts = TcpListener::bind(silent.address()).unwrap();
     let addresses =
         [nobody.address().to_string(), silent.address().to_string(), cluster[0].http_address()];

@@ -2,8 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 
-use raftwright::Membership;
-use raftwright_cli::local::{Port, Problem, Process, ensure, wait_for};
+use raftwright::{Membership, testing::Port};
+use raftwright_cli::local::{Problem, Process, ensure, wait_for};
 use rustix::process::Signal;
 
 use crate::run::{Running, command, conclude, formed, formed_with, run, writing};
@@ -59,7 +59,7 @@ fn a_watch_ends_with_its_reader_though_nothing_changes() {
 
 #[test]
 fn a_watch_of_a_mistyped_address_fails_at_once() {
-    let nobody = Port::claim().unwrap();
+    let nobody = Port::reserve().unwrap();
     let address = nobody.address().to_string();
     run(["members", "--watch", "--addr", &address]).assert_error(1, "unreachable", &[&address]);
 }

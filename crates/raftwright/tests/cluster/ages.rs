@@ -65,8 +65,8 @@ fn the_age_is_renewed_under_a_leader_and_grows_without_one() {
 fn a_barrier_and_the_age_wait_for_the_state_machine() {
     let gate = Gate::default();
     let machines = [Ledger::default(), Ledger::holding(&gate), Ledger::default()];
-    let trio = Trio::start(machines, |config| config);
-    let [leader, slow, _] = &trio.nodes;
+    let cluster = trio(machines, |config| config);
+    let [leader, slow, _] = [0, 1, 2].map(|number| cluster.node(number));
     slow.barrier().wait().unwrap();
     leader.propose("hold").wait().unwrap();
     let acknowledged = Instant::now();

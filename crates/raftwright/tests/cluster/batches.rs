@@ -63,8 +63,8 @@ fn entries_that_wait_share_a_call_and_each_proposer_gets_its_own_output() {
     let gate = Gate::default();
     let held = Echo { gate: gate.clone(), ..Echo::default() };
     let free = || Echo { is_mended: true, ..Echo::default() };
-    let trio = Trio::start([free(), held, free()], |config| config.stall_after(PATIENCE));
-    let [leader, node, _] = &trio.nodes;
+    let cluster = trio([free(), held, free()], |config| config.stall_after(PATIENCE));
+    let [leader, node, _] = [0, 1, 2].map(|number| cluster.node(number));
     leader.propose("hold").wait().unwrap();
     gate.await_reached();
 

@@ -67,8 +67,8 @@ fn a_new_leader_is_announced_only_once_it_has_the_old_leaders_writes() {
     let mortal =
         Ledger::on_apply(|line| if line == "die" { Err(Fatal::new("on purpose")) } else { Ok(()) });
     let machines = [mortal, Ledger::holding(&gate), Ledger::holding(&gate)];
-    let trio = Trio::start(machines, |config| config.stall_after(PATIENCE));
-    let [a, others @ ..] = &trio.nodes;
+    let cluster = trio(machines, |config| config.stall_after(PATIENCE));
+    let [a, others @ ..] = [0, 1, 2].map(|number| cluster.node(number));
     a.propose("hold").wait().unwrap();
     a.propose("acknowledged").wait().unwrap();
     assert!(a.propose("die").wait().is_err());
@@ -96,8 +96,8 @@ fn a_new_leader_is_announced_only_once_it_has_the_old_leaders_writes() {
 fn a_leader_whose_apply_blocks_gives_way_says_why_and_still_stops() {
     let gate = Gate::default();
     let machines = [Ledger::holding(&gate), Ledger::default(), Ledger::default()];
-    let trio = Trio::start(machines, |config| config.stall_after(Duration::from_secs(2)));
-    let [a, b, c] = &trio.nodes;
+    let cluster = trio(machines, |config| config.stall_after(Duration::from_secs(2)));
+    let [a, b, c] = [0, 1, 2].map(|number| cluster.node(number));
     let mut events = a.events();
     assert_eq!(b.propose("hold").wait(), Ok(1));
 

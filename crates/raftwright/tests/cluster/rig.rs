@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fmt::{self, Debug, Write},
     fs,
-    net::SocketAddr,
     path::{Path, PathBuf},
     pin::pin,
     sync::Arc,
@@ -18,9 +17,8 @@ use raftwright::{
     Config, Consistency, Error, ErrorCode, Event, Events, Membership, Node, StateMachine, Token,
     Transfer,
     slog::{self, KV},
-    testing::Cluster,
+    testing::{Cluster, Port},
 };
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use crate::ledger::Ledger;
@@ -139,17 +137,17 @@ pub fn await_voters(node: &Node<Ledger>, names: &[&str]) -> Membership {
 pub struct Site {
     pub root: TempDir,
     pub address: String,
-    /// Bound and not listening, which keeps other tests off the port.
-    _holder: Socket,
+    _port: Port,
 }
 
 impl Site {
     pub fn new() -> Self {
-        let holder = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        holder.set_reuse_address(true).unwrap();
-        holder.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-        let address = holder.local_addr().unwrap().as_socket().unwrap().to_string();
-        Self { root: tempfile::tempdir().unwrap(), address, _holder: holder }
+        let port = Port::reserve().unwrap();
+        Self {
+            root: tempfile::tempdir().unwrap(),
+            address: port.address().to_string(),
+            _port: port,
+        }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -232,25 +230,13 @@ impl slog::Serializer for Logs {
 }
 
 /// Three voters, `n1` to `n3`, each with a state machine of its own. `n1` leads.
-pub struct Trio<M: StateMachine> {
-    // The nodes stop before their directories go.
-    pub nodes: [Node<M>; 3],
-    _sites: [Site; 3],
-}
-
-impl<M: StateMachine> Trio<M> {
-    pub fn start(machines: [M; 3], configure: impl Fn(Config) -> Config) -> Self {
-        let sites = [(); 3].map(|()| Site::new());
-        let seeds = sites.each_ref().map(|site| &*site.address);
-        let mut places = sites.iter().zip(["n1", "n2", "n3"]);
-        let nodes = machines.map(|machine| {
-            let (site, name) = places.next().unwrap();
-            Node::start(configure(site.joiner(name, &seeds).expect(3)), machine).unwrap()
-        });
-        nodes.iter().for_each(|node| node.with_timeout(PATIENCE).ready().wait().unwrap());
-        lead(&nodes[0]);
-        Self { nodes, _sites: sites }
-    }
+pub fn trio<M: StateMachine>(machines: [M; 3], configure: fn(Config) -> Config) -> Cluster<M> {
+    let machines = Mutex::new(machines.into_iter());
+    let next = move || machines.lock().next().expect("a trio's nodes start only once");
+    let configure = move |config: Config| configure(config.request_timeout(PATIENCE));
+    let cluster = Cluster::start_with(3, next, configure).unwrap();
+    lead(cluster.node(0));
+    cluster
 }
 
 /// Makes `node` the leader, and gives its token.
