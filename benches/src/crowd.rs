@@ -12,8 +12,9 @@ pub fn run(directory: &Path, connections: usize, length: Duration) -> crate::Res
     processes::measure(directory, |cluster| {
         let leader = cluster.wait_for_voters(NODES)?;
         let first_term = cluster.status(leader)?.term;
-        let writers = Writers::start_with(cluster.clients(0..NODES), Writers::COUNT, WRITE_TIMEOUT);
-        let strangers = Strangers::start(&cluster[leader], connections);
+        let writers =
+            Writers::start_with(cluster.clients(0..NODES), Writers::COUNT, WRITE_TIMEOUT)?;
+        let strangers = Strangers::start(&cluster[leader], connections)?;
         thread::sleep(length);
         let (made, gap) = (strangers.made(), writers.take_longest_gap());
         strangers.finish()?;

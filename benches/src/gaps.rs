@@ -18,7 +18,7 @@ const MARGIN: Duration = Duration::from_millis(500);
 
 pub fn run(directory: &Path, rounds: usize) -> crate::Result<()> {
     processes::measure(directory, |cluster| {
-        let writer = Writers::start_with(cluster.clients([0]), 1, WRITE_TIMEOUT);
+        let writer = Writers::start_with(cluster.clients([0]), 1, WRITE_TIMEOUT)?;
         println!("The longest gap between two acknowledged writes, in ms, over {rounds} rounds");
         println!(
             "{:<10}{:>8}{:>9}{:>9}{:>9}{:>9}",

@@ -44,19 +44,24 @@ impl Load {
         let (shared, threads) = (Arc::default(), Vec::new());
         let mut load = Self { shared, threads, began: Instant::now(), ticks: Ticks::now()? };
         for _ in 0..thread::available_parallelism()?.get() * SPINNERS_PER_CORE {
-            load.spawn(spin);
+            load.spawn(spin)?;
         }
         for _ in 0..DISK_WRITERS {
             // It has no name, so it goes with this process however that ends.
             let file = tempfile::tempfile_in(directory)?;
-            load.spawn(move |shared| write(shared, &file));
+            load.spawn(move |shared| write(shared, &file))?;
         }
         Ok(load)
     }
 
-    fn spawn(&mut self, work: impl FnOnce(&Shared) -> io::Result<()> + Send + 'static) {
+    fn spawn(
+        &mut self,
+        work: impl FnOnce(&Shared) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
         let shared = self.shared.clone();
-        self.threads.push(thread::spawn(move || work(&shared)));
+        let thread = raftwright::thread::spawn("load", move || work(&shared));
+        self.threads.push(thread.map_err(io::Error::other)?);
+        Ok(())
     }
 
     /// Fails if a part of the load ended early.

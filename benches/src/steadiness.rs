@@ -20,7 +20,8 @@ pub fn run(directory: &Path, length: Duration) -> crate::Result<()> {
     processes::measure(directory, |cluster| {
         let mut leader = cluster.wait_for_voters(NODES)?;
         let first_term = cluster.status(leader)?.term;
-        let writers = Writers::start_with(cluster.clients(0..NODES), Writers::COUNT, WRITE_TIMEOUT);
+        let writers =
+            Writers::start_with(cluster.clients(0..NODES), Writers::COUNT, WRITE_TIMEOUT)?;
         println!(
             "{} leads in term {first_term}; loading the machine for {length:?}",
             cluster[leader].name

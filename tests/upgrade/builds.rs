@@ -75,7 +75,7 @@ pub fn form(builds: [Build; VOTERS]) -> Cluster {
 
 /// Writers through all voters, once the voters have had cause to take snapshots.
 pub fn start_writing(cluster: &Cluster) -> Writers {
-    let writers = Writers::start(cluster.clients(0..VOTERS));
+    let writers = Writers::start(cluster.clients(0..VOTERS)).unwrap();
     write_past_a_snapshot(cluster, &writers);
     writers
 }

@@ -82,7 +82,7 @@ fn start_writing(cluster: &Cluster) -> Result<Writers> {
         "From here on, {} clients append unique tokens without a pause.",
         Writers::COUNT
     ));
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3))?;
     writes_go_on(cluster, &writers)?;
     Ok(writers)
 }

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use raftwright::thread::spawn;
+
 use super::{Node, Problem, Result};
 
 /// Between two rounds of replacing the connections that the node has closed.
@@ -30,11 +32,11 @@ struct Shared {
 }
 
 impl Strangers {
-    pub fn start(node: &Node, count: usize) -> Self {
+    pub fn start(node: &Node, count: usize) -> Result<Self> {
         let (address, shared) = (node.address(), Arc::<Shared>::default());
         let theirs = shared.clone();
-        let thread = raftwright::thread::spawn("strangers", move || theirs.run(&address, count));
-        Self { shared, thread: Some(thread.expect("the strangers need a thread")) }
+        let thread = spawn("strangers", move || theirs.run(&address, count))?;
+        Ok(Self { shared, thread: Some(thread) })
     }
 
     /// How many connections have been made so far.

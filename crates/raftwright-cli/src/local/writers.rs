@@ -9,6 +9,8 @@ use std::{
     time::Duration,
 };
 
+use raftwright::thread::spawn;
+
 use super::{Client, Ledger, Problem, Result, Tally, ledger::Outcome};
 
 /// Leaves room for a few elections on a busy machine.
@@ -32,20 +34,19 @@ struct Shared {
 impl Writers {
     pub const COUNT: usize = 4;
 
-    pub fn start(nodes: Vec<Client>) -> Self {
+    pub fn start(nodes: Vec<Client>) -> Result<Self> {
         Self::start_with(nodes, Self::COUNT, WRITE_TIMEOUT)
     }
 
     /// `timeout` is each write's, as `?timeout=` takes it.
-    pub fn start_with(nodes: Vec<Client>, count: usize, timeout: &'static str) -> Self {
+    pub fn start_with(nodes: Vec<Client>, count: usize, timeout: &'static str) -> Result<Self> {
         let shared = Shared { nodes: nodes.into(), ledger: Mutex::default(), done: false.into() };
-        let shared = Arc::new(shared);
-        let threads = (0..count).map(|writer| {
-            let shared = shared.clone();
-            raftwright::thread::spawn("writer", move || shared.write(writer, timeout))
-                .expect("a writer needs a thread")
-        });
-        Self { threads: threads.collect(), shared }
+        let mut writers = Self { shared: Arc::new(shared), threads: Vec::new() };
+        for writer in 0..count {
+            let shared = writers.shared.clone();
+            writers.threads.push(spawn("writer", move || shared.write(writer, timeout))?);
+        }
+        Ok(writers)
     }
 
     /// Returns once no write is on its way through any other node.

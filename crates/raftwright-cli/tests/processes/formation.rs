@@ -12,7 +12,7 @@ use crate::run::{
 
 fn slow_start(order: [usize; 3]) {
     let mut cluster = cluster(3);
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3)).unwrap();
     for started in 1..3 {
         cluster[order[started - 1]].start().unwrap();
         let missing: Vec<_> =
@@ -52,7 +52,7 @@ slow_starts! {
 /// Five start at once, and `victim` is killed as soon as its status shows `moment`.
 fn crowd(victim: usize, moment: fn(&Status) -> bool) {
     let mut cluster = cluster(5);
-    let writers = Writers::start(cluster.clients(0..5));
+    let writers = Writers::start(cluster.clients(0..5)).unwrap();
     cluster.start((0..5).map(|node| (victim + node) % 5)).unwrap();
     let reached = || cluster.status(victim).and_then(|s| ensure(moment(&s), || format!("{s:?}")));
     cluster.wait_for("the moment to kill", reached).unwrap();
@@ -84,7 +84,7 @@ fn three_to_five(flags: &[&str]) {
     cluster.add_flags(flags);
     cluster.start(0..3).unwrap();
     cluster.wait_for_voters(3).unwrap();
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3)).unwrap();
     cluster.wait_for_writes(&writers, 500).unwrap();
 
     cluster[3].start().unwrap();
@@ -131,7 +131,7 @@ fn a_single_node_is_ready_alone_and_grows_to_three() {
     cluster[0].flags = ["--expect", "1"].map(String::from).into();
     cluster[0].start().unwrap();
     cluster.wait_for_voters(1).unwrap();
-    let writers = Writers::start(cluster.clients([0]));
+    let writers = Writers::start(cluster.clients([0])).unwrap();
     for node in [1, 2] {
         cluster[node].flags = vec!["--seeds".into(), cluster[0].address()];
         cluster[node].start().unwrap();
@@ -144,7 +144,7 @@ fn wiped_founder(pause_the_others: bool) {
     let mut cluster = formed(3);
     let wiped = cluster.wait_for_voters(3).unwrap();
     let others = [(wiped + 1) % 3, (wiped + 2) % 3];
-    let writers = Writers::start(cluster.clients(others));
+    let writers = Writers::start(cluster.clients(others)).unwrap();
     cluster.wait_for_writes(&writers, 100).unwrap();
     let (before, history) = (cluster.status(wiped).unwrap(), cluster[wiped].history().unwrap());
     let signal_others = |cluster: &Cluster, signal| {
@@ -186,7 +186,7 @@ fn a_wildcard_is_refused_before_anything_is_written_and_the_cluster_goes_on() {
     let mut cluster = cluster(4);
     cluster.start(0..3).unwrap();
     cluster.wait_for_voters(3).unwrap();
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3)).unwrap();
     let port = cluster[3].address().replace("127.0.0.1", "");
     for flag in ["--advertise", "--listen"] {
         for host in ["0.0.0.0", "[::]"] {

@@ -127,7 +127,7 @@ fn a_malformed_request_gets_a_json_error_and_changes_nothing() {
 #[test]
 fn an_oversized_write_is_refused_and_the_largest_is_replicated() {
     let cluster = formed(3);
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3)).unwrap();
     let [a, b] = [0, 1].map(|node| &cluster[node].client);
     let (limit, largest) = (MAX_VALUE_BYTES.to_string(), vec![7; MAX_VALUE_BYTES]);
     let path = format!("/kv/{}", "k".repeat(MAX_KEY_BYTES));

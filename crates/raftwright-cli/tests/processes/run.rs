@@ -43,7 +43,7 @@ pub fn formed_with(size: usize, flags: &[&str]) -> Cluster {
 
 /// Writers through these nodes, once some of their writes are acknowledged.
 pub fn writing(cluster: &Cluster, nodes: impl IntoIterator<Item = usize>) -> Writers {
-    let writers = Writers::start(cluster.clients(nodes));
+    let writers = Writers::start(cluster.clients(nodes)).unwrap();
     cluster.wait_for_writes(&writers, 50).unwrap();
     writers
 }

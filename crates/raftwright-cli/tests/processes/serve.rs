@@ -80,7 +80,7 @@ fn a_port_in_use_is_named_before_anything_is_written() {
 #[test]
 fn a_directory_in_use_is_refused_and_its_node_goes_on() {
     let (first, mut second) = (formed(1), cluster(1));
-    let writers = Writers::start(first.clients([0]));
+    let writers = Writers::start(first.clients([0])).unwrap();
     second[0].data_dir = first[0].data_dir.clone();
     let ended = run(second[0].arguments());
     ended.assert_error(1, "data_dir_locked", &[first[0].data_dir.to_str().unwrap()]);
@@ -102,7 +102,7 @@ fn another_members_directory_exits_78_and_is_left_as_it_was() {
 #[test]
 fn junk_on_the_raft_port_is_logged_and_harms_nothing() {
     let cluster = formed(3);
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3)).unwrap();
     let noise: Vec<u8> =
         (0..100_000u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
     let junk: [&[u8]; 5] = [
@@ -137,7 +137,7 @@ fn junk_on_the_raft_port_is_logged_and_harms_nothing() {
 fn sigterm_and_sigint_stop_a_node_without_leaving() {
     let mut cluster = formed(3);
     let history = cluster[0].history().unwrap();
-    let writers = Writers::start(cluster.clients(0..3));
+    let writers = Writers::start(cluster.clients(0..3)).unwrap();
     for signal in [Signal::TERM, Signal::INT] {
         cluster.wait_for_writes(&writers, 100).unwrap();
         let leader = cluster.wait_for_voters(3).unwrap();

@@ -15,7 +15,7 @@ fn leads_through_a_crowd(has_secret: bool) {
     let leader = cluster.wait_for_voters(3).unwrap();
     let (term, writers) = (cluster.status(leader).unwrap().term, writing(&cluster, 0..3));
 
-    let strangers = Strangers::start(&cluster[leader], 300);
+    let strangers = Strangers::start(&cluster[leader], 300).unwrap();
     let has_crowd = || ensure(strangers.made() >= 1500, || format!("{} came", strangers.made()));
     cluster.wait_for("the strangers", has_crowd).unwrap();
     cluster.wait_for_writes(&writers, 200).unwrap();

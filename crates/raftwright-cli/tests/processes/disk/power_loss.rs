@@ -37,7 +37,7 @@ fn power_loss(size: usize, flags: &[&str]) {
     cluster.start(0..size).unwrap();
     cluster.wait_for_voters(size).unwrap();
     let history = cluster[0].history().unwrap();
-    let writers = Writers::start(cluster.clients(0..size));
+    let writers = Writers::start(cluster.clients(0..size)).unwrap();
     for _ in 0..3 {
         cluster.wait_for_writes(&writers, 300).unwrap();
         // Nearly every moment then has writes that are not synced yet.
