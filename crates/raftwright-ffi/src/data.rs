@@ -194,8 +194,8 @@ pub extern "C" fn raftwright_metrics(
 /// Stops the node, which stays a member. It hands leadership over, finishes its requests, joins its
 /// threads, and frees its port and directory. It gives the node's failure if there was one, and the
 /// same again if repeated. It takes no timeout: `RAFTWRIGHT_TIMEOUT` means that a thread was still
-/// stuck after 10 seconds, and the callbacks' data must then live until `release`. A stop that is
-/// submitted, or that runs callbacks in poll, waits for a stuck logger. Any thread.
+/// stuck after 10 seconds, and the callbacks' data must then live until `release`. A submitted
+/// stop does not complete while the logger is stuck. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_stop(
     node: Option<&Node>,

@@ -4,6 +4,7 @@ use std::{
     ffi::{CString, c_char},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
 use raftwright::{Admin, Error, Submit, kv::Store};
@@ -20,6 +21,9 @@ use crate::{
     reentrancy::Owner,
     request::{Work, block_on, ready, work},
 };
+
+/// As long as the library gives its threads to end.
+const LAST_CALLBACKS_LIMIT: Duration = Duration::from_secs(10);
 
 /// A node to make requests of: one in this process, or through `raftwright_admin_connect`, one
 /// elsewhere. Any number of threads may use it at once.
@@ -104,15 +108,18 @@ impl Node {
 
     pub(crate) fn stop(&self, is_submitted: bool) -> Result<Work> {
         local!(self.target.clone(), |node| {
-            if !is_submitted && self.mailbox.is_none() {
-                return ready(node.stop());
-            }
-            // This thread must stay free: to return, or to run the last callbacks.
             node.begin_stop();
-            work(async move {
-                let _ = node.stopped().await;
-                node.stop()
-            })
+            if is_submitted {
+                return work(async move {
+                    let _ = node.stopped().await;
+                    node.stop()
+                });
+            }
+            if self.mailbox.is_some() {
+                // This thread must run the last callbacks. `stop` then tells how the node ended.
+                let _ = block_on(self, work(node.stopped())?, Some(LAST_CALLBACKS_LIMIT));
+            }
+            ready(node.stop())
         })
     }
 
