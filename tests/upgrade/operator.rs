@@ -215,7 +215,7 @@ impl Operator<'_> {
         self.cluster[SPARE].address()
     }
 
-    /// A removed node ends by itself. This one was sent a snapshot by the leader's build.
+    /// A removed node ends by itself. Its log shows that snapshots pass between the builds.
     fn clear_spare(&mut self) {
         self.cluster[SPARE].wait().unwrap();
         assert_says(&self.cluster[SPARE].log(), &["installing a snapshot"]);

@@ -20,15 +20,24 @@ fn switch(cluster: &mut Cluster, writers: &Writers, node: usize, build: Build) {
     println!("{} restarts as the {build:?} build", cluster[node].name);
     writers.go_through(cluster.clients_without(node));
     cluster[node].program = build.program();
+    cluster[node].flags.retain(|flag| !flag.starts_with("--tag="));
+    cluster[node].flags.push(format!("--tag=build={build:?}"));
     cluster.restart(node, VOTERS).unwrap();
+    wait_for_tag(cluster, node, build);
     writers.go_through(cluster.clients(0..VOTERS));
     write_past_a_snapshot(cluster, writers);
     build.online(&cluster[node], &["transfer", &cluster[node].name]).completed();
     write_past_a_snapshot(cluster, writers);
 }
 
-fn has_raised_the_feature_level(cluster: &Cluster, node: usize) -> bool {
-    cluster[node].history().unwrap().iter().any(|entry| entry.reason.contains("feature level"))
+/// A node's tags and the feature level that it supports reach the membership in one update.
+fn wait_for_tag(cluster: &Cluster, node: usize, build: Build) {
+    let is_updated = || {
+        let membership = cluster.wait_for_health(node)?;
+        let tag = membership.members[node].tags.get("build");
+        ensure(tag == Some(&format!("{build:?}")), || format!("{membership:?}"))
+    };
+    cluster.wait_for("the membership to show the build", is_updated).unwrap();
 }
 
 #[test]
@@ -44,7 +53,6 @@ fn a_cluster_is_upgraded_and_a_node_is_rolled_back_on_the_way() {
     for (node, build) in [(0, Current), (1, Current), (0, Released), (0, Current)] {
         switch(&mut cluster, &writers, node, build);
         sample.assert_is_kept(&cluster[node]);
-        assert!(!has_raised_the_feature_level(&cluster, node));
     }
     switch(&mut cluster, &writers, 2, Current);
 
@@ -62,12 +70,9 @@ fn a_cluster_is_upgraded_and_a_node_is_rolled_back_on_the_way() {
     }
 }
 
-/// Once the feature level has risen, the released build refuses a directory, and leaves it usable.
+/// The leader raises the feature level right after the last member's update. From then on the
+/// released build refuses a directory, and leaves it usable.
 fn assert_too_late_to_roll_back(cluster: &mut Cluster, writers: &Writers, node: usize) {
-    let has_risen = || ensure(has_raised_the_feature_level(cluster, node), || "it has not".into());
-    cluster.wait_for("the feature level to rise", has_risen).unwrap();
-    write_past_a_snapshot(cluster, writers);
-
     writers.go_through(cluster.clients_without(node));
     assert!(cluster[node].end(Signal::TERM).unwrap().success());
     let refused = Running::start(Released.command(&[]).args(cluster[node].arguments())).wait();
