@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use raftwright::{
     Error,
-    kv::{Acquire, Event, Scan, Store, Write},
+    kv::{Acquire, Event, Scan, Store, Watch, Write},
     testing::Cluster,
 };
 
@@ -12,6 +12,19 @@ use crate::rig::PATIENCE;
 
 fn three() -> Result<Cluster<Store>, Error> {
     Cluster::start_with(3, Store::new, |config| config.request_timeout(PATIENCE))
+}
+
+/// The value after the next change, which is a put or an expiry.
+fn next_change(watch: &mut Watch) -> Result<Option<Vec<u8>>, Error> {
+    loop {
+        match watch.next_timeout(PATIENCE)?.expect("gave up waiting for a change") {
+            Event::Put(entry) => return Ok(Some(entry.value)),
+            Event::Expired { .. } => return Ok(None),
+            event => {
+                assert!(matches!(event, Event::Present(_) | Event::Synced { .. }), "{event:?}")
+            }
+        }
+    }
 }
 
 pub fn kv_writes() -> Result<String, Error> {
@@ -37,6 +50,29 @@ pub fn kv_revisions() -> Result<String, Error> {
     Ok(results!(second > first, put_if(first)?.is_done(), put_if(second)?.is_done()))
 }
 
+pub fn kv_conflicting_conditions() -> Result<String, Error> {
+    let cluster = three()?;
+    let kv = cluster.node(0).kv();
+    let revision = kv.put("k", "v").wait()?;
+    let is_done = |write| kv.write(write).wait().map(|written| written.is_done());
+    let conflict = is_done(Write::put("k", "w").if_absent().if_revision(revision));
+    assert_eq!(is_done(Write::put("k", "w").if_revision(revision).if_absent()), conflict);
+    let agreed = is_done(Write::put("j", "w").if_absent().if_revision(0));
+    Ok(results!(conflict, agreed, kv.get("k").wait()))
+}
+
+pub fn kv_touch() -> Result<String, Error> {
+    let cluster = three()?;
+    let kv = cluster.node(0).kv();
+    let is_done = |write| kv.write(write).wait().map(|written| written.is_done());
+    let absent = is_done(Write::touch("k"));
+    kv.write(Write::put("k", "v").ttl(Duration::from_secs(3600))).wait()?;
+    let kept = results!(is_done(Write::touch("k")), kv.get("k").wait());
+    let mut watch = kv.watch("k").wait()?;
+    kv.write(Write::touch("k").ttl(Duration::from_millis(200))).wait()?;
+    Ok(results!(absent, kept, next_change(&mut watch), next_change(&mut watch)))
+}
+
 pub fn kv_prefixes() -> Result<String, Error> {
     let cluster = three()?;
     let kv = cluster.node(0).kv();
@@ -53,14 +89,7 @@ pub fn kv_watch_and_time_to_live() -> Result<String, Error> {
     let kv = cluster.node(0).kv();
     let mut watch = kv.watch("k").wait()?;
     kv.write(Write::put("k", "v").ttl(Duration::from_millis(200))).wait()?;
-    let mut next_change = || loop {
-        match watch.next_timeout(PATIENCE)?.expect("gave up waiting for a change") {
-            Event::Put(entry) => return Ok(Some(entry.value)),
-            Event::Expired { .. } => return Ok(None),
-            event => assert!(matches!(event, Event::Synced { .. }), "{event:?}"),
-        }
-    };
-    Ok(results!(next_change(), next_change(), kv.get("k").wait()))
+    Ok(results!(next_change(&mut watch), next_change(&mut watch), kv.get("k").wait()))
 }
 
 pub fn kv_lock() -> Result<String, Error> {

@@ -42,9 +42,11 @@ behaviours! {
         durable_position_spares_the_replay oversized_command failing_apply wait_inside_apply
         calls_after_stop no_cluster_yet bad_config stale_reads;
     leadership: fencing publishing events transfer tags_and_metrics;
-    operating: grow_from_three_to_five membership_refusals cloned_directory admin secrets
-        backup_restore_and_import offline_operations;
-    kv: kv_writes kv_revisions kv_prefixes kv_watch_and_time_to_live kv_lock;
+    operating: grow_from_three_to_five membership_refusals cloned_directory admin
+        admin_calls_overlap admin_published_with_a_maximum_age transfer_to_an_empty_name
+        transfer_on_a_broken_connection secrets backup_restore_and_import offline_operations;
+    kv: kv_writes kv_revisions kv_conflicting_conditions kv_touch kv_prefixes
+        kv_watch_and_time_to_live kv_lock;
 }
 
 fn list() -> BTreeMap<String, String> {

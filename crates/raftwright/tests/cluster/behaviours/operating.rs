@@ -1,15 +1,17 @@
 //! Membership, the admin client, and the offline operations.
 
-use std::{fs, time::Duration};
+use std::{fs, thread, time::Duration};
 
 use raftwright::{
-    Admin, Change, Consistency, Error, Node, PolicyChange, Publication, Transfer, Voters, offline,
+    Admin, Change, Consistency, Error, Node, Options, PolicyChange, Publication, Request, State,
+    Submit, Transfer, Voters, offline,
     security::{Credentials, keygen},
     testing::Cluster,
 };
 
 use super::counter::{Counter, add, start, three, total};
-use crate::rig::{PATIENCE, Site, copy_tree, eventually, voters};
+use crate::relay::Relay;
+use crate::rig::{PATIENCE, Site, copy_tree, eventually, lead, voters};
 
 /// The guards count healthy voters, and a leader takes a moment to hear from each.
 fn await_health(node: &Node<Counter>) {
@@ -78,6 +80,50 @@ pub fn admin() -> Result<String, Error> {
     let members = admin.transfer(Transfer::to("n2"))?.members;
     let leader = members.into_iter().find(|member| member.leader).map(|member| member.name);
     Ok(results!(name, count, safe, stable_for, value, leader))
+}
+
+pub fn admin_calls_overlap() -> Result<String, Error> {
+    let mut cluster = three()?;
+    let mut admin = cluster.admin(0)?;
+    (1..3).try_for_each(|number| cluster.stop(number))?;
+    eventually("n1 has no leader", || cluster.node(0).status().state == State::NoLeader);
+    let options = Options::new().timeout(Duration::from_secs(3));
+    let change = admin.submit(Request::change(Change::new().remove("n3")), options);
+    thread::sleep(Duration::from_millis(200));
+    Ok(results!(admin.status()?.name, !change.is_finished()))
+}
+
+pub fn admin_published_with_a_maximum_age() -> Result<String, Error> {
+    let mut cluster = three()?;
+    let mut admin = cluster.admin(0)?;
+    admin.publish(Publication::new().set("k", "v"))?;
+    let mut read = |limit| {
+        let published = admin.published(Consistency::MaxAge(limit))?;
+        Ok(published.get("k").map(|found| found.value.clone()))
+    };
+    let with_a_leader = read(Duration::from_secs(60));
+    (1..3).try_for_each(|number| cluster.stop(number))?;
+    eventually("n1 has no leader", || cluster.node(0).status().state == State::NoLeader);
+    Ok(results!(with_a_leader, read(Duration::from_secs(3600)), read(Duration::from_millis(1))))
+}
+
+pub fn transfer_to_an_empty_name() -> Result<String, Error> {
+    let cluster = three()?;
+    let n1 = cluster.node(0);
+    lead(n1);
+    Ok(results!(
+        n1.transfer(Transfer::to("")).wait().map(drop),
+        cluster.admin(0)?.transfer(Transfer::to("")).map(drop),
+        n1.status().leader
+    ))
+}
+
+pub fn transfer_on_a_broken_connection() -> Result<String, Error> {
+    let site = Site::new();
+    let _node = start(site.config().name("n1"), Counter::default())?;
+    let relay = Relay::breaking_at("transfer", &site.address);
+    let mut admin = Admin::connect_timeout(&relay.address, PATIENCE)?;
+    Ok(results!(admin.status()?.name, admin.transfer(Transfer::to("n1")).map(drop)))
 }
 
 pub fn secrets() -> Result<String, Error> {
