@@ -3,7 +3,6 @@ package raftwright_test
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 
 	"raftwright"
 	"raftwright/internal/check"
+	"raftwright/internal/native"
 	"raftwright/kv"
 	"raftwright/raftwrighttest"
 )
@@ -94,9 +94,9 @@ func (d *durableCounter) DurablePosition() (raftwright.Position, error) { return
 
 // freeAddress is a loopback port where nothing listens.
 func freeAddress(t *testing.T) string {
-	listener := check.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	defer listener.Close()
-	return listener.Addr().String()
+	layout := check.Must(native.NewLayout(1))(t)
+	t.Cleanup(layout.Free)
+	return layout.Nodes[0].Listen
 }
 
 func manual(t *testing.T) *raftwrighttest.Cluster[member] {
@@ -104,6 +104,13 @@ func manual(t *testing.T) *raftwrighttest.Cluster[member] {
 		config.Voters = raftwright.VotersManual
 		return startMember(config)
 	})
+}
+
+// strandN1 stops the other two, and waits until n1 has no leader.
+func strandN1(t *testing.T, cluster *raftwrighttest.Cluster[member]) {
+	check.OK(t, cluster.Stop(1))
+	check.OK(t, cluster.Stop(2))
+	check.Eventually(t, "n1 has no leader", func() bool { return cluster.Node(0).Status().State == raftwright.StateNoLeader })
 }
 
 func keysOf(page kv.Page, err error) any {
@@ -216,9 +223,7 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 		n1 := cluster.Node(0)
 		check.Must(n1.add(ctx, "5"))(t)
 		check.Must(n1.total(ctx))(t)
-		check.OK(t, cluster.Stop(1))
-		check.OK(t, cluster.Stop(2))
-		check.Eventually(t, "n1 has no leader", func() bool { return n1.Status().State == raftwright.StateNoLeader })
+		strandN1(t, cluster)
 		var total int
 		age := check.Must(n1.Read(ctx, raftwright.Stale, func() { total = n1.state.Total }))(t)
 		return []any{total, age != raftwright.AgeUnknown, either(n1.Read(ctx, raftwright.MaxAge(time.Millisecond), func() {}))}
@@ -325,6 +330,43 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 		leader := members[slices.IndexFunc(members, func(m raftwright.Member) bool { return m.Leader })]
 		return []any{name, len(voters), safe, policy.StableFor.Seconds(), publishedValue(published, "k"), leader.Name}
 	},
+	"admin_calls_overlap": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		strandN1(t, cluster)
+		admin, limited, ended := connect(t, cluster.Node(0).Address()), check.Within(t, 3*time.Second), make(chan error, 1)
+		go func() { ended <- check.Err(admin.Change(limited, raftwright.Change{Remove: []string{"n3"}})) }()
+		time.Sleep(200 * time.Millisecond)
+		results := []any{check.Must(admin.Status(ctx))(t).Name, len(ended) == 0}
+		// The change outlasts Close, and still gets the node's own answer.
+		admin.Close()
+		check.Is(t, check.Err(admin.Status(ctx)), raftwright.ErrStopped)
+		if err := check.Receive(t, ended); strings.Contains(err.Error(), "the node ended") {
+			t.Errorf("Close ended the change: %v", err)
+		}
+		return results
+	},
+	"admin_published_with_a_maximum_age": func(t *testing.T, ctx context.Context) []any {
+		cluster := three(t)
+		n1 := cluster.Node(0)
+		admin := connect(t, n1.Address())
+		read := func(age time.Duration) any {
+			published, err := admin.Published(ctx, raftwright.MaxAge(age))
+			return either(published["k"].Value, err)
+		}
+		check.OK(t, admin.Publish(ctx, raftwright.Publication{Set: map[string]string{"k": "v"}}))
+		first := read(time.Minute)
+		strandN1(t, cluster)
+		return []any{first, read(time.Hour), read(time.Millisecond)}
+	},
+	"transfer_to_an_empty_name": func(t *testing.T, ctx context.Context) []any {
+		n1 := three(t).Node(0)
+		lead(t, n1)
+		return []any{either(n1.Transfer(ctx, "")), either(connect(t, n1.Address()).Transfer(ctx, "")), n1.Status().Leader}
+	},
+	"transfer_on_a_broken_connection": func(t *testing.T, ctx context.Context) []any {
+		admin := relay{closeAt: "transfer"}.connect(t, ready(t, alone(t), nil).Address())
+		return []any{check.Must(admin.Status(ctx))(t).Name, either(admin.Transfer(ctx, "n1"))}
+	},
 	"secrets": func(t *testing.T, ctx context.Context) (results []any) {
 		config := alone(t)
 		config.Credentials.Secret = check.Must(raftwright.Keygen())(t)
@@ -395,6 +437,30 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 			return check.Must(node.Write(ctx, kv.Put("k", nil).IfRevision(revision)))(t).Outcome == kv.Done
 		}
 		return []any{second > first, isMadeAt(first), isMadeAt(second)}
+	},
+	"kv_conflicting_conditions": func(t *testing.T, ctx context.Context) []any {
+		node := store(t)
+		revision := check.Must(node.Put(ctx, "k", []byte("v")))(t)
+		put := func(key string, revision uint64) any {
+			written, err := node.Write(ctx, kv.Put(key, []byte("w")).IfAbsent().IfRevision(revision))
+			return either(written.Outcome == kv.Done, err)
+		}
+		return []any{put("k", revision), put("j", 0), optional(node.Get(ctx, "k"))}
+	},
+	"kv_touch": func(t *testing.T, ctx context.Context) []any {
+		node := store(t)
+		isMade := func(write kv.Write) bool { return check.Must(node.Write(ctx, write))(t).Outcome == kv.Done }
+		absent := isMade(kv.Touch("k"))
+		isMade(kv.Put("k", []byte("v")).TTL(time.Hour))
+		results := []any{absent, isMade(kv.Touch("k")), optional(node.Get(ctx, "k"))}
+		events := check.Must(node.Watch(ctx, "k"))(t)
+		check.Equal(t, (<-events).Kind, kv.EventPresent)
+		check.Equal(t, (<-events).Kind, kv.EventSynced)
+		isMade(kv.Touch("k").TTL(200 * time.Millisecond))
+		for _, event := range []kv.Event{<-events, <-events} {
+			results = append(results, optional(event.Value, event.Kind != kv.EventExpired, nil))
+		}
+		return results
 	},
 	"kv_prefixes": func(t *testing.T, ctx context.Context) []any {
 		node := store(t)

@@ -115,12 +115,17 @@ BEHAVIOUR(bad_config) {
     say_code(start_with_text("expect = 1"));
 }
 
+// Stops the other two, and waits until n1 has no leader.
+static void strand_n1(void) {
+    for (int i = 1; i < 3; i++) OK(raftwright_cluster_stop(cluster, i, ERR));
+    EVENTUALLY(status(n[0])->state == RAFTWRIGHT_STATE_NO_LEADER);
+}
+
 BEHAVIOUR(stale_reads) {
     three(NULL);
     OK(add(n[0], "5"));
     OK(total(n[0]));
-    for (int i = 1; i < 3; i++) OK(raftwright_cluster_stop(cluster, i, ERR));
-    EVENTUALLY(status(n[0])->state == RAFTWRIGHT_STATE_NO_LEADER);
+    strand_n1();
     say_reply(raftwright_query(n[0], STALE, TEXT(""), OUT));
     say_bool(raftwright_reply_age_ms(reply) != RAFTWRIGHT_FOREVER);
     const raftwright_options_t *young =
@@ -255,12 +260,17 @@ BEHAVIOUR(cloned_directory) {
     say("%zu", status(n[0])->membership->voter_count);
 }
 
+static raftwright_node_t *admin_of_n1(void) {
+    raftwright_node_t *admin;
+    OK(raftwright_cluster_admin(cluster, 0, &admin, ERR));
+    return own_node(admin);
+}
+
 BEHAVIOUR(admin) {
     three(NULL);
     await_health(n[0]);
-    raftwright_node_t *admin;
-    OK(raftwright_cluster_admin(cluster, 0, &admin, ERR));
-    say_text(status(own_node(admin))->name);
+    raftwright_node_t *admin = admin_of_n1();
+    say_text(status(admin)->name);
     say("%zu", status(admin)->membership->voter_count);
     say_code(raftwright_safe_to_stop(admin, NULL, OUT));
     OK(raftwright_set_policy(admin, NULL, PAIR("stable_for", "2s"), OUT));
@@ -274,6 +284,49 @@ BEHAVIOUR(admin) {
     for (size_t i = 0; i < membership->member_count; i++) {
         if (membership->members[i]->leader) say_text(membership->members[i]->name);
     }
+}
+
+BEHAVIOUR(admin_calls_overlap) {
+    three(NULL);
+    strand_n1();
+    raftwright_node_t *admin = admin_of_n1();
+    OK(raftwright_change(admin, RAFTWRIGHT_OPTIONS(.tag = 1, .timeout_ms = 3000),
+                         STEP(REMOVE, "n3"), OUT));
+    usleep(200000);
+    say_text(status(admin)->name);
+    size_t count;
+    OK(raftwright_node_poll(admin, 0, &(raftwright_completion_t){0}, 1, &count, ERR));
+    say_bool(count == 0);
+}
+
+static void say_published_within(raftwright_node_t *node, uint64_t ms) {
+    raftwright_code_t code = raftwright_published(
+        node, RAFTWRIGHT_OPTIONS(.consistency = RAFTWRIGHT_MAX_AGE, .max_age_ms = ms), OUT);
+    code ? say_code(code) : (void)say_published("k");
+}
+
+BEHAVIOUR(admin_published_with_a_maximum_age) {
+    three(NULL);
+    raftwright_node_t *admin = admin_of_n1();
+    OK(raftwright_publish(admin, NULL, PAIR("k", "v"), OUT));
+    say_published_within(admin, 60000);
+    strand_n1();
+    say_published_within(admin, 3600000);
+    say_published_within(admin, 1);
+}
+
+BEHAVIOUR(transfer_to_an_empty_name) {
+    three(NULL);
+    lead(n[0]);
+    say_code(raftwright_transfer(n[0], NULL, "", OUT));
+    say_code(raftwright_transfer(admin_of_n1(), NULL, "", OUT));
+    say_text(status(n[0])->leader);
+}
+
+BEHAVIOUR(transfer_on_a_broken_connection) {
+    raftwright_node_t *admin = admin_by_relay(single(), "transfer", NULL);
+    say_text(status(admin)->name);
+    say_code(raftwright_transfer(admin, NULL, "n1", OUT));
 }
 
 static raftwright_config_t *with_new_secret(raftwright_config_t *config) {
@@ -339,13 +392,14 @@ BEHAVIOUR(offline_operations) {
 }
 
 #define KV(call) (OK(call), raftwright_reply_kv(reply))
-#define WRITE(kind, name, ...)                                                             \
-    KV(raftwright_kv_write(n[0], NULL,                                                     \
-                           &(raftwright_kv_write_t){.size = sizeof(raftwright_kv_write_t), \
-                                                    .operation = RAFTWRIGHT_KV_##kind,     \
-                                                    .key = TEXT(name),                     \
-                                                    __VA_ARGS__},                          \
-                           OUT))
+#define TRY_WRITE(kind, name, ...)                                                      \
+    raftwright_kv_write(n[0], NULL,                                                     \
+                        &(raftwright_kv_write_t){.size = sizeof(raftwright_kv_write_t), \
+                                                 .operation = RAFTWRIGHT_KV_##kind,     \
+                                                 .key = TEXT(name),                     \
+                                                 __VA_ARGS__},                          \
+                        OUT)
+#define WRITE(...) KV(TRY_WRITE(__VA_ARGS__))
 
 static void say_done(const raftwright_kv_result_t *result) {
     say_bool(result->outcome == RAFTWRIGHT_KV_DONE);
@@ -377,6 +431,31 @@ BEHAVIOUR(kv_revisions) {
     say_bool(second > first);
     say_done(WRITE(PUT, "k", .conditions = RAFTWRIGHT_KV_IF_REVISION, .revision = first));
     say_done(WRITE(PUT, "k", .conditions = RAFTWRIGHT_KV_IF_REVISION, .revision = second));
+}
+
+BEHAVIOUR(kv_conflicting_conditions) {
+    three_kv();
+    const uint32_t both = RAFTWRIGHT_KV_IF_ABSENT | RAFTWRIGHT_KV_IF_REVISION;
+    uint64_t revision = put("k", "v");
+    say_code(TRY_WRITE(PUT, "k", .value = TEXT("w"), .conditions = both, .revision = revision));
+    say_done(WRITE(PUT, "j", .value = TEXT("w"), .conditions = both));
+    say_reply(raftwright_kv_get(n[0], NULL, TEXT("k"), OUT));
+}
+
+BEHAVIOUR(kv_touch) {
+    three_kv();
+    say_done(WRITE(TOUCH, "k", ));
+    WRITE(PUT, "k", .value = TEXT("v"), .ttl_ms = 3600000);
+    say_done(WRITE(TOUCH, "k", ));
+    say_reply(raftwright_kv_get(n[0], NULL, TEXT("k"), OUT));
+    CHECK(raftwright_reply_kv(reply)->entries[0].ttl_ms == RAFTWRIGHT_FOREVER);
+    raftwright_stream_t *watch;
+    OK(raftwright_kv_watch(n[0], NULL, TEXT("k"), &watch, ERR));
+    while (KV(raftwright_next(n[0], NULL, watch, OUT))->event != RAFTWRIGHT_KV_EVENT_SYNCED) {
+    }
+    WRITE(TOUCH, "k", .ttl_ms = 200);
+    for (int i = 0; i < 2; i++) say_reply(raftwright_next(n[0], NULL, watch, OUT));
+    raftwright_stream_free(watch);
 }
 
 // One key a page, to go through the paging too.
