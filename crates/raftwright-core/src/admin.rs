@@ -86,7 +86,7 @@ impl Request {
         )
     }
 
-    /// Whether it may change the roster.
+    /// Whether it may change the configuration.
     pub fn changes_members(&self) -> bool {
         matches!(self, Self::Change(_) | Self::Leave { .. } | Self::SetPolicy(_) | Self::Scale(_))
     }

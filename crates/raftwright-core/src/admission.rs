@@ -9,7 +9,7 @@ use crate::{
     limits::{MAX_MEMBERS, same_name},
     link::{Peer, Reach},
     proto::{self as pb, Body},
-    roster::{Member, Roster},
+    roster::{ClusterConfig, Member},
 };
 
 /// The newcomer: it asks the leader until it is admitted.
@@ -38,12 +38,12 @@ impl Joining {
         let cluster = self.cluster;
         cx.links
             .peers()
-            .filter(move |peer| cluster.is_some() && peer.standing().cluster() == cluster)
+            .filter(move |peer| cluster.is_some() && peer.join_state().cluster() == cluster)
     }
 
     pub fn leader<'a>(&self, cx: &'a Context) -> Option<&'a Peer> {
-        let leaders = self.members(cx).filter(|peer| peer.presence.leader == peer.id.0);
-        leaders.max_by_key(|peer| peer.presence.term)
+        let leaders = self.members(cx).filter(|peer| peer.status.leader == peer.id.0);
+        leaders.max_by_key(|peer| peer.status.term)
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
@@ -51,14 +51,14 @@ impl Joining {
             // A member that merely dials this node's address, for a dry run say, does not recruit it.
             let dialled = cx.links.dialled().filter_map(|id| cx.links.peer(id));
             let mut met = dialled.chain(cx.links.peers().filter(|peer| peer.knows_this_node));
-            self.cluster = met.find_map(|peer| peer.standing().cluster());
+            self.cluster = met.find_map(|peer| peer.join_state().cluster());
         }
         let Some(leader) = self.leader(cx).map(|peer| peer.id) else { return };
-        let pause = cx.env.settings.heartbeat * 2;
-        let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || cx.env.now >= at + pause);
-        // An ID that a crash could take back would stay in the roster as a ghost.
-        if is_due && cx.disk.record_is_durable() {
-            self.asked = Some((leader, cx.env.now));
+        let pause = cx.io.settings.heartbeat * 2;
+        let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || cx.io.now >= at + pause);
+        // An ID that a crash could take back would stay in the configuration as a ghost.
+        if is_due && cx.disk.metadata_is_durable() {
+            self.asked = Some((leader, cx.io.now));
             cx.send(leader, Body::join(pb::Join { request: self.request, ..Default::default() }));
         }
     }
@@ -71,10 +71,10 @@ impl Joining {
         answer: &pb::JoinAnswer,
     ) -> Option<ClusterId> {
         let cluster =
-            cx.links.peer(from)?.standing().cluster().filter(|c| Some(*c) == self.cluster)?;
+            cx.links.peer(from)?.join_state().cluster().filter(|c| Some(*c) == self.cluster)?;
         self.refusal = answer.refusal.as_ref().map(Error::from);
         if let Some(refusal) = &self.refusal {
-            cx.env.warn(format!("not admitted to cluster {cluster}: {refusal}"));
+            cx.io.warn(format!("not admitted to cluster {cluster}: {refusal}"));
         }
         answer.admitted.then_some(cluster)
     }
@@ -82,7 +82,7 @@ impl Joining {
     pub fn explain(&self, cx: &Context) -> String {
         let (Some(cluster), Some(member)) = (self.cluster, self.members(cx).next()) else {
             let seed = |seed: &String| format!("; seed {seed}: {}", cx.links.describe(seed));
-            let others = cx.env.settings.seeds.iter().filter(|s| **s != cx.me.profile.address);
+            let others = cx.io.settings.seeds.iter().filter(|s| **s != cx.me.profile.address);
             return format!(
                 "this node has met a formed cluster, so it will never found one, and no member \
                  answers now{}",
@@ -124,8 +124,8 @@ pub struct Admission {
 
 impl Admission {
     pub fn handle_join(&mut self, cx: &mut Context, from: NodeId, join: &pb::Join) {
-        self.newcomers.insert(from, (cx.env.now, false, join.request));
-        cx.env.stirred = true;
+        self.newcomers.insert(from, (cx.io.now, false, join.request));
+        cx.io.needs_reconcile = true;
     }
 
     /// The request that a newcomer says has invited it, or 0.
@@ -138,17 +138,17 @@ impl Admission {
     }
 
     /// Answers the newcomers that can be answered.
-    pub fn answer(&mut self, cx: &mut Context, roster: &Roster) {
-        let (now, patience) = (cx.env.now, cx.env.settings.election_timeout * 2);
+    pub fn answer(&mut self, cx: &mut Context, config: &ClusterConfig) {
+        let (now, time_limit) = (cx.io.now, cx.io.settings.election_timeout * 2);
         self.newcomers.retain(|&id, (asked, is_answered, _)| {
-            let Some(peer) = cx.links.peer(id).filter(|_| now.since(*asked) < patience) else {
+            let Some(peer) = cx.links.peer(id).filter(|_| now.since(*asked) < time_limit) else {
                 return false;
             };
-            let admitted = roster.member(id).is_some();
-            let refusal = if admitted { None } else { refusal(cx, roster, peer) };
+            let admitted = config.member(id).is_some();
+            let refusal = if admitted { None } else { refusal(cx, config, peer) };
             if admitted || (refusal.is_some() && !*is_answered) {
                 if let Some(refusal) = &refusal {
-                    cx.env.warn(format!("not admitting a newcomer: {refusal}"));
+                    cx.io.warn(format!("not admitting a newcomer: {refusal}"));
                 }
                 *is_answered = true;
                 let refusal = refusal.as_ref().map(Into::into).into();
@@ -162,18 +162,18 @@ impl Admission {
     }
 
     /// A newcomer that is fit to be admitted, and the reason.
-    pub fn next(&self, cx: &Context, roster: &Roster) -> Option<(Member, String)> {
+    pub fn next(&self, cx: &Context, config: &ClusterConfig) -> Option<(Member, String)> {
         let peer = self.newcomers(cx).find(|peer| {
             cx.links.is_dialled_back(peer.id)
-                && roster.member(peer.id).is_none()
-                && roster.tombstone(peer.id).is_none()
-                && peer.claims().is_none_or(|id| roster.member(id).is_some())
+                && config.member(peer.id).is_none()
+                && config.tombstone(peer.id).is_none()
+                && peer.claims().is_none_or(|id| config.member(id).is_some())
                 // While there is a link to the original, a challenge will decide.
-                && namesake_in_touch(cx, roster, peer).is_none()
-                && refusal(cx, roster, peer).is_none()
+                && namesake_in_touch(cx, config, peer).is_none()
+                && refusal(cx, config, peer).is_none()
         })?;
         let (name, address) = (&peer.profile.name, &peer.profile.address);
-        let replaces = roster.named(name).map(|old| old.id);
+        let replaces = config.named(name).map(|old| old.id);
         let was_empty = replaces.is_some() && peer.claims().is_none();
         let reason = match replaces {
             None => format!("{name} joined from {address} as a learner"),
@@ -191,28 +191,32 @@ impl Admission {
     }
 }
 
-fn namesake_in_touch<'a>(cx: &Context, roster: &'a Roster, peer: &Peer) -> Option<&'a Member> {
+fn namesake_in_touch<'a>(
+    cx: &Context,
+    config: &'a ClusterConfig,
+    peer: &Peer,
+) -> Option<&'a Member> {
     let is_in_touch = |member: &Member| member.id == cx.me.id || cx.links.peer(member.id).is_some();
-    roster
+    config
         .members()
         .find(|member| same_name(member.name(), &peer.profile.name) && is_in_touch(member))
 }
 
 /// Why a node that an operator adds by address cannot be admitted.
-pub fn refusal_of_addition(cx: &Context, roster: &Roster, peer: &Peer) -> Option<Error> {
+pub fn refusal_of_addition(cx: &Context, config: &ClusterConfig, peer: &Peer) -> Option<Error> {
     let address = &peer.profile.address;
     let in_use =
-        namesake_in_touch(cx, roster, peer).map(|member| claim_refusal(peer, &member.profile));
-    tombstone_refusal(roster, peer.id, address).or(in_use).or_else(|| refusal(cx, roster, peer))
+        namesake_in_touch(cx, config, peer).map(|member| claim_refusal(peer, &member.profile));
+    tombstone_refusal(config, peer.id, address).or(in_use).or_else(|| refusal(cx, config, peer))
 }
 
-fn refusal(cx: &Context, roster: &Roster, peer: &Peer) -> Option<Error> {
+fn refusal(cx: &Context, config: &ClusterConfig, peer: &Peer) -> Option<Error> {
     let (name, address) = (&peer.profile.name, &peer.profile.address);
-    let (level, needed) = (peer.profile.feature_level, roster.feature_level);
+    let (level, needed) = (peer.profile.feature_level, config.feature_level);
     // Until the next dial, the address may still have the result for a member that was there before.
     let is_decided = cx.links.recipient(address).is_none_or(|id| id == peer.id)
         && cx.links.reach(address).iter().all(|(_, reach)| *reach != Reach::Pending);
-    let (code, message) = if roster.size() >= MAX_MEMBERS && roster.named(name).is_none() {
+    let (code, message) = if config.size() >= MAX_MEMBERS && config.named(name).is_none() {
         (ErrorCode::TooLarge, format!("the cluster has {MAX_MEMBERS} members, which is the limit"))
     } else if level < needed {
         let message = format!(

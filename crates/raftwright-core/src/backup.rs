@@ -48,7 +48,7 @@ impl Backups {
         reads: &Reads,
         current: Option<(u64, SnapshotFile)>,
     ) -> Option<u64> {
-        let now = cx.env.now;
+        let now = cx.io.now;
         self.kept.retain(|(_, asked)| now.since(*asked) < KEEP);
         self.open.retain_mut(|backup| {
             backup.index = backup.index.or(reads.confirmed_since(backup.round));
@@ -80,7 +80,7 @@ impl Backups {
             let message = "the backup was not read for a minute, and is gone. Take another.";
             return Err(Error::new(ErrorCode::Timeout, message));
         };
-        *asked = cx.env.now;
+        *asked = cx.io.now;
         snapshot::read_chunk(cx, *file, ask.offset, link);
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::{
     ClusterId, Commands, Error, ErrorCode, LogEntry, Position, Published, Token,
     limits::printable,
     proto::{self as pb, HeaderKind},
-    roster::{Amendment, Roster},
+    roster::{ClusterConfig, ConfigChange},
     session::Sessions,
 };
 
@@ -23,23 +23,23 @@ pub enum Effect {
         source: pb::Commands,
         result: Result<(), Error>,
     },
-    Amended {
-        amendment: Box<Amendment>,
-        before: Box<Roster>,
+    Reconfigured {
+        config_change: Box<ConfigChange>,
+        before: Box<ClusterConfig>,
         reason: String,
     },
-    /// An amendment did not fit the roster.
+    /// A configuration change did not fit the configuration.
     Skipped(String),
 }
 
 /// The core's replicated state as of one entry. Every member has the same one for that entry.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Checkpoint {
+pub struct ReplicatedState {
     pub cluster: ClusterId,
     pub index: u64,
     pub term: u64,
     pub elapsed: Duration,
-    pub roster: Roster,
+    pub config: ClusterConfig,
     pub sessions: Sessions,
     pub published: Published,
     pub last_command: Option<Position>,
@@ -47,16 +47,16 @@ pub struct Checkpoint {
     pub inherited: Option<Position>,
 }
 
-impl Checkpoint {
+impl ReplicatedState {
     /// What a newcomer has until its first snapshot arrives.
     pub fn empty(cluster: ClusterId) -> Self {
-        let (elapsed, roster, sessions, published) = Default::default();
+        let (elapsed, config, sessions, published) = Default::default();
         Self {
             cluster,
             index: 0,
             term: 0,
             elapsed,
-            roster,
+            config,
             sessions,
             published,
             last_command: None,
@@ -65,12 +65,12 @@ impl Checkpoint {
     }
 
     /// What every founder starts from. No log holds entry 1, so a newcomer cannot replay the log
-    /// onto an empty roster: it must take a snapshot.
+    /// onto an empty configuration: it must take a snapshot.
     pub fn founded(founding: &pb::Founding) -> Result<Self, Error> {
         let cluster = ClusterId::new(founding.cluster)
             .ok_or_else(|| pb::corrupt("the founding", "it has no cluster ID"))?;
-        let roster = Roster::founded(founding, "the cluster formed")?;
-        Ok(Self { index: 1, term: 1, roster, ..Self::empty(cluster) })
+        let config = ClusterConfig::founded(founding, "the cluster formed")?;
+        Ok(Self { index: 1, term: 1, config, ..Self::empty(cluster) })
     }
 
     /// Applies the next entry. The result depends on nothing but the two.
@@ -83,19 +83,23 @@ impl Checkpoint {
             HeaderKind::commands(packed) if self.sessions.accept(&packed) => {
                 (packed.count, Some(packed))
             }
-            // Sent again after it had applied, or ahead of a pack that was lost.
+            // Sent again after it had applied, or ahead of a batch that was lost.
             HeaderKind::commands(_) => return Ok(Effect::Nothing),
             HeaderKind::recovered(count) => (count, None),
             HeaderKind::open_session(open) => {
-                self.sessions.open(&self.roster, &open);
+                self.sessions.open(&self.config, &open);
                 return Ok(Effect::Nothing);
             }
-            HeaderKind::amendment(stored) => {
-                let amendment = Amendment::try_from(&stored)?;
-                if amendment.conf_change().is_some() != entry.changes_configuration() {
+            HeaderKind::config_change(stored) => {
+                let config_change = ConfigChange::try_from(&stored)?;
+                if config_change.conf_change().is_some() != entry.changes_configuration() {
                     return Err(damaged("its type does not fit its change"));
                 }
-                return Ok(self.amend(amendment, printable(&stored.reason), stored.request));
+                return Ok(self.reconfigure(
+                    config_change,
+                    printable(&stored.reason),
+                    stored.request,
+                ));
             }
         };
         let commands = Commands::parse(entry.0.data.clone(), count);
@@ -120,19 +124,19 @@ impl Checkpoint {
         Effect::Settled { source, result }
     }
 
-    fn amend(&mut self, amendment: Amendment, reason: String, request: u64) -> Effect {
-        match self.roster.amended(&amendment, &reason, request) {
-            Ok(roster) => {
-                self.sessions.forget_removed(&roster);
-                let before = Box::new(std::mem::replace(&mut self.roster, roster));
-                Effect::Amended { amendment: Box::new(amendment), before, reason }
+    fn reconfigure(&mut self, config_change: ConfigChange, reason: String, request: u64) -> Effect {
+        match self.config.with_change(&config_change, &reason, request) {
+            Ok(config) => {
+                self.sessions.forget_removed(&config);
+                let before = Box::new(std::mem::replace(&mut self.config, config));
+                Effect::Reconfigured { config_change: Box::new(config_change), before, reason }
             }
             Err(why) => Effect::Skipped(format!("{reason}: {why}")),
         }
     }
 }
 
-/// Whether an entry from a peer is free of the damage that [`Checkpoint::apply`] stops at. One of a
+/// Whether an entry from a peer is free of the damage that [`ReplicatedState::apply`] stops at. One of a
 /// later format passes, so that the node stops and names it.
 pub fn can_apply(entry: &LogEntry) -> bool {
     let kind = match entry.header() {
@@ -141,7 +145,7 @@ pub fn can_apply(entry: &LogEntry) -> bool {
         Err(error) => return error.code() == ErrorCode::IncompatibleVersion,
     };
     match kind {
-        Some(HeaderKind::amendment(stored)) => Amendment::try_from(&stored)
+        Some(HeaderKind::config_change(stored)) => ConfigChange::try_from(&stored)
             .is_ok_and(|it| it.conf_change().is_some() == entry.changes_configuration()),
         _ if entry.changes_configuration() => false,
         Some(HeaderKind::commands(pb::Commands { count, .. }) | HeaderKind::recovered(count)) => {
@@ -152,48 +156,48 @@ pub fn can_apply(entry: &LogEntry) -> bool {
     }
 }
 
-impl From<&Checkpoint> for pb::Checkpoint {
-    fn from(checkpoint: &Checkpoint) -> Self {
+impl From<&ReplicatedState> for pb::ReplicatedState {
+    fn from(state: &ReplicatedState) -> Self {
         Self {
             format: pb::FORMAT,
-            cluster: checkpoint.cluster.0,
-            index: checkpoint.index,
-            term: checkpoint.term,
-            elapsed_us: checkpoint.elapsed.as_micros() as u64,
-            roster: Some((&checkpoint.roster).into()).into(),
-            sessions: checkpoint.sessions.to_proto().collect(),
-            published: checkpoint.published.to_proto().collect(),
-            last_command: checkpoint.last_command.map(Into::into).into(),
-            inherited: checkpoint.inherited.map(Into::into).into(),
+            cluster: state.cluster.0,
+            index: state.index,
+            term: state.term,
+            elapsed_us: state.elapsed.as_micros() as u64,
+            config: Some((&state.config).into()).into(),
+            sessions: state.sessions.to_proto().collect(),
+            published: state.published.to_proto().collect(),
+            last_command: state.last_command.map(Into::into).into(),
+            inherited: state.inherited.map(Into::into).into(),
             ..Self::default()
         }
     }
 }
 
-impl TryFrom<&pb::Checkpoint> for Checkpoint {
+impl TryFrom<&pb::ReplicatedState> for ReplicatedState {
     type Error = Error;
 
-    fn try_from(checkpoint: &pb::Checkpoint) -> Result<Self, Error> {
-        pb::check_format("a snapshot", checkpoint.format)?;
-        let (index, term) = (checkpoint.index, checkpoint.term);
+    fn try_from(state: &pb::ReplicatedState) -> Result<Self, Error> {
+        pb::check_format("a snapshot", state.format)?;
+        let (index, term) = (state.index, state.term);
         let counters = 1..crate::consensus::MAX_COUNTER;
-        let cluster = ClusterId::new(checkpoint.cluster)
+        let cluster = ClusterId::new(state.cluster)
             .filter(|_| counters.contains(&index) && counters.contains(&term))
             .ok_or_else(|| pb::corrupt("a snapshot", "it lacks its cluster ID or its position"))?;
-        let numbers = checkpoint.sessions.iter().map(|session| session.next);
-        if numbers.chain([checkpoint.get_roster().version]).any(|number| number >= counters.end) {
+        let numbers = state.sessions.iter().map(|session| session.next);
+        if numbers.chain([state.get_config().version]).any(|number| number >= counters.end) {
             return Err(pb::corrupt("a snapshot", "one of its counters would overflow"));
         }
         Ok(Self {
             cluster,
             index,
             term,
-            elapsed: Duration::from_micros(checkpoint.elapsed_us),
-            roster: checkpoint.get_roster().try_into()?,
-            sessions: Sessions::from_proto(&checkpoint.sessions),
-            published: Published::from_proto(&checkpoint.published),
-            last_command: Position::from_proto(checkpoint.get_last_command()),
-            inherited: Position::from_proto(checkpoint.get_inherited()),
+            elapsed: Duration::from_micros(state.elapsed_us),
+            config: state.get_config().try_into()?,
+            sessions: Sessions::from_proto(&state.sessions),
+            published: Published::from_proto(&state.published),
+            last_command: Position::from_proto(state.get_last_command()),
+            inherited: Position::from_proto(state.get_inherited()),
         })
     }
 }

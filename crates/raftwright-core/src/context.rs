@@ -10,7 +10,7 @@ use rand_chacha::ChaCha12Rng;
 use slog::{Logger, warn};
 
 use crate::{
-    Error, Event, LinkId, NodeId, Output, RequestId, Settings, Time, disk::Disk, link::Links,
+    Error, Event, LinkId, NodeId, Output, RequestId, Settings, Time, disk::Store, link::Links,
     proto as pb, roster::Profile, stall::Stalls,
 };
 
@@ -20,14 +20,14 @@ const WARNING_PAUSE: Duration = Duration::from_secs(60);
 const MAX_WARNINGS: usize = 32;
 
 /// The node's surroundings.
-pub struct Env {
+pub struct Io {
     pub now: Time,
     pub settings: Settings,
     pub logger: Logger,
     pub outputs: VecDeque<Output>,
-    /// Set when links, peers or the roster have changed, so that the slow duties run in this turn
+    /// Set when links, peers or the configuration have changed, so that the slow duties run in this turn
     /// and not only at the next tick.
-    pub stirred: bool,
+    pub needs_reconcile: bool,
     /// The core's own requests that have ended.
     pub ended: Vec<(RequestId, Result<(), Error>)>,
     jobs: u64,
@@ -36,7 +36,7 @@ pub struct Env {
     warned: BTreeMap<String, Time>,
 }
 
-impl Env {
+impl Io {
     pub fn new(settings: Settings, seed: [u8; 32], now: Time, logger: Logger) -> Self {
         let rng = ChaCha12Rng::from_seed(seed);
         let (outputs, ended, jobs, refused_peers, warned) = Default::default();
@@ -45,7 +45,7 @@ impl Env {
             settings,
             logger,
             outputs,
-            stirred: true,
+            needs_reconcile: true,
             ended,
             jobs,
             refused_peers,
@@ -117,7 +117,7 @@ impl Env {
 }
 
 /// This process.
-pub struct Me {
+pub struct Identity {
     pub id: NodeId,
     /// While in doubt, the directory's ID; `id` is then one that only this process has.
     pub claims: Option<NodeId>,
@@ -126,9 +126,9 @@ pub struct Me {
 }
 
 pub struct Context {
-    pub env: Env,
-    pub me: Me,
-    pub disk: Disk,
+    pub io: Io,
+    pub me: Identity,
+    pub disk: Store,
     pub links: Links,
     pub stalls: Stalls,
 }
@@ -142,7 +142,7 @@ impl Context {
     }
 
     pub fn send_on(&mut self, link: LinkId, body: pb::Body) {
-        self.env.emit(Output::Send { link, frame: pb::frame(body) });
+        self.io.emit(Output::Send { link, frame: pb::frame(body) });
     }
 }
 
@@ -151,9 +151,9 @@ impl Context {
     /// A new node with no links.
     pub fn for_test() -> Self {
         let logger = Logger::root(slog::Discard, slog::o!());
-        let mut env = Env::new(Settings::new("n1:7400"), [1; 32], Time::default(), logger);
-        let mut disk = Disk::new(pb::Record::default(), pb::HardState::default());
-        let me = crate::identity::establish(&mut env, &mut disk).unwrap();
-        Self { env, me, disk, links: Links::default(), stalls: Stalls::default() }
+        let mut io = Io::new(Settings::new("n1:7400"), [1; 32], Time::default(), logger);
+        let mut disk = Store::new(pb::NodeMetadata::default(), pb::HardState::default());
+        let me = crate::identity::establish(&mut io, &mut disk).unwrap();
+        Self { io, me, disk, links: Links::default(), stalls: Stalls::default() }
     }
 }

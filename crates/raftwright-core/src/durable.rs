@@ -1,6 +1,6 @@
 //! A state machine that keeps its own data, and so starts ahead of the replay.
 
-use crate::{Commands, Error, ErrorCode, Position, checkpoint::Checkpoint};
+use crate::{Commands, Error, ErrorCode, Position, checkpoint::ReplicatedState};
 
 /// The last command that the state machine had at start, until the replay reaches it.
 #[derive(Default)]
@@ -13,12 +13,12 @@ impl HeadStart {
     /// Until its next command, a state machine names the cluster that this one's data came from.
     /// Recovery keeps the log's indexes, so the survivor's may be anywhere in that. A newcomer's
     /// could be past the point where the two parted.
-    pub fn check_cluster(&mut self, state: &Checkpoint, is_stored: bool) -> Result<(), Error> {
+    pub fn check_cluster(&mut self, state: &ReplicatedState, is_stored: bool) -> Result<(), Error> {
         let cluster = state.cluster;
         let is_ours = |position: &Position| {
             position.cluster_id() == cluster
                 || state.inherited == Some(*position)
-                || (is_stored && state.roster.predecessors.contains(&position.cluster_id()))
+                || (is_stored && state.config.predecessors.contains(&position.cluster_id()))
         };
         let Some(foreign) = self.0.filter(|position| !is_ours(position)) else { return Ok(()) };
         // A backup made just after a recovery names the recovered cluster, and the state machine in
@@ -41,7 +41,7 @@ impl HeadStart {
     }
 
     /// Takes a snapshot's state. Returns whether the state machine lacks any of it.
-    pub fn needs(&mut self, state: &Checkpoint) -> bool {
+    pub fn needs(&mut self, state: &ReplicatedState) -> bool {
         let has_all = self.0.is_some() && self.0.map(place) >= state.last_command.map(place);
         self.0.take_if(|position| position.index() <= state.index);
         !has_all
@@ -95,7 +95,8 @@ mod tests {
     #[test]
     fn only_what_follows_the_position_is_replayed() {
         let mut start = HeadStart(at(12, 1));
-        let state = Checkpoint { index: 10, last_command: at(9, 0), ..Checkpoint::empty(OURS) };
+        let state =
+            ReplicatedState { index: 10, last_command: at(9, 0), ..ReplicatedState::empty(OURS) };
         assert!(!start.needs(&state));
         assert!(start.check_ended().is_err());
         assert_eq!([11, 12, 13].map(|index| start.pass(index, Some(&three())).unwrap()), [3, 2, 0]);
@@ -104,7 +105,8 @@ mod tests {
 
     #[test]
     fn a_snapshot_is_restored_exactly_if_it_has_a_later_command() {
-        let state = Checkpoint { index: 10, last_command: at(8, 2), ..Checkpoint::empty(OURS) };
+        let state =
+            ReplicatedState { index: 10, last_command: at(8, 2), ..ReplicatedState::empty(OURS) };
         for (durable, needs) in
             [(None, true), (at(7, 9), true), (at(8, 1), true), (at(8, 2), false)]
         {
@@ -119,19 +121,20 @@ mod tests {
         assert!(HeadStart(at(5, 3)).pass(5, Some(&three())).is_err());
 
         let (theirs, foreign) = (ClusterId(2), Some(Position::new(ClusterId(2), 5, 0)));
-        let mut state = Checkpoint::empty(OURS);
-        let taken = |state: &Checkpoint| {
+        let mut state = ReplicatedState::empty(OURS);
+        let taken = |state: &ReplicatedState| {
             [true, false]
                 .map(|is_stored| HeadStart(foreign).check_cluster(state, is_stored).is_ok())
         };
         assert_eq!(taken(&state), [false, false]);
-        state.roster.predecessors.push(theirs);
+        state.config.predecessors.push(theirs);
         assert_eq!(taken(&state), [true, false]);
         state.inherited = foreign;
         assert_eq!(taken(&state), [true, true]);
 
         let inherited = Some(Position::new(ClusterId(3), 5, 0));
-        let state = Checkpoint { inherited, last_command: inherited, ..Checkpoint::empty(OURS) };
+        let state =
+            ReplicatedState { inherited, last_command: inherited, ..ReplicatedState::empty(OURS) };
         let mut start = HeadStart(foreign);
         assert!(start.check_cluster(&state, true).is_ok() && start.needs(&state));
     }

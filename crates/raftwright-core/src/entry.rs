@@ -41,7 +41,7 @@ impl LogEntry {
     }
 
     /// A little more than its size, in memory or stored.
-    pub fn weight(&self) -> usize {
+    pub fn accounted_bytes(&self) -> usize {
         self.0.data.len() + self.0.context.len() + ENTRY_OVERHEAD
     }
 
@@ -113,7 +113,7 @@ impl Commands {
     }
 }
 
-pub fn pack(data: &mut Vec<u8>, command: &[u8]) {
+pub fn pack_command(data: &mut Vec<u8>, command: &[u8]) {
     let mut len = command.len();
     while len >= 0x80 {
         data.push(len as u8 | 0x80);
@@ -149,7 +149,7 @@ mod tests {
     fn commands_of_every_length_class_come_back_as_packed() {
         let commands = [0, 1, 127, 128, 16_383, 16_384, 3 << 20].map(|len| vec![len as u8; len]);
         let mut data = Vec::new();
-        commands.iter().for_each(|command| pack(&mut data, command));
+        commands.iter().for_each(|command| pack_command(&mut data, command));
         let parsed = Commands::parse(data.into(), 7).unwrap();
         assert!(parsed.iter().eq(commands.iter().map(Vec::as_slice)));
         let rest = parsed.skip(5);

@@ -12,14 +12,14 @@ use crate::{
     consensus::Consensus,
     context::Context,
     proto as pb,
-    roster::{Member, Roster},
+    roster::{ClusterConfig, Member},
 };
 
 /// A member that has been behind for this many election timeouts is unhealthy.
 const BEHIND_TIMEOUTS: u32 = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdict {
+pub struct MemberHealth {
     /// It answers, and has been caught up lately.
     pub healthy: bool,
     /// For how long it has been caught up without a break, if it is.
@@ -30,17 +30,22 @@ pub struct Verdict {
     pub lag: u64,
 }
 
-pub type Verdicts = BTreeMap<NodeId, Verdict>;
+pub type HealthByMember = BTreeMap<NodeId, MemberHealth>;
 
 /// Whether a member has answered this leader after `since`. The very next answers do not count:
 /// they may have been on their way already.
 pub fn has_answered(cx: &Context, consensus: &Consensus, id: NodeId, since: Time) -> bool {
-    id == cx.me.id || consensus.heard(id) > Some(since + cx.env.settings.heartbeat / 2)
+    id == cx.me.id || consensus.heard(id) > Some(since + cx.io.settings.heartbeat / 2)
 }
 
 /// Whether each member that counts as healthy has answered after `since`. One that has just died
 /// still counts for a while, and no decision should lean on it.
-pub fn is_confirmed(cx: &Context, consensus: &Consensus, health: &Verdicts, since: Time) -> bool {
+pub fn is_confirmed(
+    cx: &Context,
+    consensus: &Consensus,
+    health: &HealthByMember,
+    since: Time,
+) -> bool {
     health.iter().all(|(id, verdict)| !verdict.healthy || has_answered(cx, consensus, *id, since))
 }
 
@@ -48,7 +53,7 @@ pub fn is_confirmed(cx: &Context, consensus: &Consensus, health: &Verdicts, sinc
 pub fn stall_of(cx: &Context, id: NodeId) -> Option<Stall> {
     match cx.links.peer(id) {
         _ if id == cx.me.id => cx.stalls.current(),
-        peer => Stall::from_wire(peer?.presence.stall),
+        peer => Stall::from_wire(peer?.status.stall),
     }
 }
 
@@ -70,18 +75,24 @@ struct Watch {
 pub struct Health {
     commits: VecDeque<(Time, u64)>,
     watches: BTreeMap<NodeId, Watch>,
-    verdicts: Verdicts,
+    by_member: HealthByMember,
 }
 
 impl Health {
-    pub fn verdicts(&self) -> &Verdicts {
-        &self.verdicts
+    pub fn by_member(&self) -> &HealthByMember {
+        &self.by_member
     }
 
     /// Judges every member. `applied` is this node's own progress.
-    pub fn assess(&mut self, cx: &Context, consensus: &Consensus, roster: &Roster, applied: u64) {
+    pub fn assess(
+        &mut self,
+        cx: &Context,
+        consensus: &Consensus,
+        config: &ClusterConfig,
+        applied: u64,
+    ) {
         let (now, timeout, commit) =
-            (cx.env.now, cx.env.settings.election_timeout, consensus.committed());
+            (cx.io.now, cx.io.settings.election_timeout, consensus.committed());
         match self.commits.back() {
             // A new leader may not know how much is committed: it could be all that it inherited.
             None => {
@@ -94,9 +105,9 @@ impl Health {
         while self.commits.get(1).is_some_and(|(at, _)| now.since(*at) > timeout * 2) {
             self.commits.pop_front();
         }
-        self.watches.retain(|id, _| roster.member(*id).is_some());
-        self.verdicts.clear();
-        for member in roster.members() {
+        self.watches.retain(|id, _| config.member(*id).is_some());
+        self.by_member.clear();
+        for member in config.members() {
             // A new leader gives the voters the benefit of the doubt.
             let watch = self.watches.entry(member.id).or_insert(Watch {
                 heard: now,
@@ -112,7 +123,7 @@ impl Health {
                     watch.heard = now;
                     Some((applied, now))
                 }
-                peer => peer.map(|peer| (peer.presence.applied, peer.presence_at)),
+                peer => peer.map(|peer| (peer.status.applied, peer.status_at)),
             };
             watch.heard = watch.heard.max(consensus.heard(member.id).unwrap_or_default());
             let report = report.filter(|(_, at)| now.since(watch.heard.min(*at)) <= timeout);
@@ -128,7 +139,7 @@ impl Health {
             watch.last_caught_up = is_caught_up.then_some(now).or(watch.last_caught_up);
             let keeps_up =
                 watch.last_caught_up.is_some_and(|at| now.since(at) < timeout * BEHIND_TIMEOUTS);
-            let verdict = Verdict {
+            let verdict = MemberHealth {
                 healthy: report.is_some() && keeps_up && stall.is_none(),
                 // Only up to its last report: the silence since may be its death.
                 caught_up: watch
@@ -139,29 +150,31 @@ impl Health {
                 stall,
                 lag: commit.saturating_sub(watch.applied),
             };
-            self.verdicts.insert(member.id, verdict);
+            self.by_member.insert(member.id, verdict);
         }
-        self.log_turns(cx, roster);
+        self.log_changes(cx, config);
     }
 
-    fn log_turns(&mut self, cx: &Context, roster: &Roster) {
+    fn log_changes(&mut self, cx: &Context, config: &ClusterConfig) {
         // Without a majority the leader is likelier at fault, and says so when it steps down.
-        let Some(tolerance) = roster.margin(|id| self.verdicts[&id].healthy) else { return };
-        for (member, watch) in roster.members().zip(self.watches.values_mut()) {
-            let verdict = &self.verdicts[&member.id];
+        let Some(tolerance) = config.failure_tolerance(|id| self.by_member[&id].healthy) else {
+            return;
+        };
+        for (member, watch) in config.members().zip(self.watches.values_mut()) {
+            let verdict = &self.by_member[&member.id];
             // A newcomer that is catching up has no fault to report.
             let is_new = watch.last_caught_up.is_none() && verdict.silent.is_none();
             let is_faulty = !verdict.healthy && (!is_new || watch.is_logged);
             if std::mem::replace(&mut watch.is_logged, is_faulty) != is_faulty
                 && member.id != cx.me.id
             {
-                log_turn(cx, member, verdict, tolerance);
+                log_change(cx, member, verdict, tolerance);
             }
         }
     }
 
     pub fn to_proto(&self) -> impl Iterator<Item = pb::Health> {
-        self.verdicts.iter().map(|(id, verdict)| pb::Health {
+        self.by_member.iter().map(|(id, verdict)| pb::Health {
             id: id.0,
             healthy: verdict.healthy,
             caught_up: verdict.caught_up.is_some(),
@@ -173,8 +186,8 @@ impl Health {
     }
 }
 
-fn log_turn(cx: &Context, member: &Member, verdict: &Verdict, tolerance: usize) {
-    let (logger, name) = (&cx.env.logger, member.name());
+fn log_change(cx: &Context, member: &Member, verdict: &MemberHealth, tolerance: usize) {
+    let (logger, name) = (&cx.io.logger, member.name());
     let fields = slog::kv!("member" => name, "failure_tolerance" => tolerance);
     match (verdict.stall, verdict.silent) {
         _ if verdict.healthy => info!(logger, "{name} is healthy again"; fields),

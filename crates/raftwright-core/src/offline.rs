@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ClusterId, Commands, Error, ErrorCode, LogEntry, NodeId, Position, Settings, SnapshotFile,
     State, Status, Stored, Write,
-    checkpoint::{Checkpoint, Effect},
+    checkpoint::{Effect, ReplicatedState},
     consensus::MAX_COUNTER,
-    identity::{Cause, Standing},
+    identity::{DoubtCause, JoinState},
     proto::{self as pb, HeaderKind},
-    roster::{self, Roster, majority},
+    roster::{self, ClusterConfig, majority},
 };
 
 /// The term of a cluster founded on another's data starts this much higher. The other would need
@@ -69,21 +69,21 @@ pub struct Offline {
     stored: Stored,
     fingerprint: Vec<u8>,
     /// As of the last entry, and as of the last committed one.
-    state: Option<Checkpoint>,
-    roster: Roster,
+    state: Option<ReplicatedState>,
+    config: ClusterConfig,
 }
 
 impl Offline {
     /// Takes what [`Stored::new`] takes, and the directory's present fingerprint.
     pub fn new(
-        record: Option<&[u8]>,
+        metadata: Option<&[u8]>,
         hard_state: Option<&[u8]>,
         fingerprint: &[u8],
     ) -> Result<Self, Error> {
-        let stored = Stored::new(record, hard_state)?;
-        let state = stored.snapshot.as_ref().map(|snapshot| snapshot.checkpoint.clone());
-        let roster = state.as_ref().map(|state| state.roster.clone()).unwrap_or_default();
-        Ok(Self { stored, fingerprint: fingerprint.into(), state, roster })
+        let stored = Stored::new(metadata, hard_state)?;
+        let state = stored.snapshot.as_ref().map(|snapshot| snapshot.state.clone());
+        let config = state.as_ref().map(|state| state.config.clone()).unwrap_or_default();
+        Ok(Self { stored, fingerprint: fingerprint.into(), state, config })
     }
 
     /// As [`Stored::base`].
@@ -109,8 +109,8 @@ impl Offline {
                 (carried.context, carried.data) =
                     (pb::encode(&header).into(), entry.0.data.clone());
             }
-            Effect::Amended { .. } if entry.index() <= self.stored.hard.commit => {
-                self.roster = state.roster.clone()
+            Effect::Reconfigured { .. } if entry.index() <= self.stored.hard.commit => {
+                self.config = state.config.clone()
             }
             _ => {}
         }
@@ -125,24 +125,26 @@ impl Offline {
     /// Whether the directory is the finished work of `recover`, `restore` or `import`, and has not
     /// been started since.
     pub fn awaits_founding(&self) -> bool {
-        self.stored.record.has_origin()
+        self.stored.metadata.has_origin()
     }
 
     /// Describes the directory, once every entry has been pushed.
     pub fn inspect(&self) -> Result<Inspection, Error> {
         self.stored.check()?;
-        let (mut record, hard, log) =
-            (self.stored.record.clone(), &self.stored.hard, &self.stored.log);
-        let cluster_id = Standing::of(&record).bound_to();
-        let is_copy = record.fingerprint != self.fingerprint;
+        let (mut metadata, hard, log) =
+            (self.stored.metadata.clone(), &self.stored.hard, &self.stored.log);
+        let cluster_id = JoinState::of(&metadata).bound_to();
+        let is_copy = metadata.fingerprint != self.fingerprint;
         if is_copy && cluster_id.is_some() {
-            Cause::Copied.record(&mut record);
+            DoubtCause::Copied.raise(&mut metadata);
         }
-        let is_vouched = !record.vouched.is_empty() && record.vouched == self.fingerprint;
-        let verdict = match Cause::describe(&record) {
-            _ if !record.ended.is_empty() => format!("refused: the member was {}", record.ended),
-            _ if record.has_origin() => {
-                format!("it founds a new cluster: {}", record.get_origin().reason)
+        let is_vouched = !metadata.vouched.is_empty() && metadata.vouched == self.fingerprint;
+        let verdict = match DoubtCause::describe(&metadata) {
+            _ if !metadata.ended.is_empty() => {
+                format!("refused: the member was {}", metadata.ended)
+            }
+            _ if metadata.has_origin() => {
+                format!("it founds a new cluster: {}", metadata.get_origin().reason)
             }
             Some(cause) if is_vouched => {
                 format!("it resumes unless it finds the original: it {cause}, and is vouched for")
@@ -157,29 +159,29 @@ impl Offline {
             address: member.profile.address.clone(),
             voter: member.votes(),
         };
-        let mut members: Vec<_> = self.roster.members().map(member).collect();
+        let mut members: Vec<_> = self.config.members().map(member).collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));
         let text = |text: &String| (!text.is_empty()).then(|| text.clone());
         Ok(Inspection {
-            name: text(&record.name),
-            id: NodeId::new(record.id),
-            address: text(&record.address),
+            name: text(&metadata.name),
+            id: NodeId::new(metadata.id),
+            address: text(&metadata.address),
             cluster_id,
             verdict,
-            in_doubt: record.has_doubt(),
+            in_doubt: metadata.has_doubt(),
             term: hard.term,
             snapshot_index: self.stored.snapshot_position().0,
             commit_index: hard.commit,
             last_term: log.term_at(log.last()).unwrap_or_default(),
             last_index: log.last(),
-            membership_version: self.roster.version,
+            membership_version: self.config.version,
             members,
         })
     }
 
     /// The command at `position`. `entry` is the one stored at its index, if any.
     pub fn command(&self, position: Position, entry: Option<&LogEntry>) -> Result<Vec<u8>, Error> {
-        if Standing::of(&self.stored.record).bound_to() != Some(position.cluster_id()) {
+        if JoinState::of(&self.stored.metadata).bound_to() != Some(position.cluster_id()) {
             let message = format!(
                 "the position {position} is not of this data directory's cluster; use the \
                  directory of the node that named it"
@@ -206,74 +208,79 @@ impl Offline {
         })
     }
 
-    /// The record of a member that may still run.
-    fn member_record(&self, command: &str) -> Result<pb::Record, Error> {
+    /// The metadata of a member that may still run.
+    fn member_metadata(&self, command: &str) -> Result<pb::NodeMetadata, Error> {
         self.stored.check()?;
-        let record = &self.stored.record;
-        if !record.ended.is_empty() {
+        let metadata = &self.stored.metadata;
+        if !metadata.ended.is_empty() {
             let message = format!(
                 "member {:?} was {}, and its ID never returns. Use `raftwright reset` instead.",
-                record.name, record.ended
+                metadata.name, metadata.ended
             );
-            return Err(Error::new(ErrorCode::from_peer(&record.ended), message));
+            return Err(Error::new(ErrorCode::from_peer(&metadata.ended), message));
         }
-        if Standing::of(record).bound_to().is_none() {
+        if JoinState::of(metadata).bound_to().is_none() {
             let message = format!(
                 "`{command}` needs a member's data directory, and this one has not joined a cluster. \
                  Check `--data-dir`, or just start the node."
             );
             return Err(Error::new(ErrorCode::Misuse, message));
         }
-        Ok(record.clone())
+        Ok(metadata.clone())
     }
 
     /// The write that says, for the next start only: this is the only copy, and it is current.
     pub fn vouch(&self) -> Result<Write, Error> {
-        let record =
-            pb::Record { vouched: self.fingerprint.clone().into(), ..self.member_record("vouch")? };
-        Ok(write(&record, &self.stored.hard))
+        let metadata = pb::NodeMetadata {
+            vouched: self.fingerprint.clone().into(),
+            ..self.member_metadata("vouch")?
+        };
+        Ok(write(&metadata, &self.stored.hard))
     }
 
     /// The write that puts the directory in doubt, or if it has not joined, gives it a new ID.
     pub fn mark_restored(&self) -> Result<Write, Error> {
-        let record = &self.stored.record;
-        if record.id != 0 && record.ended.is_empty() && Standing::of(record).bound_to().is_none() {
+        let metadata = &self.stored.metadata;
+        if metadata.id != 0
+            && metadata.ended.is_empty()
+            && JoinState::of(metadata).bound_to().is_none()
+        {
             // Its ID may have joined and voted since. With no fingerprint it starts as a copy does.
-            let record = pb::Record { fingerprint: Bytes::new(), ..record.clone() };
-            return Ok(write(&record, &self.stored.hard));
+            let metadata = pb::NodeMetadata { fingerprint: Bytes::new(), ..metadata.clone() };
+            return Ok(write(&metadata, &self.stored.hard));
         }
-        let mut record = self.member_record("mark-restored")?;
-        Cause::Restored.record(&mut record);
-        record.clear_vouched();
-        Ok(write(&record, &self.stored.hard))
+        let mut metadata = self.member_metadata("mark-restored")?;
+        DoubtCause::Restored.raise(&mut metadata);
+        metadata.clear_vouched();
+        Ok(write(&metadata, &self.stored.hard))
     }
 
     /// Refuses a recovery that is not needed. `answers` are the statuses of the nodes that answer
     /// at the members' addresses.
     pub fn check_recovery(&self, answers: &[Status]) -> Result<(), Error> {
-        let record = &self.stored.record;
-        let fellows = answers
+        let metadata = &self.stored.metadata;
+        let members = answers
             .iter()
-            .filter(|status| status.cluster_id.map(ClusterId::get) == Some(record.cluster));
-        let fellows: Vec<_> = fellows.filter(|status| status.state != State::InDoubt).collect();
-        let answering = |id| fellows.iter().any(|status| status.id == id);
-        let listed = roster::names(self.roster.members().filter(|m| m.votes() && answering(m.id)))
+            .filter(|status| status.cluster_id.map(ClusterId::get) == Some(metadata.cluster));
+        let members: Vec<_> = members.filter(|status| status.state != State::InDoubt).collect();
+        let answering = |id| members.iter().any(|status| status.id == id);
+        let listed = roster::names(self.config.members().filter(|m| m.votes() && answering(m.id)))
             .join(", ");
         let (voters, is_usable) =
-            (self.roster.voters().count(), !self.inspect()?.in_doubt && record.ended.is_empty());
-        let message = if let Some(status) = fellows.iter().find(|status| status.leader.is_some()) {
+            (self.config.voters().count(), !self.inspect()?.in_doubt && metadata.ended.is_empty());
+        let message = if let Some(status) = members.iter().find(|status| status.leader.is_some()) {
             format!(
                 "{} at {} answers, and has a leader, so the cluster works",
                 status.name, status.address
             )
-        } else if self.roster.margin(answering).is_some() {
+        } else if self.config.failure_tolerance(answering).is_some() {
             format!(
                 "{listed} answer, which is a majority ({} of {voters} voters)",
                 majority(voters)
             )
         } else if is_usable
             && !listed.is_empty()
-            && self.roster.margin(|id| id.0 == record.id || answering(id)).is_some()
+            && self.config.failure_tolerance(|id| id.0 == metadata.id || answering(id)).is_some()
         {
             format!(
                 "with {listed}, which answers, this node makes a majority of the {voters} voters"
@@ -292,27 +299,29 @@ impl Offline {
     /// returned, and the same snapshot file.
     pub fn recover(&self) -> Result<Write, Error> {
         self.stored.check()?;
-        let (record, hard) = (&self.stored.record, &self.stored.hard);
+        let (metadata, hard) = (&self.stored.metadata, &self.stored.hard);
         let (Some(snapshot), Some(state)) = (&self.stored.snapshot, &self.state) else {
             let message = "this data directory holds no cluster's data, so there is nothing to \
                            recover. Use `raftwright inspect` to find the survivor with the best log.";
             return Err(Error::new(ErrorCode::Misuse, message));
         };
-        let reason = format!("recovered from {}'s copy of cluster {}", record.name, state.cluster);
-        let mut origin = origin(&snapshot.checkpoint, snapshot.file, reason);
+        let reason =
+            format!("recovered from {}'s copy of cluster {}", metadata.name, state.cluster);
+        let mut origin = origin(&snapshot.state, snapshot.file, reason);
         // The carried entries publish nothing, and all of them are committed.
         origin.published = state.published.to_proto().collect();
-        origin.set_policy((&self.roster.policy).into());
+        origin.set_policy((&self.config.policy).into());
         origin.predecessors =
-            state.roster.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
-        Ok(founding(&record.name, origin, next_term(hard.term)?, hard.last_index))
+            state.config.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
+        Ok(founding(&metadata.name, origin, next_term(hard.term)?, hard.last_index))
     }
 }
 
-/// The only write to a new directory that holds a backup, as `file`. `checkpoint` is the one that
+/// The only write to a new directory that holds a backup, as `file`. `state` is the one that
 /// the backup carries.
-pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
-    let state = Checkpoint::try_from(&pb::decode::<pb::Checkpoint>("the backup", checkpoint)?)?;
+pub fn restore(state: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
+    let state =
+        ReplicatedState::try_from(&pb::decode::<pb::ReplicatedState>("the backup", state)?)?;
     let reason =
         format!("restored from a backup of cluster {} at entry {}", state.cluster, state.index);
     let origin = origin(&state, Some(file), reason);
@@ -320,7 +329,7 @@ pub fn restore(checkpoint: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
 }
 
 /// The only write to a new directory that holds an application's own snapshot bytes, as `file`.
-/// That file carries an empty checkpoint.
+/// That file carries an empty replicated state.
 pub fn import(file: SnapshotFile) -> Write {
     let reason = "imported from the application's snapshot".into();
     let file = Some(file.into()).into();
@@ -330,9 +339,10 @@ pub fn import(file: SnapshotFile) -> Write {
 /// The only write to the new directory of a node that rejoins after its removal. It has met a
 /// formed cluster, so it must not found another, as an empty directory could.
 pub fn rejoin(settings: &Settings) -> Write {
-    let (standing, cluster_name) = (Standing::Joining.to_wire().0, settings.cluster.clone());
-    let record = pb::Record { format: pb::FORMAT, standing, cluster_name, ..Default::default() };
-    write(&record, &pb::HardState::default())
+    let (join_state, cluster_name) = (JoinState::Joining.to_wire().0, settings.cluster.clone());
+    let metadata =
+        pb::NodeMetadata { format: pb::FORMAT, join_state, cluster_name, ..Default::default() };
+    write(&metadata, &pb::HardState::default())
 }
 
 /// The first term of a cluster that is founded on data of this term.
@@ -341,8 +351,8 @@ fn next_term(term: u64) -> Result<u64, Error> {
     next.ok_or_else(|| pb::corrupt("the data", format!("its term, {term}, leaves no later ones")))
 }
 
-fn origin(state: &Checkpoint, file: Option<SnapshotFile>, reason: String) -> pb::Origin {
-    let pb::Checkpoint { index, term, elapsed_us, published, last_command, .. } = state.into();
+fn origin(state: &ReplicatedState, file: Option<SnapshotFile>, reason: String) -> pb::Origin {
+    let pb::ReplicatedState { index, term, elapsed_us, published, last_command, .. } = state.into();
     let file = file.map(Into::into).into();
     pb::Origin {
         index,
@@ -359,7 +369,7 @@ fn origin(state: &Checkpoint, file: Option<SnapshotFile>, reason: String) -> pb:
 /// The IDs are minted by the first start, so two copies of the result found two distinct clusters.
 fn founding(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Write {
     let (base_index, base_term, origin) = (origin.index, origin.term, Some(origin).into());
-    let record = pb::Record {
+    let metadata = pb::NodeMetadata {
         format: pb::FORMAT,
         name: name.into(),
         base_index,
@@ -367,11 +377,11 @@ fn founding(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Write
         origin,
         ..Default::default()
     };
-    write(&record, &pb::HardState { term, commit: last_index, last_index, ..Default::default() })
+    write(&metadata, &pb::HardState { term, commit: last_index, last_index, ..Default::default() })
 }
 
-fn write(record: &pb::Record, hard: &pb::HardState) -> Write {
-    let (base, record, hard_state) =
-        (record.base_index, Some(pb::encode(record)), pb::encode(hard));
-    Write { number: 1, record, hard_state, base, delete: vec![], entries: vec![], sync: true }
+fn write(metadata: &pb::NodeMetadata, hard: &pb::HardState) -> Write {
+    let (base, metadata, hard_state) =
+        (metadata.base_index, Some(pb::encode(metadata)), pb::encode(hard));
+    Write { number: 1, metadata, hard_state, base, delete: vec![], entries: vec![], sync: true }
 }

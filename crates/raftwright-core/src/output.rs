@@ -84,8 +84,8 @@ pub enum Output {
 pub struct Write {
     /// Grows by one with each write.
     pub number: u64,
-    /// A new value for [`Stored::new`](crate::Stored::new)'s `record`.
-    pub record: Option<Vec<u8>>,
+    /// A new value for [`Stored::new`](crate::Stored::new)'s `metadata`.
+    pub metadata: Option<Vec<u8>>,
     /// A new value for its `hard_state`.
     pub hard_state: Vec<u8>,
     /// The log now starts after this index. Entries up to it are never read again, so once the write
@@ -129,7 +129,7 @@ pub enum Job {
         /// The file's name.
         file: FileId,
         /// The core's own state at this point. The file carries it, so that it stands alone.
-        checkpoint: Bytes,
+        replicated_state: Bytes,
     },
     /// Replace the state with this file's.
     Restore(SnapshotFile),

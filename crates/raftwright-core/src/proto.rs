@@ -12,11 +12,11 @@ mod generated {
 
 pub use generated::{
     disk::*,
-    state::{Amendment_oneof_kind as AmendmentKind, Header_oneof_kind as HeaderKind, *},
+    state::{ConfigChange_oneof_kind as ConfigChangeKind, Header_oneof_kind as HeaderKind, *},
     wire::{Frame_oneof_body as Body, *},
 };
 
-/// The format number of the record, of entries and of checkpoints.
+/// The format number of the metadata, of entries and of replicated states.
 pub const FORMAT: u32 = 1;
 
 /// Refuses what a later release wrote.
@@ -104,8 +104,8 @@ mod tests {
         }
         // `predecessors`, packed, with a length of 2^56.
         let claim = Bytes::from_static(b"\x3a\x80\x80\x80\x80\x80\x80\x80\x80\x01");
-        let roster = decode::<Roster>("a roster", &claim).unwrap_or_default();
-        assert_eq!(roster.predecessors.capacity(), 0);
+        let config = decode::<ClusterConfig>("a roster", &claim).unwrap_or_default();
+        assert_eq!(config.predecessors.capacity(), 0);
     }
 
     #[test]

@@ -15,7 +15,7 @@ use raft::ReadState;
 use crate::{
     Error, ErrorCode, Job, LinkId, NodeId, Output, RequestId, Time,
     consensus::Consensus,
-    context::{Context, Env},
+    context::{Context, Io},
     limits::{MAX_WAITING_BYTES, REQUEST_OVERHEAD},
     proto as pb,
     replica::Route,
@@ -73,11 +73,11 @@ impl Waiters {
     }
 
     /// Fails those whose deadline is at or before `time`, and returns the places that they had.
-    pub fn fail(&mut self, env: &mut Env, time: Time, error: &Error) -> Vec<usize> {
+    pub fn fail(&mut self, io: &mut Io, time: Time, error: &Error) -> Vec<usize> {
         let (mut place, mut failed) = (0, Vec::new());
         self.requests.retain(|&(request, deadline)| {
             if deadline <= time {
-                env.fail(request, error.clone());
+                io.fail(request, error.clone());
                 failed.push(place);
             }
             place += 1;
@@ -150,8 +150,8 @@ impl Reads {
         self.readers.earliest_deadline()
     }
 
-    pub fn fail(&mut self, env: &mut Env, time: Time, error: &Error) {
-        let failed = self.readers.fail(env, time, error);
+    pub fn fail(&mut self, io: &mut Io, time: Time, error: &Error) {
+        let failed = self.readers.fail(io, time, error);
         self.shift(|end| failed.partition_point(|place| *place < end));
     }
 
@@ -165,7 +165,7 @@ impl Reads {
 
     /// The round to ask the leader for, if one is due.
     pub fn next_round(&mut self, cx: &Context, route: Route) -> Option<pb::ReadRequest> {
-        let (now, timeout) = (cx.env.now, cx.env.settings.election_timeout);
+        let (now, timeout) = (cx.io.now, cx.io.settings.election_timeout);
         let end = self.readers.requests.len();
         let has_readers = end > self.confirmed.back().map_or(0, |round| round.end);
         let is_awaited = has_readers || self.demanded > self.answered.0;
@@ -218,7 +218,7 @@ impl Reads {
     }
 
     /// Lets the readers go whose index has been handed to the state machine.
-    pub fn release(&mut self, env: &mut Env, handed: u64) {
+    pub fn release(&mut self, io: &mut Io, handed: u64) {
         // A later round serves the readers of earlier ones too, so no one answer can block the rest.
         let Some(at) = self.confirmed.iter().rposition(|round| round.index <= handed) else {
             return;
@@ -229,26 +229,26 @@ impl Reads {
         let mut reads = self.readers.take(end);
         self.shift(|_| end);
         for own in reads.extract_if(.., |read| read.is_internal()) {
-            env.finish(own, Ok(()));
+            io.finish(own, Ok(()));
         }
         let readers = reads.len();
-        env.emit(Output::Apply(Job::Barrier { reads, as_of: began }));
-        self.released.push_back((env.jobs(), readers));
+        io.emit(Output::Apply(Job::Barrier { reads, as_of: began }));
+        self.released.push_back((io.jobs(), readers));
         self.released_readers += readers;
     }
 }
 
 /// Who asked for a round: a link, or with `None` the leader itself.
-pub type Askers = BTreeMap<Option<LinkId>, u64>;
+pub type RoundWaiters = BTreeMap<Option<LinkId>, u64>;
 
 /// The leader's side, for one term.
 #[derive(Default)]
 pub struct ReadIndex {
-    waiting: Askers,
+    waiting: RoundWaiters,
     /// Whether any of those has readers. The others share one round a heartbeat.
     is_awaited: bool,
     background_at: Time,
-    open: Option<(Vec<u8>, Askers)>,
+    open: Option<(Vec<u8>, RoundWaiters)>,
     rounds: u64,
 }
 
@@ -264,13 +264,13 @@ impl ReadIndex {
         // Raft drops a request that comes before the term's first commit.
         if self.open.is_some()
             || self.waiting.is_empty()
-            || !(self.is_awaited || cx.env.now >= self.background_at)
+            || !(self.is_awaited || cx.io.now >= self.background_at)
             || !consensus.raft().commit_to_current_term()
         {
             return false;
         }
         self.rounds += 1;
-        (self.is_awaited, self.background_at) = (false, cx.env.now + cx.env.settings.heartbeat);
+        (self.is_awaited, self.background_at) = (false, cx.io.now + cx.io.settings.heartbeat);
         // With a context that was used before, a late answer could vouch for a deposed leader.
         let context = [cx.me.nonce, consensus.term(), self.rounds].map(u64::to_be_bytes).concat();
         self.open = Some((context.clone(), mem::take(&mut self.waiting)));
@@ -278,9 +278,9 @@ impl ReadIndex {
         true
     }
 
-    pub fn finish(&mut self, state: &ReadState) -> Askers {
+    pub fn finish(&mut self, state: &ReadState) -> RoundWaiters {
         let round = self.open.take_if(|(context, _)| *context == state.request_ctx);
-        round.map(|(_, askers)| askers).unwrap_or_default()
+        round.map(|(_, waiters)| waiters).unwrap_or_default()
     }
 }
 
@@ -299,9 +299,9 @@ mod tests {
     }
 
     fn released(reads: &mut Reads, cx: &mut Context, handed: u64) -> Option<(Vec<u64>, Time)> {
-        cx.env.outputs.clear();
-        reads.release(&mut cx.env, handed);
-        let Output::Apply(Job::Barrier { reads, as_of }) = cx.env.outputs.pop_front()? else {
+        cx.io.outputs.clear();
+        reads.release(&mut cx.io, handed);
+        let Output::Apply(Job::Barrier { reads, as_of }) = cx.io.outputs.pop_front()? else {
             panic!("a release gives nothing but a barrier");
         };
         Some((reads.iter().map(|read| read.0).collect(), as_of))
@@ -315,7 +315,7 @@ mod tests {
         assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
         reads.push(RequestId(3), Time::NEVER).unwrap();
         assert_eq!(ask(&mut reads, cx, ROUTE), None);
-        reads.fail(&mut cx.env, at(1), &Error::new(ErrorCode::Timeout, ""));
+        reads.fail(&mut cx.io, at(1), &Error::new(ErrorCode::Timeout, ""));
         reads.handle_answer(ROUTE.leader, 1, 10);
         assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
         assert_eq!(released(&mut reads, cx, 9), None);
@@ -333,9 +333,9 @@ mod tests {
     fn age_counts_from_the_start_of_the_last_round_that_the_state_has_reached() {
         let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
         for round in 1..=100 {
-            cx.env.now = at(round * 500);
+            cx.io.now = at(round * 500);
             assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
-            cx.env.now = at(round * 500 + 499);
+            cx.io.now = at(round * 500 + 499);
             reads.handle_answer(ROUTE.leader, round, round * 10);
             assert_eq!(ask(&mut reads, cx, ROUTE), None);
         }
@@ -348,7 +348,7 @@ mod tests {
     fn an_answer_that_comes_after_the_repeat_serves_its_own_readers_only() {
         let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
         for round in 1..=3 {
-            cx.env.now = at(round * 1000);
+            cx.io.now = at(round * 1000);
             reads.push(RequestId(round), Time::NEVER).unwrap();
             assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
         }

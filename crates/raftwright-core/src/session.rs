@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{NodeId, proto as pb, roster::Roster};
+use crate::{NodeId, proto as pb, roster::ClusterConfig};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Session {
@@ -22,9 +22,9 @@ impl Sessions {
 
     /// Opens a session if the one that it replaces is still current. A delayed entry from an
     /// earlier process therefore cannot close a later process's session.
-    pub fn open(&mut self, roster: &Roster, open: &pb::OpenSession) {
+    pub fn open(&mut self, config: &ClusterConfig, open: &pb::OpenSession) {
         let node = NodeId(open.node);
-        if roster.member(node).is_some() && self.of(node).id == open.replaces {
+        if config.member(node).is_some() && self.of(node).id == open.replaces {
             self.0.insert(node, Session { id: open.session, next: 1 });
         }
     }
@@ -41,8 +41,8 @@ impl Sessions {
         }
     }
 
-    pub fn forget_removed(&mut self, roster: &Roster) {
-        self.0.retain(|node, _| roster.member(*node).is_some());
+    pub fn forget_removed(&mut self, config: &ClusterConfig) {
+        self.0.retain(|node, _| config.member(*node).is_some());
     }
 
     pub fn to_proto(&self) -> impl Iterator<Item = pb::Session> {
@@ -76,20 +76,20 @@ mod tests {
     #[test]
     fn each_number_applies_once_and_in_order() {
         let mut sessions = Sessions::default();
-        sessions.open(&Roster::for_test(1, 0), &open(10, 0));
+        sessions.open(&ClusterConfig::for_test(1, 0), &open(10, 0));
         let applied = [2, 1, 1, 3, 2, 3].map(|number| sessions.accept(&commands(10, number)));
         assert_eq!(applied, [false, true, false, false, true, true]);
     }
 
     #[test]
     fn a_delayed_open_neither_reopens_nor_closes_a_session() {
-        let (mut sessions, roster) = (Sessions::default(), Roster::for_test(1, 0));
-        sessions.open(&roster, &open(10, 0));
+        let (mut sessions, config) = (Sessions::default(), ClusterConfig::for_test(1, 0));
+        sessions.open(&config, &open(10, 0));
         assert!(sessions.accept(&commands(10, 1)));
-        sessions.open(&roster, &open(10, 0));
+        sessions.open(&config, &open(10, 0));
         assert!(!sessions.accept(&commands(10, 1)));
-        sessions.open(&roster, &open(30, 10));
-        sessions.open(&roster, &open(20, 10));
+        sessions.open(&config, &open(30, 10));
+        sessions.open(&config, &open(20, 10));
         assert!(!sessions.accept(&commands(10, 2)));
         assert!(sessions.accept(&commands(30, 1)));
     }

@@ -109,7 +109,7 @@ pub enum OnRemoved {
     Rejoin,
 }
 
-/// How autopilot keeps the voters. It is part of the roster, so all members share it.
+/// How autopilot keeps the voters. It is part of the configuration, so all members share it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Policy {
@@ -178,7 +178,7 @@ pub struct Versions {
     /// Two peers speak the highest protocol version that both ranges hold.
     pub protocol: RangeInclusive<u32>,
     /// The highest feature level. A rule that runs at apply time changes only with the level, and
-    /// the roster's level rises only when every member supports it.
+    /// the configuration's level rises only when every member supports it.
     pub feature_level: u32,
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use slog::{info, warn};
 
-use crate::{consensus::tick_interval, context::Env, disk::Disk};
+use crate::{consensus::tick_interval, context::Io, disk::Store};
 
 /// What has stopped making progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,10 +50,10 @@ struct Watch {
 
 impl Watch {
     /// Returns whether work has now waited too long.
-    fn tick(&mut self, env: &Env, has_work: bool, progress: u64) -> bool {
+    fn tick(&mut self, io: &Io, has_work: bool, progress: u64) -> bool {
         let is_stuck = std::mem::replace(&mut self.progress, progress) == progress && has_work;
         self.ticks = if is_stuck { self.ticks.saturating_add(1) } else { 0 };
-        tick_interval(&env.settings).saturating_mul(self.ticks) >= env.settings.stall_after
+        tick_interval(&io.settings).saturating_mul(self.ticks) >= io.settings.stall_after
     }
 }
 
@@ -75,21 +75,21 @@ impl Stalls {
         (self.jobs_done, self.steps) = (jobs_done, steps);
     }
 
-    pub fn tick(&mut self, env: &Env, disk: &Disk) {
-        let disk = self.disk.tick(env, disk.is_busy(), disk.written());
+    pub fn tick(&mut self, io: &Io, disk: &Store) {
+        let disk = self.disk.tick(io, disk.is_busy(), disk.written());
         let progress = self.jobs_done.wrapping_add(self.steps);
-        let apply = self.apply.tick(env, env.jobs() > self.jobs_done, progress);
+        let apply = self.apply.tick(io, io.jobs() > self.jobs_done, progress);
         let stall = disk.then_some(Stall::Disk).or(apply.then_some(Stall::Apply));
         if std::mem::replace(&mut self.current, stall) != stall {
-            match self.explain(env) {
-                Some(why) => warn!(env.logger, "{why}"),
-                None => info!(env.logger, "this node makes progress again"),
+            match self.explain(io) {
+                Some(why) => warn!(io.logger, "{why}"),
+                None => info!(io.logger, "this node makes progress again"),
             }
         }
     }
 
-    pub fn explain(&self, env: &Env) -> Option<String> {
-        let (stall, limit) = (self.current?, humantime::format_duration(env.settings.stall_after));
+    pub fn explain(&self, io: &Io) -> Option<String> {
+        let (stall, limit) = (self.current?, humantime::format_duration(io.settings.stall_after));
         Some(format!(
             "this node is {stall}, and work has waited for over {limit} (`stall_after`). {}.",
             stall.cure()
@@ -112,18 +112,18 @@ mod tests {
         let mut run = |cx: &Context, ticks: u64, jobs_done: u64, is_stepping: bool| {
             for tick in 0..ticks {
                 stalls.handle_apply_progress(jobs_done, if is_stepping { tick } else { 0 });
-                stalls.tick(&cx.env, &cx.disk);
+                stalls.tick(&cx.io, &cx.disk);
             }
             stalls.current()
         };
         assert_eq!(run(&cx, 2 * LIMIT, 0, false), None);
-        cx.env.emit(Output::Apply(Job::Applied { index: 1, urgent: false }));
+        cx.io.emit(Output::Apply(Job::Applied { index: 1, urgent: false }));
         assert_eq!(run(&cx, 2 * LIMIT, 0, true), None);
         assert_eq!(run(&cx, LIMIT, 0, false), None);
         assert_eq!(run(&cx, 1, 0, false), Some(Stall::Apply));
         assert_eq!(run(&cx, 1, 1, false), None);
 
-        cx.disk.write(&mut cx.env, Vec::new());
+        cx.disk.write(&mut cx.io, Vec::new());
         assert_eq!(run(&cx, LIMIT, 1, false), Some(Stall::Disk));
         cx.disk.handle_written(u64::MAX);
         assert_eq!(run(&cx, 1, 1, false), None);

@@ -1,6 +1,6 @@
 //! The proposer's half of exactly-once writes.
 //!
-//! Commands wait in packs. A pack gets its session's next number when it is first sent, and from
+//! Commands wait in batches. A batch gets its session's next number when it is first sent, and from
 //! then on is sent again until it applies, even if nobody waits for it any more: the later numbers
 //! depend on it. So a write that fails before numbering never applies, and one that fails after it
 //! has an unknown outcome.
@@ -11,35 +11,35 @@ use bytes::Bytes;
 
 use crate::{
     Error, ErrorCode, RequestId, Time, Token,
-    context::{Context, Env},
-    entry::{pack, unpack},
+    context::{Context, Io},
+    entry::{pack_command, unpack},
     limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
     proto::{self as pb, HeaderKind},
     replica::Route,
     session::Session,
 };
 
-/// A pack takes no more commands past this size or count.
-const PACK_BYTES: usize = 256 << 10;
-const PACK_COMMANDS: usize = 8192;
-/// A pack with room left is sent only while fewer than this many are in flight. Nothing waits for a
+/// A batch takes no more commands past this size or count.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_COMMANDS: usize = 8192;
+/// A batch with room left is sent only while fewer than this many are in flight. Nothing waits for a
 /// timer, yet under load commands gather behind the syncs that are under way.
-const PARTIAL_PACKS_IN_FLIGHT: usize = 3;
-/// Full packs are sent up to this size together. It also bounds a leader's uncommitted log.
+const PARTIAL_BATCHES_IN_FLIGHT: usize = 3;
+/// Full batches are sent up to this size together. It also bounds a leader's uncommitted log.
 const BYTES_IN_FLIGHT: usize = 4 << 20;
-/// The pause between resends may grow until a link this slow could have carried the pack.
+/// The pause between resends may grow until a link this slow could have carried the batch.
 const SLOW_LINK_BYTES_PER_SECOND: usize = 64 << 10;
 
-/// What the commands of one pack have in common.
+/// What the commands of one batch have in common.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct WriteOptions {
     pub token: Option<Token>,
-    /// The command is a publication. It has a pack to itself, since it may be refused by itself.
+    /// The command is a publication. It has a batch to itself, since it may be refused by itself.
     pub publishes: bool,
 }
 
-struct Pack<Data> {
-    terms: Terms,
+struct ProposalBatch<Data> {
+    options: WriteOptions,
     data: Data,
     /// One for each command; `None` once it has been answered.
     requests: Vec<Option<RequestId>>,
@@ -47,17 +47,17 @@ struct Pack<Data> {
     earliest: Time,
 }
 
-impl<Data: AsRef<[u8]>> Pack<Data> {
-    fn weight(&self) -> usize {
+impl<Data: AsRef<[u8]>> ProposalBatch<Data> {
+    fn accounted_bytes(&self) -> usize {
         self.data.as_ref().len() + self.requests.len() * REQUEST_OVERHEAD
     }
 
     /// Fails the requests whose deadline is at or before `time`.
-    fn fail(&mut self, env: &mut Env, time: Time, error: &Error) {
+    fn fail(&mut self, io: &mut Io, time: Time, error: &Error) {
         self.earliest = Time::NEVER;
         for (request, &deadline) in self.requests.iter_mut().zip(&self.deadlines) {
             match request.take_if(|_| deadline <= time) {
-                Some(request) => env.fail(request, error.clone()),
+                Some(request) => io.fail(request, error.clone()),
                 None if request.is_some() => self.earliest = self.earliest.min(deadline),
                 None => {}
             }
@@ -65,10 +65,10 @@ impl<Data: AsRef<[u8]>> Pack<Data> {
     }
 }
 
-impl Pack<Vec<u8>> {
-    fn new(terms: Terms) -> Self {
+impl ProposalBatch<Vec<u8>> {
+    fn new(options: WriteOptions) -> Self {
         Self {
-            terms,
+            options,
             data: Vec::new(),
             requests: Vec::new(),
             deadlines: Vec::new(),
@@ -77,14 +77,14 @@ impl Pack<Vec<u8>> {
     }
 
     fn push(&mut self, request: RequestId, command: &[u8], deadline: Time) {
-        pack(&mut self.data, command);
+        pack_command(&mut self.data, command);
         self.requests.push(Some(request));
         self.deadlines.push(deadline);
         self.earliest = self.earliest.min(deadline);
     }
 
     fn drop_answered(&mut self) {
-        let old = std::mem::replace(self, Self::new(self.terms));
+        let old = std::mem::replace(self, Self::new(self.options));
         for ((command, request), deadline) in unpack(&old.data).zip(old.requests).zip(old.deadlines)
         {
             if let Some(request) = request {
@@ -100,28 +100,28 @@ pub struct Writes {
     opened_at: Option<u64>,
     /// The session that the last request to open this one named.
     replaces: Option<u64>,
-    waiting: VecDeque<Pack<Vec<u8>>>,
-    numbered: VecDeque<Pack<Bytes>>,
+    waiting: VecDeque<ProposalBatch<Vec<u8>>>,
+    numbered: VecDeque<ProposalBatch<Bytes>>,
     /// The first of `numbered`'s number.
     oldest: u64,
     /// How many of `numbered` have gone along `route` since the last resend.
     sent: usize,
     /// The most that `sent` may reach. A silence may mean a slow link, which copies of everything
-    /// would make slower still, so it falls to one then, and grows as packs apply.
+    /// would make slower still, so it falls to one then, and grows as batches apply.
     window: usize,
     route: Option<Route>,
     resend_at: Time,
-    patience: Duration,
-    weight: usize,
-    /// The part of `weight` that is in `numbered`.
+    retransmit_timeout: Duration,
+    accounted_bytes: usize,
+    /// The part of `accounted_bytes` that is in `numbered`.
     in_flight: usize,
     earliest: Time,
 }
 
 impl Writes {
-    pub fn new(env: &mut Env) -> Self {
+    pub fn new(io: &mut Io) -> Self {
         Self {
-            session: env.mint(),
+            session: io.mint(),
             opened_at: None,
             replaces: None,
             waiting: VecDeque::new(),
@@ -131,8 +131,8 @@ impl Writes {
             window: usize::MAX,
             route: None,
             resend_at: Time::NEVER,
-            patience: Duration::ZERO,
-            weight: 0,
+            retransmit_timeout: Duration::ZERO,
+            accounted_bytes: 0,
             in_flight: 0,
             earliest: Time::NEVER,
         }
@@ -149,8 +149,8 @@ impl Writes {
             && self.numbered.iter().all(|p| p.requests.iter().all(Option::is_none))
     }
 
-    pub fn weight(&self) -> usize {
-        self.weight
+    pub fn accounted_bytes(&self) -> usize {
+        self.accounted_bytes
     }
 
     /// No request's deadline is before this.
@@ -162,7 +162,7 @@ impl Writes {
         &mut self,
         request: RequestId,
         command: &[u8],
-        terms: Terms,
+        options: WriteOptions,
         deadline: Time,
     ) -> Result<(), Error> {
         let len = command.len();
@@ -173,45 +173,45 @@ impl Writes {
             );
             return Err(Error::new(ErrorCode::TooLarge, message));
         }
-        if self.weight + len + REQUEST_OVERHEAD > MAX_WAITING_BYTES {
+        if self.accounted_bytes + len + REQUEST_OVERHEAD > MAX_WAITING_BYTES {
             let message = format!(
                 "{MAX_WAITING_BYTES} bytes of writes are waiting on this node, which is the limit. \
                  Let some finish, and try again."
             );
             return Err(Error::new(ErrorCode::Overloaded, message));
         }
-        let has_room = |pack: &Pack<Vec<u8>>| {
-            pack.terms == terms
-                && !terms.publishes
-                && pack.data.len() + len < PACK_BYTES
-                && pack.requests.len() < PACK_COMMANDS
+        let has_room = |batch: &ProposalBatch<Vec<u8>>| {
+            batch.options == options
+                && !options.publishes
+                && batch.data.len() + len < BATCH_BYTES
+                && batch.requests.len() < BATCH_COMMANDS
         };
         if !self.waiting.back().is_some_and(has_room) {
-            self.waiting.push_back(Pack::new(terms));
+            self.waiting.push_back(ProposalBatch::new(options));
         }
-        let pack = self.waiting.back_mut().expect("a pack was just added");
-        self.weight -= pack.weight();
-        pack.push(request, command, deadline);
-        self.weight += pack.weight();
+        let batch = self.waiting.back_mut().expect("a pack was just added");
+        self.accounted_bytes -= batch.accounted_bytes();
+        batch.push(request, command, deadline);
+        self.accounted_bytes += batch.accounted_bytes();
         self.earliest = self.earliest.min(deadline);
         Ok(())
     }
 
     /// Fails the writes whose deadline is at or before `time`. `error` is for those that were
     /// never sent; it is also the cause given for the others' unknown outcome.
-    pub fn fail(&mut self, env: &mut Env, time: Time, error: &Error) {
+    pub fn fail(&mut self, io: &mut Io, time: Time, error: &Error) {
         let unknown = outcome_unknown(error.message());
-        for pack in self.numbered.iter_mut().filter(|pack| pack.earliest <= time) {
-            pack.fail(env, time, &unknown);
+        for batch in self.numbered.iter_mut().filter(|batch| batch.earliest <= time) {
+            batch.fail(io, time, &unknown);
         }
-        for pack in self.waiting.iter_mut().filter(|pack| pack.earliest <= time) {
-            self.weight -= pack.weight();
-            pack.fail(env, time, error);
-            pack.drop_answered();
-            self.weight += pack.weight();
+        for batch in self.waiting.iter_mut().filter(|batch| batch.earliest <= time) {
+            self.accounted_bytes -= batch.accounted_bytes();
+            batch.fail(io, time, error);
+            batch.drop_answered();
+            self.accounted_bytes += batch.accounted_bytes();
         }
-        self.waiting.retain(|pack| !pack.requests.is_empty());
-        let waiting = self.waiting.iter().map(|pack| pack.earliest);
+        self.waiting.retain(|batch| !batch.requests.is_empty());
+        let waiting = self.waiting.iter().map(|batch| batch.earliest);
         self.earliest =
             waiting.chain(self.numbered.iter().map(|p| p.earliest)).min().unwrap_or(Time::NEVER);
     }
@@ -220,45 +220,44 @@ impl Writes {
     pub fn applied(&mut self, commands: &pb::Commands) -> Vec<Option<RequestId>> {
         let is_next = commands.session == self.session && commands.number == self.oldest;
         // An entry that a faulty leader has altered must not give these requests another's results.
-        let is_as_sent = self.numbered.front().is_some_and(|pack| {
-            pack.requests.len() == commands.count as usize
-                && pack.terms.publishes == commands.publishes
+        let is_as_sent = self.numbered.front().is_some_and(|batch| {
+            batch.requests.len() == commands.count as usize
+                && batch.options.publishes == commands.publishes
         });
-        let pack = (is_next && is_as_sent).then(|| self.retire()).flatten();
-        pack.map(|pack| pack.requests).unwrap_or_default()
+        let batch = (is_next && is_as_sent).then(|| self.retire()).flatten();
+        batch.map(|batch| batch.requests).unwrap_or_default()
     }
 
-    fn retire(&mut self) -> Option<Pack<Bytes>> {
-        let pack = self.numbered.pop_front()?;
-        self.weight -= pack.weight();
-        self.in_flight -= pack.weight();
+    fn retire(&mut self) -> Option<ProposalBatch<Bytes>> {
+        let batch = self.numbered.pop_front()?;
+        self.accounted_bytes -= batch.accounted_bytes();
+        self.in_flight -= batch.accounted_bytes();
         self.oldest += 1;
         self.sent = self.sent.saturating_sub(1);
         self.window = self.window.saturating_add(1);
-        (self.resend_at, self.patience) = (Time::NEVER, Duration::ZERO);
-        Some(pack)
+        (self.resend_at, self.retransmit_timeout) = (Time::NEVER, Duration::ZERO);
+        Some(batch)
     }
 
     /// Compares this node's session with the replicated one, as of `index`.
-    pub fn observe(&mut self, env: &mut Env, current: Session, index: u64) {
+    pub fn observe(&mut self, io: &mut Io, current: Session, index: u64) {
         let is_current = current.id == self.session;
         if !is_current && self.opened_at.is_none() {
             return;
         }
         if self.opened_at.is_none() {
             self.opened_at = Some(index);
-            (self.resend_at, self.patience) = (Time::NEVER, Duration::ZERO);
+            (self.resend_at, self.retransmit_timeout) = (Time::NEVER, Duration::ZERO);
         }
         while (!is_current || self.oldest < current.next)
-            && let Some(mut pack) = self.retire()
+            && let Some(mut batch) = self.retire()
         {
             let why = "the node caught up by a snapshot, which skipped the write's result";
             let why = if is_current { why } else { "the node's session was closed" };
-            pack.fail(env, Time::NEVER, &outcome_unknown(why));
+            batch.fail(io, Time::NEVER, &outcome_unknown(why));
         }
         if !is_current {
-            (self.session, self.opened_at, self.replaces, self.oldest) =
-                (env.mint(), None, None, 1);
+            (self.session, self.opened_at, self.replaces, self.oldest) = (io.mint(), None, None, 1);
         }
     }
 
@@ -270,10 +269,11 @@ impl Writes {
         current: Session,
         mut deliver: impl FnMut(&mut Context, pb::Forward) -> bool,
     ) {
-        let (now, timeout, node) = (cx.env.now, cx.env.settings.election_timeout, cx.me.id.0);
+        let (now, timeout, node) = (cx.io.now, cx.io.settings.election_timeout, cx.me.id.0);
         let is_new_route = self.route.replace(route) != Some(route);
         if is_new_route || now >= self.resend_at {
-            self.patience = if is_new_route { Duration::ZERO } else { self.patience * 2 };
+            self.retransmit_timeout =
+                if is_new_route { Duration::ZERO } else { self.retransmit_timeout * 2 };
             self.window = if is_new_route || self.sent == 0 { usize::MAX } else { 1 };
             (self.sent, self.replaces, self.resend_at) = (0, None, Time::NEVER);
         }
@@ -293,10 +293,10 @@ impl Writes {
         } else {
             while self.sent < self.window && (self.sent < self.numbered.len() || self.number_next())
             {
-                let pack = &self.numbered[self.sent];
-                let (number, count) = (oldest + self.sent as u64, pack.requests.len() as u32);
+                let batch = &self.numbered[self.sent];
+                let (number, count) = (oldest + self.sent as u64, batch.requests.len() as u32);
                 let (fence, publishes) =
-                    (pack.terms.token.map_or(0, Token::fence), pack.terms.publishes);
+                    (batch.options.token.map_or(0, Token::fence), batch.options.publishes);
                 let commands = pb::Commands {
                     node,
                     session,
@@ -306,30 +306,37 @@ impl Writes {
                     publishes,
                     ..Default::default()
                 };
-                if !deliver(cx, forward(HeaderKind::commands(commands), pack.data.clone())) {
+                if !deliver(cx, forward(HeaderKind::commands(commands), batch.data.clone())) {
                     break;
                 }
                 self.sent += 1;
             }
         }
         if self.resend_at == Time::NEVER && (self.opened_at.is_none() || self.sent > 0) {
-            let bytes = self.numbered.front().map_or(0, |pack| pack.data.len());
+            let bytes = self.numbered.front().map_or(0, |batch| batch.data.len());
             let crossing = Duration::from_secs((bytes / SLOW_LINK_BYTES_PER_SECOND) as u64);
-            self.patience = self.patience.clamp(timeout / 2, timeout * 2 + crossing);
-            self.resend_at = now + self.patience;
+            self.retransmit_timeout =
+                self.retransmit_timeout.clamp(timeout / 2, timeout * 2 + crossing);
+            self.resend_at = now + self.retransmit_timeout;
         }
     }
 
     fn number_next(&mut self) -> bool {
         let is_full = self.waiting.len() > 1;
-        let may_send = is_full || self.numbered.len() < PARTIAL_PACKS_IN_FLIGHT;
+        let may_send = is_full || self.numbered.len() < PARTIAL_BATCHES_IN_FLIGHT;
         let has_room = self.in_flight < BYTES_IN_FLIGHT;
-        let Some(pack) = self.waiting.pop_front_if(|_| may_send && has_room) else { return false };
-        self.in_flight += pack.weight();
-        let Pack { terms, mut data, requests, deadlines, earliest } = pack;
+        let Some(batch) = self.waiting.pop_front_if(|_| may_send && has_room) else { return false };
+        self.in_flight += batch.accounted_bytes();
+        let ProposalBatch { options, mut data, requests, deadlines, earliest } = batch;
         // The log's tail keeps these bytes, and counts only their length.
         data.shrink_to_fit();
-        self.numbered.push_back(Pack { terms, data: data.into(), requests, deadlines, earliest });
+        self.numbered.push_back(ProposalBatch {
+            options,
+            data: data.into(),
+            requests,
+            deadlines,
+            earliest,
+        });
         true
     }
 }
@@ -355,8 +362,8 @@ mod tests {
 
     fn open() -> (Writes, Context) {
         let mut cx = Context::for_test();
-        let mut writes = Writes::new(&mut cx.env);
-        writes.observe(&mut cx.env, Session { id: writes.session, next: 1 }, 2);
+        let mut writes = Writes::new(&mut cx.io);
+        writes.observe(&mut cx.io, Session { id: writes.session, next: 1 }, 2);
         (writes, cx)
     }
 
@@ -381,33 +388,33 @@ mod tests {
             Output::Done { request, result: Err(error) } => (request.0, error.code()),
             other => panic!("{other:?}"),
         };
-        cx.env.outputs.drain(..).map(failure).collect()
+        cx.io.outputs.drain(..).map(failure).collect()
     }
 
     #[test]
     fn an_expired_write_is_dropped_before_numbering_and_sent_on_after_it() {
         let (mut writes, mut cx) = open();
-        writes.push(RequestId(1), b"a", Terms::default(), at(1)).unwrap();
+        writes.push(RequestId(1), b"a", WriteOptions::default(), at(1)).unwrap();
         assert_eq!(send(&mut writes, &mut cx, 1), [(1, "a".into())]);
-        writes.push(RequestId(2), b"b", Terms::default(), at(9)).unwrap();
-        writes.push(RequestId(3), b"c", Terms::default(), at(1)).unwrap();
-        writes.push(RequestId(4), b"d", Terms::default(), at(9)).unwrap();
-        writes.fail(&mut cx.env, at(1), &Error::new(ErrorCode::NoLeader, ""));
+        writes.push(RequestId(2), b"b", WriteOptions::default(), at(9)).unwrap();
+        writes.push(RequestId(3), b"c", WriteOptions::default(), at(1)).unwrap();
+        writes.push(RequestId(4), b"d", WriteOptions::default(), at(9)).unwrap();
+        writes.fail(&mut cx.io, at(1), &Error::new(ErrorCode::NoLeader, ""));
         assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown), (3, ErrorCode::NoLeader)]);
         assert_eq!(send(&mut writes, &mut cx, 2), [(1, "a".into()), (2, "bd".into())]);
         assert_eq!(send(&mut writes, &mut cx, 2), []);
     }
 
     #[test]
-    fn an_entry_that_is_not_the_pack_that_was_sent_gives_nobody_its_results() {
+    fn an_entry_that_is_not_the_batch_that_was_sent_gives_nobody_its_results() {
         for (count, publishes) in [(0, false), (2, false), (1, true)] {
             let (mut writes, mut cx) = open();
-            writes.push(RequestId(1), b"x", Terms::default(), at(9)).unwrap();
+            writes.push(RequestId(1), b"x", WriteOptions::default(), at(9)).unwrap();
             send(&mut writes, &mut cx, 1);
             let (session, number) = (writes.session, 1);
             let other = pb::Commands { session, number, count, publishes, ..Default::default() };
             assert_eq!(writes.applied(&other), []);
-            writes.observe(&mut cx.env, Session { id: session, next: 2 }, 3);
+            writes.observe(&mut cx.io, Session { id: session, next: 2 }, 3);
             assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
         }
     }
@@ -416,28 +423,30 @@ mod tests {
     fn a_result_that_a_snapshot_skipped_is_unknown() {
         let (mut writes, mut cx) = open();
         for request in 1..=2 {
-            writes.push(RequestId(request), b"x", Terms::default(), at(9)).unwrap();
+            writes.push(RequestId(request), b"x", WriteOptions::default(), at(9)).unwrap();
             send(&mut writes, &mut cx, 1);
         }
-        writes.observe(&mut cx.env, Session { id: writes.session, next: 2 }, 50);
+        writes.observe(&mut cx.io, Session { id: writes.session, next: 2 }, 50);
         assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
         let second =
             pb::Commands { session: writes.session, number: 2, count: 1, ..Default::default() };
         assert_eq!(writes.applied(&second), [Some(RequestId(2))]);
-        assert_eq!((writes.weight, writes.in_flight), (0, 0));
+        assert_eq!((writes.accounted_bytes, writes.in_flight), (0, 0));
     }
 
     #[test]
-    fn only_commands_with_one_token_share_a_pack() {
+    fn only_commands_with_one_token_share_a_batch() {
         let (mut writes, mut cx) = open();
-        let fenced = |fence| Terms { token: Token::new(fence), publishes: false };
-        let publishing = Terms { publishes: true, ..fenced(2) };
-        for terms in [fenced(0), fenced(1), fenced(1), fenced(2), publishing, publishing, fenced(2)]
+        let fenced = |fence| WriteOptions { token: Token::new(fence), publishes: false };
+        let publishing = WriteOptions { publishes: true, ..fenced(2) };
+        for options in
+            [fenced(0), fenced(1), fenced(1), fenced(2), publishing, publishing, fenced(2)]
         {
-            writes.push(RequestId(0), b"x", terms, at(9)).unwrap();
+            writes.push(RequestId(0), b"x", options, at(9)).unwrap();
         }
-        let packs: Vec<_> = send(&mut writes, &mut cx, 1).into_iter().map(|pack| pack.1).collect();
-        assert_eq!(packs, ["x", "xx", "x", "x", "x"]);
+        let batches: Vec<_> =
+            send(&mut writes, &mut cx, 1).into_iter().map(|batch| batch.1).collect();
+        assert_eq!(batches, ["x", "xx", "x", "x", "x"]);
         assert_eq!(writes.waiting.len(), 1);
     }
 
@@ -445,7 +454,9 @@ mod tests {
     fn limits_refuse_at_once() {
         let (mut writes, _) = open();
         let mut push = |len| {
-            writes.push(RequestId(0), &vec![0; len], Terms::default(), at(1)).map_err(|e| e.code())
+            writes
+                .push(RequestId(0), &vec![0; len], WriteOptions::default(), at(1))
+                .map_err(|e| e.code())
         };
         assert_eq!(push(MAX_COMMAND_BYTES + 1), Err(ErrorCode::TooLarge));
         (0..7).for_each(|_| assert_eq!(push(MAX_COMMAND_BYTES), Ok(())));

@@ -156,7 +156,7 @@ fn forge_raft(cluster: &mut Cluster, tape: &mut Tape<'_>, from: usize, to: usize
             let sample = first_field(&REHEARSAL.samples[&(RAFT, MsgSnapshot.value() as u64)]);
             let mut snapshot = Message::parse_from_bytes(&sample).unwrap().take_snapshot();
             let (mut data, log_term) = (snapshot.data.to_vec(), hints.counter(tape, term));
-            for (path, number) in [("checkpoint.index", index), ("checkpoint.term", log_term)] {
+            for (path, number) in [("state.index", index), ("state.term", log_term)] {
                 data = schema::with("Snapshot", &data, path, Value::Varint(number));
             }
             snapshot.data = hints.edit_some(tape, "Snapshot", &data).into();

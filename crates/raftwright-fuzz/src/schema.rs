@@ -86,7 +86,7 @@ pub fn bytes(value: &Value) -> &[u8] {
     }
 }
 
-/// The message with one field set. `path` names it, as in `checkpoint.index`.
+/// The message with one field set. `path` names it, as in `state.index`.
 pub fn with(kind: &str, message: &[u8], path: &str, value: Value) -> Vec<u8> {
     let (name, rest) = path.split_once('.').unwrap_or((path, ""));
     let field = fields_of(kind).and_then(|all| all.iter().find(|field| field.name == name));

@@ -30,7 +30,7 @@ pub struct Disk {
 
 #[derive(Clone, Debug, Default)]
 struct Image {
-    record: Option<Vec<u8>>,
+    metadata: Option<Vec<u8>>,
     hard_state: Option<Vec<u8>>,
     /// Each entry's term and encoding.
     log: BTreeMap<u64, (u64, Bytes)>,
@@ -38,7 +38,7 @@ struct Image {
 
 #[derive(Clone, Debug)]
 struct Change {
-    record: Option<Vec<u8>>,
+    metadata: Option<Vec<u8>>,
     hard_state: Vec<u8>,
     delete: Vec<Range<u64>>,
     entries: Vec<(u64, (u64, Bytes))>,
@@ -73,8 +73,8 @@ impl HardState {
 
 impl Image {
     fn apply(&mut self, change: &Change) {
-        if change.record.is_some() {
-            self.record.clone_from(&change.record);
+        if change.metadata.is_some() {
+            self.metadata.clone_from(&change.metadata);
         }
         self.hard_state = Some(change.hard_state.clone());
         for range in change.delete.iter().filter(|range| !range.is_empty()) {
@@ -104,8 +104,8 @@ impl Disk {
     pub(crate) fn open(&mut self) -> Result<Stored, Error> {
         // What a killed process left in the page cache must be durable before the next relies on it.
         self.sync();
-        let Image { record, hard_state, log } = &self.current;
-        let mut stored = Stored::new(record.as_deref(), hard_state.as_deref())?;
+        let Image { metadata, hard_state, log } = &self.current;
+        let mut stored = Stored::new(metadata.as_deref(), hard_state.as_deref())?;
         for (_, bytes) in log.values() {
             stored.push(&LogEntry::decode(bytes.clone())?)?;
         }
@@ -116,9 +116,9 @@ impl Disk {
 
     /// Reads it as an offline command does. The entries are those that `recover` would keep.
     pub(crate) fn offline(&self) -> Result<(Offline, Vec<LogEntry>), Error> {
-        let Image { record, hard_state, log } = &self.current;
+        let Image { metadata, hard_state, log } = &self.current;
         let fingerprint = self.fingerprint.to_le_bytes();
-        let mut offline = Offline::new(record.as_deref(), hard_state.as_deref(), &fingerprint)?;
+        let mut offline = Offline::new(metadata.as_deref(), hard_state.as_deref(), &fingerprint)?;
         let mut entries = Vec::new();
         for (_, bytes) in log.values() {
             entries.extend(offline.push(&LogEntry::decode(bytes.clone())?)?);
@@ -144,8 +144,8 @@ impl Disk {
     pub(crate) fn write(&mut self, write: Write) {
         let encode = |entry: &LogEntry| (entry.index(), (entry.term(), entry.encode().into()));
         let entries = write.entries.iter().map(encode).collect();
-        let Write { record, hard_state, delete, .. } = write;
-        let change = Change { record, hard_state, delete, entries };
+        let Write { metadata, hard_state, delete, .. } = write;
+        let change = Change { metadata, hard_state, delete, entries };
         self.current.apply(&change);
         self.unsynced.push(change);
     }
@@ -234,7 +234,7 @@ mod tests {
         let hard_state = vec![number];
         Write {
             number: number.into(),
-            record: None,
+            metadata: None,
             hard_state,
             base: 0,
             delete: vec![],

@@ -28,10 +28,10 @@ pub struct Data {
 }
 
 impl Data {
-    pub(crate) fn save(self, checkpoint: &[u8], padding: usize) -> Vec<u8> {
+    pub(crate) fn save(self, replicated_state: &[u8], padding: usize) -> Vec<u8> {
         let position = self.position.map(|position| position.to_string()).unwrap_or_default();
         let mut bytes = [self.ledger.count as u64, self.ledger.hash].map(u64::to_le_bytes).concat();
-        for part in [position.as_bytes(), checkpoint] {
+        for part in [position.as_bytes(), replicated_state] {
             bytes.put_u64_le(part.len() as u64);
             bytes.extend_from_slice(part);
         }
@@ -41,7 +41,7 @@ impl Data {
         bytes
     }
 
-    /// The data and the core's checkpoint, from a file that `save` made.
+    /// The data and the core's replicated state, from a file that `save` made.
     pub(crate) fn load(mut bytes: &[u8]) -> Option<(Self, Bytes)> {
         let count = bytes.try_get_u64_le().ok()? as usize;
         let ledger = Ledger { count, hash: bytes.try_get_u64_le().ok()? };

@@ -88,10 +88,10 @@ marks! {
     /// A replacement was dropped, since the original answered.
     Dismissed,
     /// A node stopped because its original runs.
-    TwinRefused,
+    DuplicateRefused,
     /// A node stopped because it was superseded.
     Superseded,
-    /// The roster took a member's new address.
+    /// The configuration took a member's new address.
     AddressFollowed,
     /// Autopilot gave a silent voter's vote to a standby.
     SwappedForStandby,

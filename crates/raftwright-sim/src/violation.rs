@@ -60,7 +60,7 @@ pub enum Rule {
     OneVote,
     /// A member that answers is never replaced, demoted or turned away unasked.
     NotDisplaced,
-    /// An ID that has left the roster never returns to it.
+    /// An ID that has left the configuration never returns to it.
     NeverReturns,
     /// An operator's change is made at most once: certainly if it succeeded, and never if it was
     /// refused or only planned.

@@ -1,4 +1,4 @@
-//! The next change of voters, as a pure function of the roster and the members' health.
+//! The next change of voters, as a pure function of the configuration and the members' health.
 
 #[cfg(test)]
 mod tests;
@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 
 use crate::{
     NodeId, Role, Voters,
-    health::{Verdict, Verdicts},
-    roster::{Joint, Member, Roster, majority},
+    health::{HealthByMember, MemberHealth},
+    roster::{ClusterConfig, Joint, Member, majority},
 };
 
 /// More voters slow every write, and seven already survive three failures.
@@ -16,15 +16,15 @@ const MAX_AUTO_VOTERS: usize = 7;
 
 /// What autopilot decides from.
 struct Cluster<'a> {
-    roster: &'a Roster,
-    health: &'a Verdicts,
+    config: &'a ClusterConfig,
+    health: &'a HealthByMember,
 }
 
 /// The change to make now, if any, and why.
-pub fn next_change(roster: &Roster, health: &Verdicts) -> Option<(Joint, String)> {
-    let cluster = Cluster { roster, health };
-    next_replacement(roster, health).or_else(|| {
-        if roster.policy.voters == Voters::Manual {
+pub fn next_change(config: &ClusterConfig, health: &HealthByMember) -> Option<(Joint, String)> {
+    let cluster = Cluster { config, health };
+    next_replacement(config, health).or_else(|| {
+        if config.policy.voters == Voters::Manual {
             return None;
         }
         [Cluster::shrink, Cluster::swap, Cluster::shed, Cluster::grow]
@@ -34,55 +34,62 @@ pub fn next_change(roster: &Roster, health: &Verdicts) -> Option<(Joint, String)
 }
 
 /// The swap of a member for its replacement, which no policy and no other change holds up.
-pub fn next_replacement(roster: &Roster, health: &Verdicts) -> Option<(Joint, String)> {
-    let cluster = Cluster { roster, health };
-    roster.members().filter(|heir| cluster.is_stable(heir)).find_map(|heir| {
-        let old = roster.member(heir.replaces?)?;
-        // The old process cannot be running where the heir was dialled back.
-        let holds_address = old.profile.address == heir.profile.address;
+pub fn next_replacement(
+    config: &ClusterConfig,
+    health: &HealthByMember,
+) -> Option<(Joint, String)> {
+    let cluster = Cluster { config, health };
+    config.members().filter(|replacement| cluster.is_stable(replacement)).find_map(|replacement| {
+        let old = config.member(replacement.replaces?)?;
+        // The old process cannot be running where the replacement was dialled back.
+        let holds_address = old.profile.address == replacement.profile.address;
         if !(cluster.is_lost(old) || (holds_address && cluster.verdict(old).silent.is_some())) {
             return None;
         }
-        let promote = old.voter.then_some(heir.id).into_iter().collect();
+        let promote = old.voter.then_some(replacement.id).into_iter().collect();
         let joint = Joint { promote, remove: vec![old.id], ..cluster.joint() };
-        let why =
-            format!("{} at {} replaces its old ID, {}", heir.name(), heir.profile.address, old.id);
+        let why = format!(
+            "{} at {} replaces its old ID, {}",
+            replacement.name(),
+            replacement.profile.address,
+            old.id
+        );
         cluster.safe((joint, why))
     })
 }
 
 impl Cluster<'_> {
-    fn verdict(&self, member: &Member) -> Verdict {
+    fn verdict(&self, member: &Member) -> MemberHealth {
         self.health.get(&member.id).copied().unwrap_or_default()
     }
 
     fn is_stable(&self, member: &Member) -> bool {
-        self.verdict(member).caught_up.is_some_and(|time| time >= self.roster.policy.stable_for)
+        self.verdict(member).caught_up.is_some_and(|time| time >= self.config.policy.stable_for)
     }
 
     fn is_lost(&self, member: &Member) -> bool {
-        self.verdict(member).silent.is_some_and(|time| time >= self.roster.policy.replace_after)
+        self.verdict(member).silent.is_some_and(|time| time >= self.config.policy.replace_after)
     }
 
     fn joint(&self) -> Joint {
-        Joint { version: self.roster.version, ..Joint::default() }
+        Joint { version: self.config.version, ..Joint::default() }
     }
 
     /// The standbys that could vote now, oldest first.
     fn standbys(&self) -> Vec<NodeId> {
         let mut standbys: Vec<_> =
-            self.roster.members().filter(|m| is_standby(m) && self.is_stable(m)).collect();
+            self.config.members().filter(|m| is_standby(m) && self.is_stable(m)).collect();
         standbys.sort_by_key(|member| member.since);
         standbys.iter().map(|member| member.id).collect()
     }
 
     fn lost_voters(&self) -> Vec<NodeId> {
-        self.roster.voters().filter(|voter| self.is_lost(voter)).map(|voter| voter.id).collect()
+        self.config.voters().filter(|voter| self.is_lost(voter)).map(|voter| voter.id).collect()
     }
 
     /// The voters, and the healthy ones among them.
     fn count(&self) -> (usize, usize) {
-        let voters = self.roster.voters();
+        let voters = self.config.voters();
         (voters.clone().count(), voters.filter(|voter| self.verdict(voter).healthy).count())
     }
 
@@ -90,15 +97,15 @@ impl Cluster<'_> {
     /// of the new voters if they are one of the old.
     fn safe(&self, change: (Joint, String)) -> Option<(Joint, String)> {
         let (voters, healthy) = self.count();
-        (!self.roster.is_joint() && !change.0.is_empty() && healthy >= majority(voters))
+        (!self.config.is_joint() && !change.0.is_empty() && healthy >= majority(voters))
             .then_some(change)
     }
 
     /// Demotes down to a number: the unhealthy first, then the unwilling, then the newest.
     fn shrink(&self) -> Option<(Joint, String)> {
-        let Voters::Exactly(number) = self.roster.policy.voters else { return None };
-        let target = number.max(self.roster.policy.min_voters).max(1) as usize;
-        let mut voters: Vec<_> = self.roster.voters().collect();
+        let Voters::Exactly(number) = self.config.policy.voters else { return None };
+        let target = number.max(self.config.policy.min_voters).max(1) as usize;
+        let mut voters: Vec<_> = self.config.voters().collect();
         let count = voters.len();
         voters.sort_by_key(|m| {
             (self.verdict(m).healthy, m.profile.role == Role::Voter, Reverse((m.since, m.name())))
@@ -121,19 +128,19 @@ impl Cluster<'_> {
 
     /// Demotes the fewest silent voters that give the highest failure tolerance, if that is a gain.
     fn shed(&self) -> Option<(Joint, String)> {
-        if self.roster.policy.voters != Voters::Auto {
+        if self.config.policy.voters != Voters::Auto {
             return None;
         }
         let ((voters, healthy), mut demote) = (self.count(), self.lost_voters());
         let tolerance = |shed: &usize| healthy.checked_sub(majority(voters - shed));
-        let most = demote.len().min(voters.saturating_sub(self.roster.policy.min_voters as usize));
+        let most = demote.len().min(voters.saturating_sub(self.config.policy.min_voters as usize));
         demote.truncate((0..=most).min_by_key(|shed| Reverse(tolerance(shed)))?);
         Some((Joint { demote, ..self.joint() }, "autopilot stops counting on silent voters".into()))
     }
 
     fn grow(&self) -> Option<(Joint, String)> {
         let ((voters, healthy), mut promote) = (self.count(), self.standbys());
-        let target = growth_target(self.roster.policy.voters, voters + promote.len());
+        let target = growth_target(self.config.policy.voters, voters + promote.len());
         promote.truncate(target.saturating_sub(voters));
         let why = format!("autopilot grows from {voters} to {target} voters");
         (healthy == voters).then_some((Joint { promote, ..self.joint() }, why))
@@ -160,10 +167,14 @@ pub fn growth_target(policy: Voters, available: usize) -> usize {
 }
 
 /// Why a learner that has caught up does not vote.
-pub fn explain(roster: &Roster, member: &Member, is_healthy: impl Fn(&Member) -> bool) -> String {
-    let (policy, voters) = (roster.policy, roster.voters().count());
-    let standbys = roster.members().filter(|m| is_standby(m) && is_healthy(m)).count();
-    if let Some(old) = member.replaces.and_then(|id| roster.member(id)) {
+pub fn explain(
+    config: &ClusterConfig,
+    member: &Member,
+    is_healthy: impl Fn(&Member) -> bool,
+) -> String {
+    let (policy, voters) = (config.policy, config.voters().count());
+    let standbys = config.members().filter(|m| is_standby(m) && is_healthy(m)).count();
+    if let Some(old) = member.replaces.and_then(|id| config.member(id)) {
         let silence = humantime::format_duration(policy.replace_after);
         match old.profile.address == member.profile.address {
             true => format!("replacing its old ID, {}", old.id),
@@ -195,7 +206,7 @@ pub fn explain(roster: &Roster, member: &Member, is_healthy: impl Fn(&Member) ->
             word(voters + 1),
             word(voters)
         )
-    } else if let Some(voter) = roster.voters().find(|voter| !is_healthy(voter)) {
+    } else if let Some(voter) = config.voters().find(|voter| !is_healthy(voter)) {
         format!("standby: autopilot does not grow while {} is unhealthy", voter.name())
     } else {
         let probation = humantime::format_duration(policy.stable_for);

@@ -8,11 +8,11 @@ use crate::{
     context::Context,
     proto::Body,
     replica::Route,
-    roster::Roster,
+    roster::ClusterConfig,
 };
 
 /// The requests that may be open on one node.
-const MAX_CALLS: usize = 256;
+const MAX_FORWARDED: usize = 256;
 
 /// Who waits for the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +25,11 @@ impl Caller {
     pub fn answer(self, cx: &mut Context, result: Result<Reply, Error>) {
         match (self, result) {
             (Self::Driver(request), Ok(Reply::Progress(progress))) => {
-                cx.env.emit(Output::Progress { request, progress });
+                cx.io.emit(Output::Progress { request, progress });
             }
-            (Self::Driver(request), result) => cx.env.emit(Output::Answer { request, result }),
+            (Self::Driver(request), result) => cx.io.emit(Output::Answer { request, result }),
             (Self::Admin { link, id }, result) => {
-                cx.links.reply(&mut cx.env, link, || Body::reply(admin::call(id, &result)))
+                cx.links.reply(&mut cx.io, link, || Body::reply(admin::call(id, &result)))
             }
         }
     }
@@ -37,13 +37,13 @@ impl Caller {
     /// Whether anyone still waits. An admin link stays open for as long as someone does.
     pub fn is_waiting(self, cx: &mut Context) -> bool {
         let Self::Admin { link, .. } = self else { return true };
-        cx.links.touch(&cx.env, link);
+        cx.links.touch(&cx.io, link);
         cx.links.party(link).is_some()
     }
 }
 
-struct Call {
-    /// Random, since the roster's history keeps it.
+struct ForwardedRequest {
+    /// Random, since the configuration's history keeps it.
     id: u64,
     caller: Caller,
     request: Request,
@@ -54,13 +54,13 @@ struct Call {
 }
 
 #[derive(Default)]
-pub struct Calls {
-    open: Vec<Call>,
+pub struct ForwardedRequests {
+    open: Vec<ForwardedRequest>,
     /// Whether this node has asked to leave, and was not refused.
     is_leaving: bool,
 }
 
-impl Calls {
+impl ForwardedRequests {
     pub fn push(
         &mut self,
         cx: &mut Context,
@@ -68,21 +68,22 @@ impl Calls {
         request: Request,
         deadline: Time,
     ) -> Result<(), Error> {
-        if self.open.len() >= MAX_CALLS {
-            let message =
-                format!("{MAX_CALLS} membership requests are open on this node; try again later");
+        if self.open.len() >= MAX_FORWARDED {
+            let message = format!(
+                "{MAX_FORWARDED} membership requests are open on this node; try again later"
+            );
             return Err(Error::new(ErrorCode::Overloaded, message));
         }
         self.is_leaving |= matches!(request, Request::Leave { .. });
-        self.open.push(Call {
-            id: cx.env.mint(),
+        self.open.push(ForwardedRequest {
+            id: cx.io.mint(),
             caller,
             request,
             deadline,
             sent: None,
             outcome: None,
         });
-        cx.env.stirred = true;
+        cx.io.needs_reconcile = true;
         Ok(())
     }
 
@@ -96,12 +97,12 @@ impl Calls {
 
     /// The requests to send now, each with its ID and the time that the leader may take.
     pub fn due(&mut self, cx: &Context, route: Route) -> Vec<(u64, Duration, Request)> {
-        let (now, pause) = (cx.env.now, cx.env.settings.heartbeat * 2);
-        let is_due = |call: &&mut Call| {
+        let (now, pause) = (cx.io.now, cx.io.settings.heartbeat * 2);
+        let is_due = |call: &&mut ForwardedRequest| {
             call.outcome.is_none()
                 && call.sent.is_none_or(|(way, at)| way != route || now >= at + pause)
         };
-        let send = |call: &mut Call| {
+        let send = |call: &mut ForwardedRequest| {
             call.sent = Some((route, now));
             if let Request::Transfer(transfer) = &mut call.request {
                 transfer.from.get_or_insert(route.leader);
@@ -121,7 +122,7 @@ impl Calls {
         (id, term): (u64, u64),
         answer: Result<Reply, Error>,
     ) {
-        let is_awaited = |call: &Call| {
+        let is_awaited = |call: &ForwardedRequest| {
             call.id == id
                 && call.outcome.is_none()
                 && call.sent.is_some_and(|(route, _)| route.term == term)
@@ -131,7 +132,7 @@ impl Calls {
             Ok(Reply::Progress(_)) => self.open[at].caller.answer(cx, answer),
             Ok(reply) => {
                 self.open[at].outcome = Some(reply);
-                cx.env.stirred = true;
+                cx.io.needs_reconcile = true;
             }
             Err(_) => {
                 let call = self.open.remove(at);
@@ -141,16 +142,16 @@ impl Calls {
         }
     }
 
-    /// Gives the answers that this node's own `roster` would not contradict.
-    pub fn release(&mut self, cx: &mut Context, roster: Option<&Roster>) {
+    /// Gives the answers that this node's own `config` would not contradict.
+    pub fn release(&mut self, cx: &mut Context, config: Option<&ClusterConfig>) {
         self.open.retain_mut(|call| {
             let (me, id) = (cx.me.id, call.id);
             let is_ahead = |reply: &Reply| match reply {
                 Reply::Membership(after) => {
-                    after.version > roster.map_or(0, |roster| roster.version)
+                    after.version > config.map_or(0, |config| config.version)
                         && after.members.iter().any(|member| member.id == me)
                 }
-                Reply::Policy(policy) => roster
+                Reply::Policy(policy) => config
                     .is_some_and(|own| own.policy != *policy && own.made_by(id).next().is_none()),
                 _ => false,
             };

@@ -1,7 +1,7 @@
 //! The leader's side of an operator's request.
 //!
 //! The asking node repeats its request until it is answered, to whoever leads. Each step is worked
-//! out afresh from the roster, whose history says which request made each version, so a new leader
+//! out afresh from the configuration, whose history says which request made each version, so a new leader
 //! carries on where the last one stopped.
 
 use std::{
@@ -9,20 +9,20 @@ use std::{
     time::Duration,
 };
 
-use super::{Change, Progress, guard::Seats, members, plan::plan, policy, transfer::transfer};
+use super::{Change, Progress, guard::VoterSet, members, plan::plan, policy, transfer::transfer};
 use crate::{
     Error, ErrorCode, LinkId, Membership, NodeId, Time,
     admin::{Reply, Request},
     consensus::Consensus,
     context::Context,
-    health::{Verdict, Verdicts, has_answered, is_confirmed},
+    health::{HealthByMember, MemberHealth, has_answered, is_confirmed},
     proto::{self as pb, Body},
     replica::Successor,
-    roster::{Amendment, Member, Roster},
+    roster::{ClusterConfig, ConfigChange, Member},
 };
 
 /// The requests that may be open at once.
-const MAX_ERRANDS: usize = 64;
+const MAX_OPERATIONS: usize = 64;
 /// A request is dropped when it has not been repeated for this many election timeouts.
 const ABANDONED_TIMEOUTS: u32 = 2;
 /// The answers kept, so that a delayed repeat does not start the work again.
@@ -32,20 +32,22 @@ const KEPT_ANSWERS: usize = 1024;
 pub struct View<'a> {
     pub cx: &'a Context,
     pub consensus: &'a Consensus,
-    pub roster: &'a Roster,
-    pub health: &'a Verdicts,
-    /// Whether the roster is final, and an amendment could be proposed now.
-    pub can_amend: bool,
+    pub config: &'a ClusterConfig,
+    pub health: &'a HealthByMember,
+    /// Whether the configuration is final, and a configuration change could be proposed now.
+    pub can_reconfigure: bool,
     pub membership: &'a dyn Fn() -> Membership,
 }
 
 impl View<'_> {
-    pub(super) fn verdict(&self, id: NodeId) -> Verdict {
+    pub(super) fn verdict(&self, id: NodeId) -> MemberHealth {
         self.health.get(&id).copied().unwrap_or_default()
     }
 
-    pub(super) fn seats<'m>(&self, voters: impl Iterator<Item = &'m Member>) -> Seats {
-        Seats(voters.map(|voter| (voter.name().into(), self.verdict(voter.id).healthy)).collect())
+    pub(super) fn voter_set<'m>(&self, voters: impl Iterator<Item = &'m Member>) -> VoterSet {
+        VoterSet(
+            voters.map(|voter| (voter.name().into(), self.verdict(voter.id).healthy)).collect(),
+        )
     }
 
     pub fn is_confirmed(&self, since: Time) -> bool {
@@ -53,9 +55,11 @@ impl View<'_> {
     }
 
     /// Whether a majority has answered after `since`. A leader that was deposed before that would
-    /// otherwise report from its old roster that there is nothing to do.
+    /// otherwise report from its old configuration that there is nothing to do.
     pub(super) fn has_led(&self, since: Time) -> bool {
-        self.roster.margin(|id| has_answered(self.cx, self.consensus, id, since)).is_some()
+        self.config
+            .failure_tolerance(|id| has_answered(self.cx, self.consensus, id, since))
+            .is_some()
     }
 }
 
@@ -63,14 +67,14 @@ impl View<'_> {
 pub(super) enum Step {
     /// The error is its answer should the deadline pass.
     Wait(Progress, Error),
-    /// Its last amendment has been proposed, so it can no longer be refused.
+    /// Its last configuration change has been proposed, so it can no longer be refused.
     Finish(Progress),
-    Amend(Amendment, String),
+    Propose(ConfigChange, String),
     Done(Reply),
 }
 
 /// What the steps of one request remember between them.
-pub(super) struct Memory {
+pub(super) struct Scratch {
     pub id: u64,
     pub from: NodeId,
     pub started: Time,
@@ -85,16 +89,16 @@ pub(super) struct Memory {
     pub successor: Option<Successor>,
 }
 
-struct Errand {
-    memory: Memory,
+struct Operation {
+    scratch: Scratch,
     request: Request,
     /// The way to the asking node; `None` if that is this one.
     link: Option<LinkId>,
     deadline: Time,
     repeated: Time,
     progress: Option<Progress>,
-    /// An amendment of it may be in the log and not yet applied.
-    is_amending: bool,
+    /// A configuration change of it may be in the log and not yet applied.
+    is_proposing: bool,
     /// It came when too many were open.
     is_excess: bool,
     invite_at: Time,
@@ -105,13 +109,13 @@ pub type Answer = (Option<LinkId>, u64, Result<Reply, Error>);
 
 /// One term's requests. Those that change something take turns, in order of arrival.
 #[derive(Default)]
-pub struct Errands {
-    open: Vec<Errand>,
+pub struct Operations {
+    open: Vec<Operation>,
     answered: std::collections::VecDeque<(u64, Result<Reply, Error>)>,
     answers: Vec<Answer>,
 }
 
-impl Errands {
+impl Operations {
     pub fn handle(
         &mut self,
         cx: &mut Context,
@@ -119,18 +123,20 @@ impl Errands {
         (id, timeout): (u64, Duration),
         request: Request,
     ) {
-        let now = cx.env.now;
+        let now = cx.io.now;
         if let Some((_, answer)) = self.answered.iter().find(|(answered, _)| *answered == id) {
             self.answers.push((link, id, answer.clone()));
-        } else if let Some(errand) = self.open.iter_mut().find(|errand| errand.memory.id == id) {
-            (errand.link, errand.repeated) = (link, now);
+        } else if let Some(operation) =
+            self.open.iter_mut().find(|operation| operation.scratch.id == id)
+        {
+            (operation.link, operation.repeated) = (link, now);
             self.answers
-                .extend(errand.progress.clone().map(|p| (link, id, Ok(Reply::Progress(p)))));
-        } else if self.open.len() < 2 * MAX_ERRANDS {
-            // Even an excess request waits for the roster: an earlier leader may have made it.
+                .extend(operation.progress.clone().map(|p| (link, id, Ok(Reply::Progress(p)))));
+        } else if self.open.len() < 2 * MAX_OPERATIONS {
+            // Even an excess request waits for the configuration: an earlier leader may have made it.
             let (addresses, invited) = Default::default();
-            self.open.push(Errand {
-                memory: Memory {
+            self.open.push(Operation {
+                scratch: Scratch {
                     id,
                     from,
                     started: now,
@@ -145,11 +151,11 @@ impl Errands {
                 deadline: now + timeout,
                 repeated: now,
                 progress: None,
-                is_amending: false,
-                is_excess: self.open.len() >= MAX_ERRANDS,
+                is_proposing: false,
+                is_excess: self.open.len() >= MAX_OPERATIONS,
                 invite_at: now,
             });
-            cx.env.stirred = true;
+            cx.io.needs_reconcile = true;
         }
     }
 
@@ -170,52 +176,58 @@ impl Errands {
 
     /// Whom the oldest request for a transfer wants leadership handed to.
     pub fn successor(&self) -> Option<Successor> {
-        self.open.iter().find_map(|errand| errand.memory.successor)
+        self.open.iter().find_map(|operation| operation.scratch.successor)
     }
 
     /// The request on whose behalf a newcomer is admitted.
     pub fn inviter_of(&self, id: NodeId) -> Option<u64> {
-        self.open.iter().find(|e| e.memory.invited.contains(&id)).map(|e| e.memory.id)
+        self.open.iter().find(|e| e.scratch.invited.contains(&id)).map(|e| e.scratch.id)
     }
 
     pub fn targets(&self) -> BTreeMap<String, Option<NodeId>> {
-        self.open.iter().flat_map(|e| &e.memory.addresses).map(|a| (a.clone(), None)).collect()
+        self.open.iter().flat_map(|e| &e.scratch.addresses).map(|a| (a.clone(), None)).collect()
     }
 
-    pub fn invite(&mut self, cx: &mut Context, roster: &Roster) {
-        for errand in self.open.iter_mut().filter(|errand| !errand.memory.invited.is_empty()) {
-            if cx.env.now >= errand.invite_at {
-                errand.invite_at = cx.env.now + cx.env.settings.heartbeat;
-                for &id in errand.memory.invited.iter().filter(|id| roster.member(**id).is_none()) {
-                    let request = errand.memory.id;
+    pub fn invite(&mut self, cx: &mut Context, config: &ClusterConfig) {
+        for operation in
+            self.open.iter_mut().filter(|operation| !operation.scratch.invited.is_empty())
+        {
+            if cx.io.now >= operation.invite_at {
+                operation.invite_at = cx.io.now + cx.io.settings.heartbeat;
+                for &id in
+                    operation.scratch.invited.iter().filter(|id| config.member(**id).is_none())
+                {
+                    let request = operation.scratch.id;
                     cx.send(id, Body::invite(pb::Join { request, ..Default::default() }));
                 }
             }
         }
     }
 
-    /// Takes each request a step on. Returns an amendment to propose, its reason and its request.
-    pub fn advance(&mut self, view: &View) -> Option<(Amendment, String, u64)> {
-        let (now, settings) = (view.cx.env.now, &view.cx.env.settings);
-        let (mut amendment, mut is_turn_taken) = (None, false);
-        for mut errand in std::mem::take(&mut self.open) {
-            let (link, id) = (errand.link, errand.memory.id);
-            errand.is_amending &= !view.can_amend;
+    /// Takes each request a step on. Returns a configuration change to propose, its reason and its request.
+    pub fn advance(&mut self, view: &View) -> Option<(ConfigChange, String, u64)> {
+        let (now, settings) = (view.cx.io.now, &view.cx.io.settings);
+        let (mut config_change, mut is_turn_taken) = (None, false);
+        for mut operation in std::mem::take(&mut self.open) {
+            let (link, id) = (operation.link, operation.scratch.id);
+            operation.is_proposing &= !view.can_reconfigure;
             // While its entry may still commit, a repeat must find it, or it could be refused.
-            let silence = now.since(errand.repeated);
-            if silence > settings.election_timeout * ABANDONED_TIMEOUTS && !errand.is_amending {
+            let silence = now.since(operation.repeated);
+            if silence > settings.election_timeout * ABANDONED_TIMEOUTS && !operation.is_proposing {
                 continue;
             }
-            let has_turn = !is_turn_taken && amendment.is_none();
-            is_turn_taken |= errand.request.changes_members() && !errand.memory.is_watching;
-            let progress = match errand.step(view, has_turn) {
-                Ok(Step::Wait(_, error)) if now >= errand.deadline && !errand.is_amending => {
+            let has_turn = !is_turn_taken && config_change.is_none();
+            is_turn_taken |= operation.request.changes_members() && !operation.scratch.is_watching;
+            let progress = match operation.step(view, has_turn) {
+                Ok(Step::Wait(_, error))
+                    if now >= operation.deadline && !operation.is_proposing =>
+                {
                     Err(Err(error))
                 }
                 Ok(Step::Wait(progress, _) | Step::Finish(progress)) => Ok(Some(progress)),
-                Ok(Step::Amend(next, reason)) => {
-                    errand.is_amending = true;
-                    amendment = Some((next, reason, id));
+                Ok(Step::Propose(next, reason)) => {
+                    operation.is_proposing = true;
+                    config_change = Some((next, reason, id));
                     Ok(None)
                 }
                 Ok(Step::Done(reply)) => Err(Ok(reply)),
@@ -224,41 +236,42 @@ impl Errands {
             match progress {
                 Err(answer) => self.answer(link, id, answer),
                 Ok(progress) => {
-                    if let Some(progress) = progress.filter(|_| !errand.is_amending) {
-                        if errand.progress.as_ref().is_none_or(|old| old.step != progress.step) {
+                    if let Some(progress) = progress.filter(|_| !operation.is_proposing) {
+                        if operation.progress.as_ref().is_none_or(|old| old.step != progress.step) {
                             self.answers.push((link, id, Ok(Reply::Progress(progress.clone()))));
                         }
-                        errand.progress = Some(progress);
+                        operation.progress = Some(progress);
                     }
-                    self.open.push(errand);
+                    self.open.push(operation);
                 }
             }
         }
-        amendment
+        config_change
     }
 }
 
-impl Errand {
+impl Operation {
     fn step(&mut self, view: &View, has_turn: bool) -> Result<Step, Error> {
-        let memory = &mut self.memory;
-        if self.is_excess && view.roster.made_by(memory.id).next().is_none() {
-            let message = format!("{MAX_ERRANDS} requests are open on the leader; try again later");
+        let scratch = &mut self.scratch;
+        if self.is_excess && view.config.made_by(scratch.id).next().is_none() {
+            let message =
+                format!("{MAX_OPERATIONS} requests are open on the leader; try again later");
             return Err(Error::new(ErrorCode::ChangeInProgress, message));
         }
         match &self.request {
-            Request::Plan(change) => plan(view, memory, change),
-            Request::Change(change) => members::change(view, memory, change, has_turn, false),
+            Request::Plan(change) => plan(view, scratch, change),
+            Request::Change(change) => members::change(view, scratch, change, has_turn, false),
             Request::Leave { force } => {
                 // A replacement takes the old ID along, which would otherwise stay as a ghost.
-                let old = view.roster.member(memory.from).and_then(|member| member.replaces);
+                let old = view.config.member(scratch.from).and_then(|member| member.replaces);
                 let change =
-                    Change::new().remove(old.unwrap_or(memory.from).to_string()).force(*force);
-                members::change(view, memory, &change, has_turn, true)
+                    Change::new().remove(old.unwrap_or(scratch.from).to_string()).force(*force);
+                members::change(view, scratch, &change, has_turn, true)
             }
-            Request::SetPolicy(change) => policy::set(view, memory, change, has_turn, false),
-            Request::Scale(change) => policy::set(view, memory, change, has_turn, true),
-            Request::Transfer(ask) => transfer(view, memory, ask),
-            Request::SafeToStop => safe_to_stop(view, memory),
+            Request::SetPolicy(change) => policy::set(view, scratch, change, has_turn, false),
+            Request::Scale(change) => policy::set(view, scratch, change, has_turn, true),
+            Request::Transfer(ask) => transfer(view, scratch, ask),
+            Request::SafeToStop => safe_to_stop(view, scratch),
             _ => Err(Error::new(ErrorCode::Misuse, "the request is not one for the leader")),
         }
     }
@@ -266,7 +279,7 @@ impl Errand {
 
 /// The wait of a request whose turn has not come.
 pub(super) fn queue(view: &View, has_turn: bool) -> Option<Step> {
-    if has_turn && view.can_amend && !view.roster.is_joint() {
+    if has_turn && view.can_reconfigure && !view.config.is_joint() {
         return None;
     }
     let message = "another change of membership was still under way at the deadline, so this one \
@@ -284,19 +297,20 @@ pub(super) fn await_confirmation() -> Step {
     )
 }
 
-fn safe_to_stop(view: &View, memory: &Memory) -> Result<Step, Error> {
-    if !view.is_confirmed(memory.started) {
+fn safe_to_stop(view: &View, scratch: &Scratch) -> Result<Step, Error> {
+    if !view.is_confirmed(scratch.started) {
         return Ok(await_confirmation());
     }
-    let (roster, name) = (view.roster, view.roster.name_of(memory.from));
-    for set in [roster.voters().collect::<Vec<_>>(), roster.outgoing().collect()] {
-        let is_up = |voter: &Member| voter.id != memory.from && view.verdict(voter.id).healthy;
-        let seats = Seats(set.iter().map(|voter| (voter.name().into(), is_up(voter))).collect());
-        if !set.is_empty() && seats.tolerance().is_none() {
+    let (config, name) = (view.config, view.config.name_of(scratch.from));
+    for set in [config.voters().collect::<Vec<_>>(), config.outgoing().collect()] {
+        let is_up = |voter: &Member| voter.id != scratch.from && view.verdict(voter.id).healthy;
+        let voter_set =
+            VoterSet(set.iter().map(|voter| (voter.name().into(), is_up(voter))).collect());
+        if !set.is_empty() && voter_set.tolerance().is_none() {
             let message = format!(
                 "stopping {name} would leave {}, so the cluster would stop too. Wait until \
                  `raftwright members` shows a failure tolerance of 1 or more.",
-                seats.arithmetic()
+                voter_set.arithmetic()
             );
             return Err(Error::new(ErrorCode::WouldLoseQuorum, message));
         }

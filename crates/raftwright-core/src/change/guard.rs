@@ -4,9 +4,9 @@ use crate::{Error, ErrorCode, roster::majority};
 
 /// A set of voters: each one's name, and whether it is healthy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seats(pub Vec<(String, bool)>);
+pub struct VoterSet(pub Vec<(String, bool)>);
 
-impl Seats {
+impl VoterSet {
     pub fn names(&self) -> Vec<String> {
         self.named(|_| true)
     }
@@ -34,7 +34,7 @@ impl Seats {
 }
 
 /// Refuses a change that would stop the cluster. Nothing overrides this.
-pub fn keeps_quorum(before: &Seats, after: &Seats) -> Result<(), Error> {
+pub fn keeps_quorum(before: &VoterSet, after: &VoterSet) -> Result<(), Error> {
     let message = if after.0.is_empty() {
         "the change would leave no voter. Promote or add another node in the same change.".into()
     } else if before.tolerance().is_none() {
@@ -59,14 +59,15 @@ pub fn keeps_quorum(before: &Seats, after: &Seats) -> Result<(), Error> {
 }
 
 /// How a change weakens the cluster, if it does so enough to need `force`.
-pub fn weakening(before: &Seats, after: &Seats, floor: u32) -> Option<String> {
+pub fn weakening(before: &VoterSet, after: &VoterSet, floor: u32) -> Option<String> {
     let count = after.0.len();
     let below_floor = (count < floor as usize && count < before.0.len())
         .then(|| format!("{count} is below `min_voters`, which is {floor}"));
-    let no_margin = before.tolerance().filter(|before| *before > 0 && after.tolerance() == Some(0));
-    let no_margin =
-        no_margin.map(|before| format!("the failure tolerance would drop from {before} to 0"));
-    let reasons: Vec<_> = below_floor.into_iter().chain(no_margin).collect();
+    let no_tolerance =
+        before.tolerance().filter(|before| *before > 0 && after.tolerance() == Some(0));
+    let no_tolerance =
+        no_tolerance.map(|before| format!("the failure tolerance would drop from {before} to 0"));
+    let reasons: Vec<_> = below_floor.into_iter().chain(no_tolerance).collect();
     (!reasons.is_empty())
         .then(|| format!("it would leave {}: {}", after.arithmetic(), reasons.join(", and ")))
 }
@@ -76,16 +77,18 @@ mod tests {
     use super::*;
 
     /// Capitals are healthy.
-    fn seats(voters: &str) -> Seats {
-        Seats(voters.chars().map(|c| (c.to_ascii_uppercase().into(), c.is_uppercase())).collect())
+    fn voter_set(voters: &str) -> VoterSet {
+        VoterSet(
+            voters.chars().map(|c| (c.to_ascii_uppercase().into(), c.is_uppercase())).collect(),
+        )
     }
 
     #[test]
     fn the_healthy_must_be_a_majority_of_both_sets() {
-        assert_eq!(keeps_quorum(&seats("ABc"), &seats("AB")), Ok(()));
-        assert!(keeps_quorum(&seats("Abc"), &seats("A")).is_err());
-        assert!(keeps_quorum(&seats("A"), &seats("")).is_err());
-        let error = keeps_quorum(&seats("ABc"), &seats("Ac")).unwrap_err();
+        assert_eq!(keeps_quorum(&voter_set("ABc"), &voter_set("AB")), Ok(()));
+        assert!(keeps_quorum(&voter_set("Abc"), &voter_set("A")).is_err());
+        assert!(keeps_quorum(&voter_set("A"), &voter_set("")).is_err());
+        let error = keeps_quorum(&voter_set("ABc"), &voter_set("Ac")).unwrap_err();
         assert!(
             error.message().contains("1 of 2 voters healthy (not C), and a quorum of 2"),
             "{error}"
@@ -94,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn force_is_needed_only_to_pass_the_floor_or_to_lose_the_last_margin() {
+    fn force_is_needed_only_to_pass_the_floor_or_to_lose_the_last_failure_tolerance() {
         for (before, after, floor, needs_force) in [
             ("ABC", "AB", 1, true),
             ("ABc", "AB", 1, false),
@@ -104,7 +107,7 @@ mod tests {
             ("A", "AB", 3, false),
             ("ABc", "ABD", 3, false),
         ] {
-            let why = weakening(&seats(before), &seats(after), floor);
+            let why = weakening(&voter_set(before), &voter_set(after), floor);
             assert_eq!(why.is_some(), needs_force, "{before} to {after}: {why:?}");
         }
     }

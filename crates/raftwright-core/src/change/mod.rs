@@ -14,8 +14,8 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    call::{Caller, Calls},
-    errand::{Errands, View},
+    call::{Caller, ForwardedRequests},
+    errand::{Operations, View},
     transfer::Transfer,
 };
 use crate::{Error, Voters, settings::duration_text};

@@ -2,23 +2,23 @@
 
 use super::{
     Change, Plan,
-    errand::{Memory, Step, View},
-    guard::{Seats, weakening},
-    members::{check_guards, check_version, seats},
+    errand::{Scratch, Step, View},
+    guard::{VoterSet, weakening},
+    members::{check_guards, check_version, voter_sets},
     subjects::{Goal, Subject, Unknown, subjects},
 };
 use crate::{Error, Role, Voters, admin::Reply};
 
-pub(super) fn plan(view: &View, memory: &mut Memory, change: &Change) -> Result<Step, Error> {
-    let (subjects, refusal) = match subjects(view, memory, change) {
+pub(super) fn plan(view: &View, scratch: &mut Scratch, change: &Change) -> Result<Step, Error> {
+    let (subjects, refusal) = match subjects(view, scratch, change) {
         Ok(subjects) => (subjects, None),
         Err(Unknown::NotYet(step)) => return Ok(*step),
         Err(Unknown::Refused(error)) => (Vec::new(), Some(error)),
     };
-    let (before, after) = seats(view, &subjects);
-    let refusal = check_version(view, memory, change).err().or(refusal);
+    let (before, after) = voter_sets(view, &subjects);
+    let refusal = check_version(view, scratch, change).err().or(refusal);
     Ok(Step::Done(Reply::Plan(Box::new(Plan {
-        version: view.roster.version,
+        version: view.config.version,
         steps: steps(view, &subjects),
         voters_before: before.names(),
         voters_after: after.names(),
@@ -62,10 +62,10 @@ fn steps(view: &View, subjects: &[Subject]) -> Vec<String> {
 fn warnings(
     view: &View,
     subjects: &[Subject],
-    (before, after): (&Seats, &Seats),
+    (before, after): (&VoterSet, &VoterSet),
     force: bool,
 ) -> Vec<String> {
-    let (policy, count) = (view.roster.policy, after.0.len());
+    let (policy, count) = (view.config.policy, after.0.len());
     let mut warnings =
         Vec::from_iter(weakening(before, after, policy.min_voters).filter(|_| force));
     if count != before.0.len() && count % 2 == 0 && count > 0 {
@@ -78,7 +78,7 @@ fn warnings(
             policy.voters
         ));
     }
-    if view.roster.is_joint() {
+    if view.config.is_joint() {
         warnings.push("another change is under way, and this one would wait for it".into());
     }
     for subject in subjects {

@@ -2,45 +2,45 @@
 
 use super::{
     PolicyChange, Progress,
-    errand::{Memory, Step, View, await_confirmation, queue},
-    guard::{Seats, weakening},
+    errand::{Scratch, Step, View, await_confirmation, queue},
+    guard::{VoterSet, weakening},
 };
 use crate::{
     Error, ErrorCode, Policy, Voters, admin::Reply, autopilot, limits::check_policy,
-    roster::Amendment,
+    roster::ConfigChange,
 };
 
 /// Sets the policy, and with `waits` then waits for the voters to follow it.
 pub(super) fn set(
     view: &View,
-    memory: &mut Memory,
+    scratch: &mut Scratch,
     change: &PolicyChange,
     has_turn: bool,
     waits: bool,
 ) -> Result<Step, Error> {
-    let old = view.roster.policy;
+    let old = view.config.policy;
     // A later change of policy may have overwritten this one, and must stay.
-    if !memory.is_watching && view.roster.made_by(memory.id).next().is_none() {
+    if !scratch.is_watching && view.config.made_by(scratch.id).next().is_none() {
         if let Some(wait) = queue(view, has_turn) {
             return Ok(wait);
         }
-        let new = amended(view, change)?;
+        let new = changed_policy(view, change)?;
         if new != old {
-            return Ok(Step::Amend(
-                Amendment::SetPolicy(new),
+            return Ok(Step::Propose(
+                ConfigChange::SetPolicy(new),
                 format!("the policy was set: {new}"),
             ));
         }
-        if !view.has_led(memory.started) {
+        if !view.has_led(scratch.started) {
             return Ok(await_confirmation());
         }
     }
-    memory.is_watching = true;
+    scratch.is_watching = true;
     Ok(if waits { follow(view) } else { Step::Done(Reply::Policy(old)) })
 }
 
-fn amended(view: &View, change: &PolicyChange) -> Result<Policy, Error> {
-    let old = view.roster.policy;
+fn changed_policy(view: &View, change: &PolicyChange) -> Result<Policy, Error> {
+    let old = view.config.policy;
     let mut new = Policy {
         voters: change.voters.unwrap_or(old.voters),
         min_voters: change.min_voters.unwrap_or(old.min_voters),
@@ -49,14 +49,14 @@ fn amended(view: &View, change: &PolicyChange) -> Result<Policy, Error> {
     };
     if let (Voters::Exactly(count @ 1..), Some(_)) = (new.voters, change.voters) {
         // Autopilot demotes the unhealthy first.
-        let (before, floor) = (view.seats(view.roster.voters()), new.min_voters);
+        let (before, floor) = (view.voter_set(view.config.voters()), new.min_voters);
         let mut after = before.0.clone();
         after.sort_by_key(|(_, healthy)| !healthy);
         after.truncate(count as usize);
         let below_floor =
             (count < floor).then(|| format!("that is below `min_voters`, which is {floor}"));
         if let Some(why) =
-            weakening(&before, &Seats(after), floor).or(below_floor).filter(|_| !change.force)
+            weakening(&before, &VoterSet(after), floor).or(below_floor).filter(|_| !change.force)
         {
             let message = format!(
                 "holding {count} voters needs force: {why}. To do it anyway, repeat it with `--force`."
@@ -72,9 +72,9 @@ fn amended(view: &View, change: &PolicyChange) -> Result<Policy, Error> {
 
 /// Waits until autopilot has nothing left to do, now or once its learners have caught up.
 fn follow(view: &View) -> Step {
-    let roster = view.roster;
-    let (count, policy) = (roster.voters().count(), roster.policy.voters);
-    let willing = roster
+    let config = view.config;
+    let (count, policy) = (config.voters().count(), config.policy.voters);
+    let willing = config
         .members()
         .filter(|m| autopilot::is_standby(m) && view.verdict(m.id).silent.is_none());
     let available = count + willing.count();
@@ -83,10 +83,10 @@ fn follow(view: &View) -> Step {
         Voters::Auto => autopilot::growth_target(policy, available).max(count),
         Voters::Manual => count,
     };
-    if count == target && view.can_amend && !roster.is_joint() {
+    if count == target && view.can_reconfigure && !config.is_joint() {
         return Step::Done(Reply::Membership((view.membership)()));
     }
-    let why = match roster.voters().find(|voter| !view.verdict(voter.id).healthy) {
+    let why = match config.voters().find(|voter| !view.verdict(voter.id).healthy) {
         _ if available < target => format!("start {} more with the same seeds", target - available),
         Some(voter) if count < target => {
             format!("autopilot does not grow while {} is unhealthy", voter.name())

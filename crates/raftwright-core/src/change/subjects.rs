@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Change, Progress,
-    errand::{Memory, Step, View},
+    errand::{Scratch, Step, View},
 };
 use crate::{
     Error, ErrorCode, NodeId, admission,
@@ -66,7 +66,7 @@ impl From<Error> for Unknown {
 
 pub(super) fn subjects<'a>(
     view: &View<'a>,
-    memory: &mut Memory,
+    scratch: &mut Scratch,
     change: &Change,
 ) -> Result<Vec<Subject<'a>>, Unknown> {
     let by_name = [
@@ -89,18 +89,18 @@ pub(super) fn subjects<'a>(
     // Every address is dialled before any answer is judged.
     for address in change.add.iter().chain(&change.add_learner) {
         check_address(address)?;
-        memory.addresses.insert(address.clone());
+        scratch.addresses.insert(address.clone());
     }
     for (list, goal) in by_address {
         for address in list {
-            found.push(find_node(view, memory, address, goal)?);
+            found.push(find_node(view, scratch, address, goal)?);
         }
     }
     // A node that is being added may have that name by having replaced its bearer meanwhile.
     let added = found.iter().filter(|s| s.is_added).filter_map(|s| s.member);
-    let heirs: Vec<_> =
-        added.filter(|m| view.roster.swapped_in(m).is_some()).map(|m| m.id).collect();
-    found.retain(|s| s.goal != Goal::Gone || !heirs.contains(&s.id));
+    let replacements: Vec<_> =
+        added.filter(|m| view.config.swapped_in(m).is_some()).map(|m| m.id).collect();
+    found.retain(|s| s.goal != Goal::Gone || !replacements.contains(&s.id));
     let gone: Vec<_> = found.iter().filter(|s| s.goal == Goal::Gone).map(|s| s.id).collect();
     for subject in &mut found {
         // The change makes this swap itself, with no wait for the old member's silence.
@@ -115,21 +115,21 @@ pub(super) fn subjects<'a>(
         }
     }
     // Any other replacement goes with the member that it was to replace.
-    for heir in gone.iter().filter_map(|id| view.roster.replacement_of(*id)) {
-        if !found.iter().any(|subject| subject.id == heir.id) {
-            found.push(Subject::of(heir, Goal::Gone));
+    for replacement in gone.iter().filter_map(|id| view.config.replacement_of(*id)) {
+        if !found.iter().any(|subject| subject.id == replacement.id) {
+            found.push(Subject::of(replacement, Goal::Gone));
         }
     }
     let mut subjects = BTreeMap::<NodeId, Subject>::new();
     for subject in found {
         let name = &subject.profile.name;
-        let is_twin = |s: &&Subject| {
+        let is_duplicate = |s: &&Subject| {
             s.id != subject.id
                 && s.member.or(subject.member).is_none()
                 && same_name(&s.profile.name, name)
         };
-        if let Some(twin) = subjects.values().find(is_twin) {
-            let (one, other) = (&twin.profile.address, &subject.profile.address);
+        if let Some(duplicate) = subjects.values().find(is_duplicate) {
+            let (one, other) = (&duplicate.profile.address, &subject.profile.address);
             let message = format!(
                 "the nodes at {one} and {other} are both named {name:?}; set `name` on one"
             );
@@ -146,9 +146,9 @@ pub(super) fn subjects<'a>(
 
 pub(super) fn find_member<'a>(view: &View<'a>, name: &str) -> Result<&'a Member, Error> {
     let by_id =
-        || view.roster.members().find(|member| member.id.to_string().eq_ignore_ascii_case(name));
-    view.roster.named(name).or_else(by_id).ok_or_else(|| {
-        let members = names(view.roster.members()).join(", ");
+        || view.config.members().find(|member| member.id.to_string().eq_ignore_ascii_case(name));
+    view.config.named(name).or_else(by_id).ok_or_else(|| {
+        let members = names(view.config.members()).join(", ");
         let message =
             format!("no member is named {:?}; the members are {members}", printable(name));
         Error::new(ErrorCode::UnknownMember, message)
@@ -157,11 +157,11 @@ pub(super) fn find_member<'a>(view: &View<'a>, name: &str) -> Result<&'a Member,
 
 fn find_node<'a>(
     view: &View<'a>,
-    memory: &Memory,
+    scratch: &Scratch,
     address: &str,
     goal: Goal,
 ) -> Result<Subject<'a>, Unknown> {
-    let (cx, roster) = (view.cx, view.roster);
+    let (cx, config) = (view.cx, view.config);
     let answers = cx.links.reach(address);
     let mut nodes = answers.iter().filter_map(|(_, reach)| match reach {
         Reach::Myself => Some((cx.me.id, &cx.me.profile)),
@@ -169,26 +169,26 @@ fn find_node<'a>(
         _ => None,
     });
     let Some((id, profile)) = nodes.next() else {
-        return Err(unanswered(view, memory, address));
+        return Err(unanswered(view, scratch, address));
     };
     if nodes.any(|(other, _)| other != id) {
         let message = format!("{address} leads to several nodes; give each one's own address");
         return Err(Error::new(ErrorCode::InvalidConfig, message).into());
     }
-    let member = roster.member(id);
+    let member = config.member(id);
     if goal == Goal::Learner && member.is_some_and(|member| member.voter) {
         let message = format!("{} at {address} is a voter; use `--demote {0}`", profile.name);
         return Err(Error::new(ErrorCode::Misuse, message).into());
     }
     if let Some(peer) = cx.links.peer(id).filter(|_| member.is_none()) {
-        admission::refusal_of_addition(cx, roster, peer).map_or(Ok(()), Err)?;
+        admission::refusal_of_addition(cx, config, peer).map_or(Ok(()), Err)?;
     }
-    let replaces = roster.named(&profile.name).filter(|original| original.id != id);
+    let replaces = config.named(&profile.name).filter(|original| original.id != id);
     Ok(Subject { id, profile, goal, member, replaces, is_added: true })
 }
 
 /// A node that is just starting gets an election timeout to begin listening.
-fn unanswered(view: &View, memory: &Memory, address: &str) -> Unknown {
+fn unanswered(view: &View, scratch: &Scratch, address: &str) -> Unknown {
     let cx = view.cx;
     let answers = cx.links.reach(address);
     for (_, reach) in &answers {
@@ -205,7 +205,7 @@ fn unanswered(view: &View, memory: &Memory, address: &str) -> Unknown {
         cx.links.describe(address)
     );
     let error = Error::new(ErrorCode::Unreachable, message);
-    let is_early = cx.env.now.since(memory.started) < cx.env.settings.election_timeout;
+    let is_early = cx.io.now.since(scratch.started) < cx.io.settings.election_timeout;
     if is_early || answers.iter().any(|(_, reach)| *reach == Reach::Pending) {
         return Unknown::NotYet(Box::new(Step::Wait(
             Progress::step(format!("dialling {address}")),

@@ -6,14 +6,14 @@ use raft::{
 };
 
 use super::{Log, MAX_COUNTER};
-use crate::{LogEntry, NodeId, checkpoint};
+use crate::{LogEntry, NodeId, checkpoint::can_apply};
 
 /// How far a peer's term may be ahead: more than 200,000 recoveries add. One that came near
 /// [`MAX_COUNTER`] would leave no term for the next election.
 const MAX_TERM_LEAD: u64 = 1 << 48;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unfit {
+pub enum Rejected {
     /// No correct peer sends this.
     Malformed(&'static str),
     /// Harmless to drop, and harmful to step.
@@ -22,8 +22,8 @@ pub enum Unfit {
     Forgotten { commit: u64 },
 }
 
-pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
-    let require = |holds: bool, rule| if holds { Ok(()) } else { Err(Unfit::Malformed(rule)) };
+pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Rejected> {
+    let require = |holds: bool, rule| if holds { Ok(()) } else { Err(Rejected::Malformed(rule)) };
     require(m.from == from.0 && m.to == raft.id, "its sender or recipient is not the link's")?;
     // Term 0 marks a local message, which skips every check of terms.
     require(m.term > 0, "it has no term")?;
@@ -44,14 +44,14 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
                 require((term..=m.term).contains(&entry.term), "its terms are out of order")?;
                 require(entry.entry_type != EntryType::EntryConfChange, "it has a legacy entry")?;
                 // Once committed, it would stop every member at every start.
-                require(checkpoint::can_apply(&LogEntry(entry.clone())), "an entry is damaged")?;
+                require(can_apply(&LogEntry(entry.clone())), "an entry is damaged")?;
                 term = entry.term;
             }
-            // Only a snapshot can give a newcomer its roster.
+            // Only a snapshot can give a newcomer its configuration.
             require(m.index > 0, "it starts at entry 1, which no log holds")
         }
         MsgHeartbeat if m.term >= raft.term && m.commit > log.last_index() => {
-            Err(Unfit::Forgotten { commit: m.commit })
+            Err(Rejected::Forgotten { commit: m.commit })
         }
         // A log that was rolled back may be long enough, with a tail that has since been overwritten.
         MsgHeartbeat
@@ -60,13 +60,13 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
                 && m.commit_term > 0
                 && !log.match_term(m.commit, m.commit_term) =>
         {
-            Err(Unfit::Forgotten { commit: m.commit })
+            Err(Rejected::Forgotten { commit: m.commit })
         }
         MsgAppendResponse if m.term == raft.term && raft.state == StateRole::Leader => {
             require(m.index <= log.last_index(), "it answers for entries past the log")?;
             // A delayed rejection would push the follower's progress back behind what it has.
             let matched = raft.prs().get(m.from).map_or(0, |progress| progress.matched);
-            if m.reject && m.reject_hint < matched { Err(Unfit::Stale) } else { Ok(()) }
+            if m.reject && m.reject_hint < matched { Err(Rejected::Stale) } else { Ok(()) }
         }
         // Its contents are checked where they are decoded.
         MsgSnapshot => {
@@ -85,6 +85,6 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Unfit> {
         | MsgRequestVoteResponse
         | MsgRequestPreVote
         | MsgRequestPreVoteResponse => Ok(()),
-        _ => Err(Unfit::Malformed("its type is never sent between nodes")),
+        _ => Err(Rejected::Malformed("its type is never sent between nodes")),
     }
 }

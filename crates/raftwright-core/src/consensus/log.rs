@@ -15,7 +15,7 @@ use raft::{
 
 use crate::{
     Error, LogEntry, Output,
-    context::Env,
+    context::Io,
     proto::{self as pb, HeaderKind},
 };
 
@@ -27,14 +27,14 @@ const FETCH_BYTES: usize = 1 << 20;
 const FETCHED_RUNS: usize = 8;
 
 #[derive(Clone, Copy)]
-struct Outline {
+struct EntrySummary {
     term: u64,
-    weight: u32,
+    accounted_bytes: u32,
     commands: u32,
     changes_configuration: bool,
 }
 
-impl Outline {
+impl EntrySummary {
     fn of(entry: &LogEntry) -> Result<Self, Error> {
         let commands = match entry.header()?.and_then(|header| header.kind) {
             Some(HeaderKind::commands(commands)) => commands.count,
@@ -43,7 +43,7 @@ impl Outline {
         };
         Ok(Self {
             term: entry.term(),
-            weight: entry.weight() as u32,
+            accounted_bytes: entry.accounted_bytes() as u32,
             commands,
             changes_configuration: entry.changes_configuration(),
         })
@@ -61,7 +61,7 @@ struct Fetch {
 pub struct Log {
     base: u64,
     base_term: u64,
-    outlines: VecDeque<Outline>,
+    summaries: VecDeque<EntrySummary>,
     /// A suffix of the log.
     tail: VecDeque<LogEntry>,
     tail_bytes: usize,
@@ -81,7 +81,7 @@ impl Log {
         Self {
             base,
             base_term,
-            outlines: VecDeque::new(),
+            summaries: VecDeque::new(),
             tail: VecDeque::new(),
             tail_bytes: 0,
             runs: VecDeque::new(),
@@ -99,20 +99,20 @@ impl Log {
     }
 
     pub fn last(&self) -> u64 {
-        self.base + self.outlines.len() as u64
+        self.base + self.summaries.len() as u64
     }
 
-    fn outline(&self, index: u64) -> Option<&Outline> {
-        self.outlines.get(index.checked_sub(self.base + 1)? as usize)
+    fn summary(&self, index: u64) -> Option<&EntrySummary> {
+        self.summaries.get(index.checked_sub(self.base + 1)? as usize)
     }
 
     pub fn term_at(&self, index: u64) -> Option<u64> {
-        if index == self.base { Some(self.base_term) } else { Some(self.outline(index)?.term) }
+        if index == self.base { Some(self.base_term) } else { Some(self.summary(index)?.term) }
     }
 
     /// Adds an entry that is on disk already.
     pub fn push_stored(&mut self, entry: &LogEntry) -> Result<(), Error> {
-        self.outlines.push_back(Outline::of(entry)?);
+        self.summaries.push_back(EntrySummary::of(entry)?);
         Ok(())
     }
 
@@ -120,16 +120,16 @@ impl Log {
     pub fn append(&mut self, entries: &[LogEntry]) -> Result<(), Error> {
         let Some(first) = entries.first().map(LogEntry::index) else { return Ok(()) };
         if first <= self.last() {
-            self.outlines.truncate((first - self.base - 1) as usize);
+            self.summaries.truncate((first - self.base - 1) as usize);
             while let Some(entry) = self.tail.pop_back_if(|entry| entry.index() >= first) {
-                self.tail_bytes -= entry.weight();
+                self.tail_bytes -= entry.accounted_bytes();
             }
             self.runs.clear();
             self.truncations += 1;
         }
         for entry in entries {
             self.push_stored(entry)?;
-            self.tail_bytes += entry.weight();
+            self.tail_bytes += entry.accounted_bytes();
             self.tail.push_back(entry.clone());
         }
         Ok(())
@@ -142,13 +142,13 @@ impl Log {
 
     fn drop_oldest(&mut self, up_to: u64) -> bool {
         let entry = self.tail.pop_front_if(|entry| entry.index() <= up_to);
-        entry.inspect(|entry| self.tail_bytes -= entry.weight()).is_some()
+        entry.inspect(|entry| self.tail_bytes -= entry.accounted_bytes()).is_some()
     }
 
     /// Forgets the entries up to `index`, which is in the log.
     pub fn trim(&mut self, index: u64) {
         self.base_term = self.term_at(index).expect("the log is trimmed within its bounds");
-        self.outlines.drain(..(index - self.base) as usize);
+        self.summaries.drain(..(index - self.base) as usize);
         self.base = index;
         while self.drop_oldest(index) {}
         self.runs.retain(|run| run.last().is_some_and(|entry| entry.index() > index));
@@ -165,9 +165,9 @@ impl Log {
     /// Returns the last entry not kept.
     pub fn keep_back(&self, mut index: u64, keep: impl Fn(u64, u64) -> bool) -> u64 {
         let (mut commands, mut bytes) = (0, 0);
-        while let Some(outline) = self.outline(index).filter(|_| keep(commands, bytes)) {
-            commands += u64::from(outline.commands);
-            bytes += u64::from(outline.weight);
+        while let Some(summary) = self.summary(index).filter(|_| keep(commands, bytes)) {
+            commands += u64::from(summary.commands);
+            bytes += u64::from(summary.accounted_bytes);
             index -= 1;
         }
         index
@@ -192,11 +192,11 @@ impl Log {
         RefMut::map(self.fetches.borrow_mut(), |fetches| fetches.entry(first).or_insert(new))
     }
 
-    pub fn poll_fetches(&mut self, env: &mut Env) {
+    pub fn poll_fetches(&mut self, io: &mut Io) {
         let end = self.tail.front().map_or(self.last() + 1, LogEntry::index);
         for (&first, fetch) in self.fetches.get_mut().iter_mut().filter(|(_, f)| !f.is_sent) {
             fetch.is_sent = true;
-            env.emit(Output::Fetch { indexes: first..end.max(first + 1), max_bytes: FETCH_BYTES });
+            io.emit(Output::Fetch { indexes: first..end.max(first + 1), max_bytes: FETCH_BYTES });
         }
     }
 
@@ -243,19 +243,19 @@ impl Storage for Log {
             return Err(StorageError::Compacted.into());
         }
         let mut budget = max_size.into().unwrap_or(u64::MAX);
-        let wanted = (low..high).map_while(|index| Some((index, self.outline(index)?)));
-        let wanted = wanted.take_while(|(index, outline)| {
-            let fits = *index == low || u64::from(outline.weight) <= budget;
-            budget = budget.saturating_sub(outline.weight.into());
+        let wanted = (low..high).map_while(|index| Some((index, self.summary(index)?)));
+        let wanted = wanted.take_while(|(index, summary)| {
+            let fits = *index == low || u64::from(summary.accounted_bytes) <= budget;
+            budget = budget.saturating_sub(summary.accounted_bytes.into());
             fits
         });
         // Raft reads without leave to wait only to find configuration changes and to hand out
         // committed entries. Apply reads the log itself, so neither needs the bytes.
         if !context.can_async() {
-            let stub = |(index, outline): (u64, &Outline)| Entry {
+            let stub = |(index, summary): (u64, &EntrySummary)| Entry {
                 index,
-                term: outline.term,
-                entry_type: match outline.changes_configuration {
+                term: summary.term,
+                entry_type: match summary.changes_configuration {
                     true => EntryType::EntryConfChangeV2,
                     false => EntryType::EntryNormal,
                 },
@@ -320,8 +320,8 @@ mod tests {
         assert!(log.cached(2).is_none() && log.cached(3).is_some(), "only what the disk has");
         assert_eq!(read(&log, 1, false).unwrap().len(), 12);
         assert_eq!(read(&log, 1, true), Err(StorageError::LogTemporarilyUnavailable.into()));
-        log.poll_fetches(&mut cx.env);
-        assert!(matches!(&cx.env.outputs[0], Output::Fetch { indexes, .. } if *indexes == (1..3)));
+        log.poll_fetches(&mut cx.io);
+        assert!(matches!(&cx.io.outputs[0], Output::Fetch { indexes, .. } if *indexes == (1..3)));
         assert_eq!(log.handle_fetched(1, vec![entry(1, 1), entry(2, 1)]).unwrap().len(), 1);
         assert_eq!(read(&log, 1, true).unwrap().len(), 12);
     }
@@ -331,13 +331,13 @@ mod tests {
         let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
         (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
         assert!(log.entry(1).is_none());
-        log.poll_fetches(&mut cx.env);
+        log.poll_fetches(&mut cx.io);
         log.append(&[entry(2, 2)]).unwrap();
         log.handle_fetched(1, vec![entry(1, 1), entry(2, 1), entry(3, 1)]).unwrap();
         assert_eq!((log.last(), log.entry(2).map(LogEntry::term)), (2, Some(2)));
 
         assert!(log.entry(1).is_none());
-        log.poll_fetches(&mut cx.env);
+        log.poll_fetches(&mut cx.io);
         assert!(log.handle_fetched(1, Vec::new()).is_err());
     }
 
@@ -347,7 +347,7 @@ mod tests {
         (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
         assert!(log.entry(3).is_none());
         log.append(&[entry(3, 2)]).unwrap();
-        log.poll_fetches(&mut cx.env);
+        log.poll_fetches(&mut cx.io);
         log.handle_fetched(3, vec![entry(3, 1)]).unwrap();
         assert_eq!(log.entry(3).map(LogEntry::term), Some(2));
     }

@@ -17,10 +17,10 @@ use raft::{
 };
 use slog::{Drain, Level, Logger, o};
 
-pub use self::{guard::Unfit, log::Log};
+pub use self::{guard::Rejected, log::Log};
 use crate::{
-    Error, ErrorCode, LogEntry, NodeId, Settings, Time, checkpoint::Checkpoint, context::Context,
-    proto as pb,
+    Error, ErrorCode, LogEntry, NodeId, Settings, Time, checkpoint::ReplicatedState,
+    context::Context, proto as pb,
 };
 
 /// Terms and indexes stay below this, so that raft's arithmetic cannot overflow.
@@ -47,7 +47,7 @@ struct Held {
 
 /// What raft has for the rest of the core.
 #[derive(Default)]
-pub struct Yield {
+pub struct Outbox {
     pub messages: Vec<Message>,
     pub reads: Vec<ReadState>,
 }
@@ -68,11 +68,11 @@ pub struct Consensus {
 }
 
 impl Consensus {
-    pub fn new(cx: &Context, mut log: Log, applied: &Checkpoint) -> Result<Self, Error> {
-        let (settings, hard) = (&cx.env.settings, &cx.disk.hard);
+    pub fn new(cx: &Context, mut log: Log, applied: &ReplicatedState) -> Result<Self, Error> {
+        let (settings, hard) = (&cx.io.settings, &cx.disk.hard);
         let tick = tick_interval(settings).as_nanos().max(1);
         let election_ticks = (settings.election_timeout.as_nanos() / tick) as usize;
-        let config = Config {
+        let raft_config = Config {
             id: cx.me.id.0,
             applied: applied.index,
             heartbeat_tick: TICKS_PER_HEARTBEAT as usize,
@@ -88,10 +88,10 @@ impl Consensus {
         };
         let (term, vote, commit) = (hard.term, hard.vote, hard.commit);
         let hard = eraftpb::HardState { term, vote, commit, ..Default::default() };
-        log.initial = RaftState::new(hard, applied.roster.conf_state());
+        log.initial = RaftState::new(hard, applied.config.conf_state());
         // Raft's own log names nodes by number and repeats itself; the core tells the story.
-        let logger = Logger::root(cx.env.logger.clone().filter_level(Level::Error).fuse(), o!());
-        let raw = RawNode::new(&config, log, &logger).map_err(|error| {
+        let logger = Logger::root(cx.io.logger.clone().filter_level(Level::Error).fuse(), o!());
+        let raw = RawNode::new(&raft_config, log, &logger).map_err(|error| {
             Error::new(ErrorCode::InvalidConfig, format!("raft refused its settings: {error}"))
         })?;
         Ok(Self {
@@ -167,7 +167,7 @@ impl Consensus {
         let key = (raft.state, raft.term);
         if self.drawn_for != key || raft.election_elapsed == 0 {
             self.drawn_for = key;
-            self.timeout = self.election_ticks + cx.env.mint() as usize % self.election_ticks;
+            self.timeout = self.election_ticks + cx.io.mint() as usize % self.election_ticks;
         }
         self.raw.raft.set_randomized_election_timeout(self.timeout);
         if self.is_leading() || self.can_campaign() {
@@ -187,7 +187,7 @@ impl Consensus {
         self.raft().state != StateRole::Follower
     }
 
-    pub fn check(&self, from: NodeId, message: &Message) -> Result<(), Unfit> {
+    pub fn check(&self, from: NodeId, message: &Message) -> Result<(), Rejected> {
         guard::check(self.raft(), from, message)
     }
 
@@ -216,7 +216,7 @@ impl Consensus {
         };
         if is_contact && term == self.term() {
             self.heard.retain(|_, (heard_in, _)| *heard_in == term);
-            self.heard.insert(from, (term, cx.env.now));
+            self.heard.insert(from, (term, cx.io.now));
         }
     }
 
@@ -227,11 +227,11 @@ impl Consensus {
         let messages = &mut self.raw.raft.msgs;
         let probe = (queued..messages.len()).find(|at| !messages[*at].entries.is_empty());
         let Some(probe) = probe.filter(|_| is_probing) else { return };
-        self.probed.retain(|_, at| cx.env.now.since(*at) < cx.env.settings.heartbeat);
+        self.probed.retain(|_, at| cx.io.now.since(*at) < cx.io.settings.heartbeat);
         if self.probed.contains_key(&to) {
             messages.remove(probe);
         }
-        self.probed.entry(to).or_insert(cx.env.now);
+        self.probed.entry(to).or_insert(cx.io.now);
     }
 
     /// Counts as a heartbeat from this term's leader.
@@ -280,7 +280,7 @@ impl Consensus {
         self.is_leading() && self.raw.step(message).is_ok()
     }
 
-    /// Applies an entry's changes, and checks that raft and the roster still agree.
+    /// Applies an entry's changes, and checks that raft and the configuration still agree.
     pub fn reconfigure(
         &mut self,
         changes: &[ConfChangeV2],
@@ -308,7 +308,7 @@ impl Consensus {
     /// The entries up to here are committed and on this node's disk.
     pub fn appliable(&self, cx: &Context) -> u64 {
         // Positions name the cluster, and until its ID is synced, a crash could found it under another.
-        if cx.disk.public_standing().bound_to().is_none() {
+        if cx.disk.public_join_state().bound_to().is_none() {
             return 0;
         }
         cx.disk.hard.commit.min(self.raft().raft_log.persisted)
@@ -374,7 +374,7 @@ impl Consensus {
     }
 
     /// The Ready loop. Afterwards `cx.disk.hard` describes raft's state.
-    pub fn advance(&mut self, cx: &mut Context, out: &mut Yield) -> Result<(), Error> {
+    pub fn advance(&mut self, cx: &mut Context, out: &mut Outbox) -> Result<(), Error> {
         loop {
             while let Some(held) = self.held.pop_front_if(|held| cx.disk.is_written(held.write)) {
                 // In this order: a quick answer to a vote request must find the entries persisted.
@@ -390,7 +390,7 @@ impl Consensus {
         }
     }
 
-    fn take_ready(&mut self, cx: &mut Context, out: &mut Yield) -> Result<(), Error> {
+    fn take_ready(&mut self, cx: &mut Context, out: &mut Outbox) -> Result<(), Error> {
         let mut ready = self.raw.ready();
         let state = self.raft().hard_state();
         let log = self.raw.mut_store();
@@ -398,8 +398,8 @@ impl Consensus {
             let at = ready.snapshot().get_metadata();
             cx.disk.delete(log.base() + 1..log.last() + 1);
             log.reset(at.index, at.term);
-            let record = cx.disk.record_mut();
-            (record.base_index, record.base_term) = (at.index, at.term);
+            let metadata = cx.disk.metadata_mut();
+            (metadata.base_index, metadata.base_term) = (at.index, at.term);
         }
         let entries: Vec<_> = ready.take_entries().into_iter().map(LogEntry).collect();
         let old_last = log.last();
@@ -411,7 +411,7 @@ impl Consensus {
         (hard.term, hard.vote, hard.commit) = (state.term, state.vote, state.commit);
         hard.last_index = log.last();
         if ready.must_sync() {
-            cx.disk.write(&mut cx.env, entries);
+            cx.disk.write(&mut cx.io, entries);
         }
         if has_voted {
             self.vote_write = cx.disk.last_sync();

@@ -5,7 +5,7 @@ use raft::eraftpb::MessageType::*;
 use super::*;
 use crate::{
     ClusterId,
-    roster::{Amendment, Joint, Roster},
+    roster::{ClusterConfig, ConfigChange, Joint},
     snapshot::Snapshot,
 };
 
@@ -13,16 +13,16 @@ use crate::{
 pub struct Node {
     pub cx: Context,
     pub consensus: Consensus,
-    roster: Roster,
+    config: ClusterConfig,
 }
 
 impl Node {
     fn new(id: u64, voters: u64, learners: u64) -> Self {
-        let (mut cx, roster) = (Context::for_test(), Roster::for_test(voters, learners));
+        let (mut cx, config) = (Context::for_test(), ClusterConfig::for_test(voters, learners));
         cx.me.id = NodeId(id);
         cx.disk.hard = pb::HardState { term: 1, commit: 1, last_index: 1, ..Default::default() };
-        let consensus = Consensus::new(&cx, Log::new(1, 1), &checkpoint(1, &roster)).unwrap();
-        Self { cx, consensus, roster }
+        let consensus = Consensus::new(&cx, Log::new(1, 1), &state(1, &config)).unwrap();
+        Self { cx, consensus, config }
     }
 
     /// Node 1, elected in term 2 with node 2's vote, with its first entry applied.
@@ -40,7 +40,7 @@ impl Node {
         node
     }
 
-    fn receive(&mut self, message: Message) -> Result<(), Unfit> {
+    fn receive(&mut self, message: Message) -> Result<(), Rejected> {
         self.consensus.check(NodeId(message.from), &message)?;
         self.consensus.step(&self.cx, message);
         Ok(())
@@ -48,7 +48,7 @@ impl Node {
 
     /// What the node sends while its disk finishes nothing.
     fn sent(&mut self) -> Vec<MessageType> {
-        let mut out = Yield::default();
+        let mut out = Outbox::default();
         self.consensus.advance(&mut self.cx, &mut out).unwrap();
         out.messages.iter().map(|message| message.msg_type).collect()
     }
@@ -65,8 +65,13 @@ impl Node {
     }
 }
 
-fn checkpoint(index: u64, roster: &Roster) -> Checkpoint {
-    Checkpoint { index, term: 1, roster: roster.clone(), ..Checkpoint::empty(ClusterId(1)) }
+fn state(index: u64, config: &ClusterConfig) -> ReplicatedState {
+    ReplicatedState {
+        index,
+        term: 1,
+        config: config.clone(),
+        ..ReplicatedState::empty(ClusterId(1))
+    }
 }
 
 fn message(msg_type: MessageType, from: u64, to: u64, term: u64) -> Message {
@@ -97,7 +102,7 @@ fn messages_that_raft_would_panic_on_are_dropped() {
         message(MsgTransferLeader, 2, 1, 2),
         message(MsgHup, 2, 1, 2),
     ] {
-        assert!(matches!(node.receive(bad.clone()), Err(Unfit::Malformed(_))), "{bad:?}");
+        assert!(matches!(node.receive(bad.clone()), Err(Rejected::Malformed(_))), "{bad:?}");
     }
     assert!(node.consensus.check(NodeId(3), &append(1, 1, &[])).is_err(), "another's sender");
     assert_eq!(node.receive(append(1, 1, &[(2, 1), (3, 2)])), Ok(()));
@@ -114,8 +119,8 @@ fn messages_that_would_harm_the_node_later_are_dropped() {
     let header = |format, kind| pb::encode(&pb::Header { format, kind, ..Default::default() });
     let commands = |count| Some(pb::HeaderKind::recovered(count));
     let snapshot = |index, term| {
-        let checkpoint = Checkpoint { term, ..checkpoint(index, &node.roster) };
-        let snapshot = Some(Snapshot { checkpoint, file: None }.to_raft()).into();
+        let state = ReplicatedState { term, ..state(index, &node.config) };
+        let snapshot = Some(Snapshot { state, file: None }.to_raft()).into();
         Message { snapshot, ..message(MsgSnapshot, 2, 1, 2) }
     };
     let (normal, change) = (EntryType::EntryNormal, EntryType::EntryConfChangeV2);
@@ -127,17 +132,17 @@ fn messages_that_would_harm_the_node_later_are_dropped() {
         with_entry(normal, header(0, commands(0))),
         with_entry(normal, header(1, None)),
         with_entry(normal, header(1, commands(1))),
-        with_entry(normal, header(1, Some(pb::HeaderKind::amendment(Default::default())))),
+        with_entry(normal, header(1, Some(pb::HeaderKind::config_change(Default::default())))),
         with_entry(change, header(1, commands(0))),
         with_entry(change, Vec::new()),
     ] {
         assert!(
-            matches!(node.consensus.check(NodeId(2), &bad), Err(Unfit::Malformed(_))),
+            matches!(node.consensus.check(NodeId(2), &bad), Err(Rejected::Malformed(_))),
             "{bad:?}"
         );
     }
     node.receive(with_entry(normal, header(pb::FORMAT + 1, None))).unwrap();
-    let stop = node.consensus.advance(&mut node.cx, &mut Yield::default()).unwrap_err();
+    let stop = node.consensus.advance(&mut node.cx, &mut Outbox::default()).unwrap_err();
     assert_eq!(stop.code(), ErrorCode::IncompatibleVersion);
 }
 
@@ -146,7 +151,7 @@ fn a_heartbeat_past_the_log_shows_forgotten_entries_unless_its_term_is_stale() {
     let mut node = Node::new(1, 3, 0);
     node.receive(message(MsgHeartbeat, 2, 1, 3)).unwrap();
     let past = |term| Message { commit: 5, ..message(MsgHeartbeat, 2, 1, term) };
-    assert_eq!(node.receive(past(3)), Err(Unfit::Forgotten { commit: 5 }));
+    assert_eq!(node.receive(past(3)), Err(Rejected::Forgotten { commit: 5 }));
     assert_eq!(node.receive(past(2)), Ok(()));
     assert_eq!(node.consensus.committed(), 1);
 }
@@ -157,10 +162,10 @@ fn a_leader_drops_an_answer_past_its_log_and_a_delayed_rejection() {
     let answer = message(MsgAppendResponse, 2, 1, 2);
     assert!(matches!(
         node.receive(Message { index: 3, ..answer.clone() }),
-        Err(Unfit::Malformed(_))
+        Err(Rejected::Malformed(_))
     ));
     let delayed = Message { index: 2, reject: true, reject_hint: 1, ..answer };
-    assert_eq!(node.receive(delayed), Err(Unfit::Stale));
+    assert_eq!(node.receive(delayed), Err(Rejected::Stale));
 }
 
 #[test]
@@ -212,7 +217,7 @@ fn no_campaign_starts_with_entries_unsynced() {
 #[test]
 fn no_campaign_starts_with_a_snapshot_unapplied() {
     let mut node = Node::new(1, 3, 0);
-    let snapshot = Snapshot { checkpoint: checkpoint(9, &node.roster), file: None }.to_raft();
+    let snapshot = Snapshot { state: state(9, &node.config), file: None }.to_raft();
     node.receive(Message { snapshot: Some(snapshot).into(), ..message(MsgSnapshot, 2, 1, 2) })
         .unwrap();
     assert_eq!(node.sync(), [MsgAppendResponse]);
@@ -227,7 +232,7 @@ fn no_campaign_starts_with_a_snapshot_unapplied() {
 fn a_second_change_is_refused_and_not_turned_into_an_empty_entry() {
     let mut node = Node::leader(3);
     let joint = Joint { version: 1, promote: vec![NodeId(4)], ..Joint::default() };
-    let change = Amendment::EnterJoint(joint).conf_change().unwrap();
+    let change = ConfigChange::EnterJoint(joint).conf_change().unwrap();
     let header = pb::Header { format: pb::FORMAT, ..Default::default() };
     assert!(node.consensus.propose_conf_change(&header, &change));
     assert!(!node.consensus.propose_conf_change(&header, &change));
@@ -240,10 +245,10 @@ fn a_leader_that_is_removed_or_demoted_steps_down_and_names_a_successor() {
     let joint = Joint { version: 1, ..Joint::default() };
     for joint in [Joint { remove: me.clone(), ..joint.clone() }, Joint { demote: me, ..joint }] {
         let mut node = Node::leader(2);
-        for amendment in [Amendment::EnterJoint(joint), Amendment::LeaveJoint] {
-            node.roster = node.roster.amended(&amendment, "", 0).unwrap();
-            let change = amendment.conf_change().unwrap();
-            node.consensus.reconfigure(&[change], &node.roster.conf_state()).unwrap();
+        for config_change in [ConfigChange::EnterJoint(joint), ConfigChange::LeaveJoint] {
+            node.config = node.config.with_change(&config_change, "", 0).unwrap();
+            let change = config_change.conf_change().unwrap();
+            node.consensus.reconfigure(&[change], &node.config.conf_state()).unwrap();
         }
         assert!(!node.consensus.is_leading());
         assert!(node.sync().contains(&MsgTimeoutNow));

@@ -12,7 +12,7 @@ use self::survey::{Plan, survey};
 use crate::{
     NodeId, Policy, Time,
     context::Context,
-    identity::Standing,
+    identity::JoinState,
     proto::{self as pb, Body},
 };
 
@@ -66,7 +66,7 @@ impl Formation {
     }
 
     pub fn handle(&mut self, cx: &mut Context, from: NodeId, body: Body) {
-        cx.env.stirred = true;
+        cx.io.needs_reconcile = true;
         match body {
             Body::prepare(prepare) => self.answer(cx, from, prepare.get_ballot(), None),
             Body::accept(accept) => {
@@ -89,7 +89,7 @@ impl Formation {
         ballot: &pb::Ballot,
         accept: Option<&pb::Founding>,
     ) {
-        let mut vote = cx.disk.record().get_vote().clone();
+        let mut vote = cx.disk.metadata().get_vote().clone();
         let is_highest = rank(ballot) >= rank(vote.get_promised());
         if is_highest {
             vote.set_promised(ballot.clone());
@@ -99,11 +99,11 @@ impl Formation {
             }
             if to != cx.me.id {
                 // Let the other proposer finish.
-                self.start_at = Some(cx.env.now + cx.env.settings.election_timeout);
+                self.start_at = Some(cx.io.now + cx.io.settings.election_timeout);
             }
         }
-        if vote != *cx.disk.record().get_vote() {
-            cx.disk.record_mut().set_vote(vote.clone());
+        if vote != *cx.disk.metadata().get_vote() {
+            cx.disk.metadata_mut().set_vote(vote.clone());
         }
         let ballot = Some(ballot.clone()).into();
         let answer = match accept {
@@ -129,8 +129,8 @@ impl Formation {
             if rank(vote.get_promised()) > rank(ballot) {
                 self.highest_round = self.highest_round.max(vote.get_promised().round);
                 self.defeats = (self.defeats + 1).min(8);
-                let timeout = cx.env.settings.election_timeout;
-                self.start_at = Some(cx.env.now + timeout + cx.env.jitter(timeout * self.defeats));
+                let timeout = cx.io.settings.election_timeout;
+                self.start_at = Some(cx.io.now + timeout + cx.io.jitter(timeout * self.defeats));
                 self.attempt = None;
                 return;
             }
@@ -151,17 +151,17 @@ impl Formation {
         } else {
             attempt.is_accepting = true;
             attempt.waiting = attempt.quorum.clone();
-            attempt.send_at = cx.env.now;
+            attempt.send_at = cx.io.now;
         }
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
-        if cx.disk.record_is_durable() {
+        if cx.disk.metadata_is_durable() {
             for (to, answer) in std::mem::take(&mut self.answers) {
                 self.deliver(cx, to, answer);
             }
         }
-        let (now, pause) = (cx.env.now, cx.env.settings.heartbeat * 2);
+        let (now, pause) = (cx.io.now, cx.io.settings.heartbeat * 2);
         if let Some(founding) = &self.chosen {
             if now >= self.tell_at {
                 self.tell_at = now + pause;
@@ -171,7 +171,7 @@ impl Formation {
         }
         let is_there = |id: &NodeId| {
             *id == cx.me.id
-                || cx.links.peer(*id).is_some_and(|p| p.standing() == Standing::Unformed)
+                || cx.links.peer(*id).is_some_and(|p| p.join_state() == JoinState::Unformed)
         };
         self.attempt.take_if(|attempt| !attempt.waiting.iter().all(is_there));
         if self.attempt.is_none() {
@@ -197,21 +197,21 @@ impl Formation {
 
     /// Starts an attempt if there is a plan. Nodes take turns by ID, so that they rarely collide.
     fn consider(&mut self, cx: &mut Context) {
-        let now = cx.env.now;
+        let now = cx.io.now;
         let Ok(Plan { quorum, founders }) = survey(cx) else {
             self.start_at.take_if(|at| *at <= now);
             return;
         };
         let ahead = cx.links.peers().filter(|peer| peer.id < cx.me.id).count() as u32;
-        if now < *self.start_at.get_or_insert(now + cx.env.settings.heartbeat * ahead) {
+        if now < *self.start_at.get_or_insert(now + cx.io.settings.heartbeat * ahead) {
             return;
         }
         self.start_at = None;
         // This node is in its own quorum, so its promise outlasts a restart, and no ballot that
         // reached the second phase is ever used again.
-        let promised = cx.disk.record().get_vote().get_promised().round;
+        let promised = cx.disk.metadata().get_vote().get_promised().round;
         self.highest_round = self.highest_round.max(promised).saturating_add(1);
-        let policy = cx.env.settings.policy;
+        let policy = cx.io.settings.policy;
         let min_voters =
             if policy.min_voters > 0 { policy.min_voters } else { founders.len() as u32 };
         self.attempt = Some(Attempt {
@@ -223,7 +223,7 @@ impl Formation {
             waiting: quorum.clone(),
             quorum,
             founding: pb::Founding {
-                cluster: cx.env.mint(),
+                cluster: cx.io.mint(),
                 founders: founders.iter().map(Into::into).collect(),
                 policy: Some((&Policy { min_voters, ..policy }).into()).into(),
                 ..Default::default()
@@ -241,7 +241,7 @@ pub fn is_founder(founding: &pb::Founding, id: NodeId) -> bool {
 
 /// Gives a chosen founding to the founders that lack it. The first election may need their votes.
 pub fn tell_founders(cx: &mut Context, founding: &pb::Founding) {
-    let lacks = |peer: &&crate::link::Peer| peer.standing().cluster().is_none();
+    let lacks = |peer: &&crate::link::Peer| peer.join_state().cluster().is_none();
     let peers = cx.links.peers().filter(lacks).map(|peer| peer.id);
     for id in peers.filter(|id| is_founder(founding, *id)).collect::<Vec<_>>() {
         cx.send(id, Body::founded(founding.clone()));

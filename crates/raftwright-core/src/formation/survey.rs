@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::SocketAddr};
 use crate::{
     NodeId, Role,
     context::Context,
-    identity::Standing,
+    identity::JoinState,
     limits::same_name,
     link::{Peer, Problem, Reach},
     roster::{Member, Profile, names},
@@ -20,7 +20,7 @@ pub struct Plan {
 
 /// The plan, or a sentence on what is missing.
 pub fn survey(cx: &Context) -> Result<Plan, String> {
-    let settings = &cx.env.settings;
+    let settings = &cx.io.settings;
     let (mut quorum, mut problems) = (BTreeSet::new(), Vec::new());
     for seed in &settings.seeds {
         match ask_seed(cx, seed) {
@@ -52,16 +52,18 @@ pub fn survey(cx: &Context) -> Result<Plan, String> {
 
     let (mut founders, mut notes) = (Vec::<Member>::new(), String::new());
     let peers =
-        cx.links.peers().filter(|p| p.standing() == Standing::Unformed && p.expect.is_some());
+        cx.links.peers().filter(|p| p.join_state() == JoinState::Unformed && p.expect.is_some());
     let mut nodes: Vec<(NodeId, &Profile, Option<String>)> =
         peers.map(|peer| (peer.id, &peer.profile, objection(cx, peer))).collect();
     nodes.push((cx.me.id, &cx.me.profile, None));
     nodes.sort_by_key(|(id, profile, _)| (!quorum.contains(id), &profile.name, *id));
     for (id, profile, objection) in nodes {
-        let twin = founders.iter().find(|founder| same_name(founder.name(), &profile.name));
-        let objection = objection.or_else(|| match (profile.role, twin) {
+        let duplicate = founders.iter().find(|founder| same_name(founder.name(), &profile.name));
+        let objection = objection.or_else(|| match (profile.role, duplicate) {
             (Role::Learner, _) => Some("its role is learner".into()),
-            (_, Some(twin)) => Some(format!("{} has its name; set `name`", twin.profile.address)),
+            (_, Some(duplicate)) => {
+                Some(format!("{} has its name; set `name`", duplicate.profile.address))
+            }
             _ => None,
         });
         match objection {
@@ -93,7 +95,7 @@ fn objection(cx: &Context, peer: &Peer) -> Option<String> {
 }
 
 fn other_expect(cx: &Context, peer: &Peer) -> Option<String> {
-    let (theirs, ours) = (peer.expect?, cx.env.settings.expect?);
+    let (theirs, ours) = (peer.expect?, cx.io.settings.expect?);
     (theirs != ours).then(|| format!("other expect (it has {theirs}, and this node has {ours})"))
 }
 
@@ -118,7 +120,7 @@ fn ask_seed(cx: &Context, seed: &str) -> Result<Vec<NodeId>, String> {
             Reach::Myself => nodes.push(cx.me.id),
             Reach::Peer(id) => {
                 let peer = cx.links.peer(id).ok_or_else(|| Reach::Pending.to_string())?;
-                if peer.standing() != Standing::Unformed {
+                if peer.join_state() != JoinState::Unformed {
                     return Err(format!(
                         "{} has met a formed cluster, and waits to join it; if that cluster is \
                          gone for good, empty its data directory",

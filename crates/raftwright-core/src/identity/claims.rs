@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::Standing;
+use super::JoinState;
 use crate::{
     ClusterId, Error, ErrorCode, NodeId, Time,
     context::Context,
     limits::same_name,
     link::Peer,
     proto::{self as pb, Body},
-    roster::{Profile, Roster},
+    roster::{ClusterConfig, Profile},
 };
 
 struct Challenge {
@@ -28,14 +28,14 @@ impl Claims {
         &mut self,
         cx: &mut Context,
         cluster: ClusterId,
-        roster: &Roster,
+        config: &ClusterConfig,
     ) -> Vec<(NodeId, Error)> {
         self.0.retain(|id, _| cx.links.peer(*id).is_some_and(|peer| is_claimant(peer, cluster)));
         let (mut refused, mut challenges) = (Vec::new(), Vec::new());
         for claimant in cx.links.peers().filter(|peer| is_claimant(peer, cluster)) {
             let is_claimed = |id, profile: &Profile| {
                 // A replacement is not the original: that may be the claimant, and be needed.
-                let has_place = |old| roster.member(id).is_some_and(|m| m.replaces != Some(old));
+                let has_place = |old| config.member(id).is_some_and(|m| m.replaces != Some(old));
                 claimant.claims() == Some(id)
                     || (same_name(&claimant.profile.name, &profile.name)
                         && claimant.claims().is_none_or(has_place))
@@ -43,19 +43,17 @@ impl Claims {
             if is_claimed(cx.me.id, &cx.me.profile) {
                 refused.push((claimant.id, claim_refusal(claimant, &cx.me.profile)));
             }
-            let members = cx.links.peers().filter(|p| p.standing() == Standing::Member(cluster));
+            let members = cx.links.peers().filter(|p| p.join_state() == JoinState::Member(cluster));
             challenges.extend(
                 members.filter(|p| is_claimed(p.id, &p.profile)).map(|p| (claimant.id, p.id)),
             );
         }
-        let now = cx.env.now;
+        let now = cx.io.now;
         challenges.retain(|(claimant, _)| self.0.get(claimant).is_none_or(|c| now >= c.repeat_at));
         for (claimant, original) in challenges {
-            let challenge = self
-                .0
-                .entry(claimant)
-                .or_insert(Challenge { token: cx.env.mint(), repeat_at: now });
-            challenge.repeat_at = now + cx.env.settings.heartbeat;
+            let challenge =
+                self.0.entry(claimant).or_insert(Challenge { token: cx.io.mint(), repeat_at: now });
+            challenge.repeat_at = now + cx.io.settings.heartbeat;
             let token = challenge.token;
             cx.send(original, Body::challenge(pb::Challenge { token, ..Default::default() }));
         }
@@ -71,8 +69,8 @@ impl Claims {
 
 /// A node that merely got dialled, by a dry run say, claims nothing.
 fn is_claimant(peer: &Peer, cluster: ClusterId) -> bool {
-    peer.presence.cluster == cluster.0
-        && matches!(peer.standing(), Standing::Joining | Standing::InDoubt(_))
+    peer.status.cluster == cluster.0
+        && matches!(peer.join_state(), JoinState::Joining | JoinState::InDoubt(_))
 }
 
 pub fn claim_refusal(claimant: &Peer, original: &Profile) -> Error {
@@ -98,17 +96,17 @@ pub(super) fn original_answers(code: ErrorCode, claimant: &str, original: &Profi
 }
 
 /// Why the node at `address` may not use an ID, if that was removed.
-pub fn tombstone_refusal(roster: &Roster, id: NodeId, address: &str) -> Option<Error> {
-    let tombstone = roster.tombstone(id)?;
+pub fn tombstone_refusal(config: &ClusterConfig, id: NodeId, address: &str) -> Option<Error> {
+    let tombstone = config.tombstone(id)?;
     let (name, version) = (&tombstone.name, tombstone.version);
-    let message = match (tombstone.code, roster.named(name)) {
+    let message = match (tombstone.code, config.named(name)) {
         (code @ (ErrorCode::DuplicateIdentity | ErrorCode::NameInUse), Some(original)) => {
             return Some(original_answers(code, address, &original.profile));
         }
-        (ErrorCode::Superseded, Some(heir)) => format!(
+        (ErrorCode::Superseded, Some(replacement)) => format!(
             "member {name:?} at {address} was superseded in membership version {version}; the node \
              at {} has its place.",
-            heir.profile.address
+            replacement.profile.address
         ),
         (code, _) => format!(
             "member {name:?} at {address} was taken out of the cluster in membership version \

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Standing, claims::original_answers, final_refusal};
+use super::{JoinState, claims::original_answers, final_refusal};
 use crate::{
     ClusterId, Error, ErrorCode, NodeId, Time, admission::Joining, context::Context, link::Reach,
     proto as pb, replica::Replica,
@@ -22,16 +22,16 @@ const ALONE: &str = "it is its cluster's only member";
 
 /// In order of gravity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum DoubtCause {
     Moved = 1,
     Copied = 2,
     Restored = 3,
     Forgotten = 4,
 }
 
-impl Cause {
-    pub fn of(record: &pb::Record) -> Option<Self> {
-        record.doubt.as_ref().map(|doubt| match doubt.cause {
+impl DoubtCause {
+    pub fn of(metadata: &pb::NodeMetadata) -> Option<Self> {
+        metadata.doubt.as_ref().map(|doubt| match doubt.cause {
             1 => Self::Moved,
             2 => Self::Copied,
             3 => Self::Restored,
@@ -39,20 +39,20 @@ impl Cause {
         })
     }
 
-    /// Puts the record in doubt. An earlier doubt keeps its address, and its cause if that is graver.
-    pub fn record(self, record: &mut pb::Record) {
-        let address = record.address.clone();
-        let doubt = record.mut_doubt();
+    /// Puts the metadata in doubt. An earlier doubt keeps its address, and its cause if that is graver.
+    pub fn raise(self, metadata: &mut pb::NodeMetadata) {
+        let address = metadata.address.clone();
+        let doubt = metadata.mut_doubt();
         doubt.cause = doubt.cause.max(self as u32);
         if doubt.address.is_empty() {
             doubt.address = address;
         }
     }
 
-    /// Why the record is in doubt, if it is.
-    pub fn describe(record: &pb::Record) -> Option<String> {
-        let address = &record.get_doubt().address;
-        Some(match Self::of(record)? {
+    /// Why the metadata is in doubt, if it is.
+    pub fn describe(metadata: &pb::NodeMetadata) -> Option<String> {
+        let address = &metadata.get_doubt().address;
+        Some(match Self::of(metadata)? {
             Self::Moved => {
                 format!("was last used at {address}, so it was moved or its disk was cloned")
             }
@@ -75,17 +75,17 @@ pub struct Doubt {
 impl Doubt {
     /// Changes to a new ID. It is not stored until it is admitted, so no copy can share it.
     pub fn begin(cx: &mut Context, cluster: ClusterId) -> Self {
-        cx.links.close_peers(&mut cx.env);
+        cx.links.close_peers(&mut cx.io);
         cx.me.claims = Some(cx.me.id);
-        cx.me.id = NodeId(cx.env.mint());
-        Self { joining: Joining::invited(cluster), since: cx.env.now, searched: None }
+        cx.me.id = NodeId(cx.io.mint());
+        Self { joining: Joining::invited(cluster), since: cx.io.now, searched: None }
     }
 
     /// Where the original could be, besides the seeds. A copy may advertise the original's address.
     pub fn targets(cx: &Context, replica: &Replica) -> BTreeMap<String, Option<NodeId>> {
-        let members = replica.roster().members().map(|member| &member.profile.address);
+        let members = replica.config().members().map(|member| &member.profile.address);
         let learnt = cx.links.learnt().map(|(_, address)| address);
-        let addresses = members.chain(learnt).chain([&cx.disk.record().get_doubt().address]);
+        let addresses = members.chain(learnt).chain([&cx.disk.metadata().get_doubt().address]);
         addresses.map(|a| (a.clone(), None)).collect()
     }
 
@@ -93,7 +93,7 @@ impl Doubt {
     pub fn check_original(cx: &mut Context, replica: &Replica) -> Result<(), Error> {
         let original = cx.me.claims.and_then(|id| cx.links.peer(id));
         let Some(original) =
-            original.filter(|p| p.standing() == Standing::Member(replica.cluster()))
+            original.filter(|p| p.join_state() == JoinState::Member(replica.cluster()))
         else {
             return Ok(());
         };
@@ -102,35 +102,35 @@ impl Doubt {
             &cx.me.profile.address,
             &original.profile,
         );
-        cx.disk.record_mut().clear_vouched();
-        Err(final_refusal(&cx.env.settings, &refusal))
+        cx.disk.metadata_mut().clear_vouched();
+        Err(final_refusal(&cx.io.settings, &refusal))
     }
 
     fn has_searched(&mut self, cx: &Context, replica: &Replica) -> bool {
-        let (now, settings) = (cx.env.now, &cx.env.settings);
+        let (now, settings) = (cx.io.now, &cx.io.settings);
         let seeds = settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address).cloned();
         let mut addresses = Self::targets(cx, replica).into_keys().chain(seeds);
         let is_decided = |a: String| cx.links.reach(&a).iter().all(|(_, r)| *r != Reach::Pending);
         if addresses.all(is_decided) || now.since(self.since) >= settings.election_timeout * 2 {
             self.searched.get_or_insert(now);
         }
-        let has_company = self.joining.members(cx).next().is_some();
-        let wait = settings.heartbeat * CHALLENGE_HEARTBEATS * u32::from(has_company);
+        let has_members = self.joining.members(cx).next().is_some();
+        let wait = settings.heartbeat * CHALLENGE_HEARTBEATS * u32::from(has_members);
         self.searched.is_some_and(|at| now >= at + wait)
     }
 
     /// Why the node may resume under its old ID if it finds no original.
-    fn excuse(&self, cx: &Context, replica: &Replica) -> Option<&'static str> {
-        let record = cx.disk.record();
+    fn override_reason(&self, cx: &Context, replica: &Replica) -> Option<&'static str> {
+        let metadata = cx.disk.metadata();
         let is_alone = replica.is_only_member()
             && self.joining.members(cx).next().is_none()
             && cx.links.learnt().next().is_none();
-        match Cause::of(record)? {
-            _ if !record.vouched.is_empty() => Some("an operator vouched for it"),
-            Cause::Moved if cx.env.settings.movable => {
+        match DoubtCause::of(metadata)? {
+            _ if !metadata.vouched.is_empty() => Some("an operator vouched for it"),
+            DoubtCause::Moved if cx.io.settings.movable => {
                 Some("only its address changed, and it is movable")
             }
-            Cause::Moved | Cause::Copied if is_alone => Some(ALONE),
+            DoubtCause::Moved | DoubtCause::Copied if is_alone => Some(ALONE),
             _ => None,
         }
     }
@@ -140,29 +140,29 @@ impl Doubt {
         if !self.has_searched(cx, replica) || !replica.consensus().is_settled() {
             return None;
         }
-        let excuse = self.excuse(cx, replica);
-        if excuse.is_none() {
+        let override_reason = self.override_reason(cx, replica);
+        if override_reason.is_none() {
             self.joining.advance(cx);
         }
-        let has_waited =
-            cx.env.now >= self.since + cx.env.settings.election_timeout * ALONE_TIMEOUTS;
-        excuse.filter(|excuse| *excuse != ALONE || has_waited)
+        let has_waited = cx.io.now >= self.since + cx.io.settings.election_timeout * ALONE_TIMEOUTS;
+        override_reason.filter(|override_reason| *override_reason != ALONE || has_waited)
     }
 
     pub fn explain(&self, cx: &Context, replica: &Replica) -> String {
-        let (record, vouch) = (cx.disk.record(), cx.env.settings.command("vouch"));
-        let cause = Cause::describe(record).unwrap_or_default();
-        let found = format!("this data directory {cause}, and does not vote as {:?}", record.name);
-        if let Some(excuse) = self.excuse(cx, replica) {
+        let (metadata, vouch) = (cx.disk.metadata(), cx.io.settings.command("vouch"));
+        let cause = DoubtCause::describe(metadata).unwrap_or_default();
+        let found =
+            format!("this data directory {cause}, and does not vote as {:?}", metadata.name);
+        if let Some(override_reason) = self.override_reason(cx, replica) {
             return format!(
-                "{found} yet. It is looking for the original, and then resumes: {excuse}."
+                "{found} yet. It is looking for the original, and then resumes: {override_reason}."
             );
         }
         if self.joining.leader(cx).is_some() {
             return format!("{found}. It is taking a new ID: {}", self.joining.explain(cx));
         }
-        let movable = match Cause::of(record) {
-            Some(Cause::Moved) => {
+        let movable = match DoubtCause::of(metadata) {
+            Some(DoubtCause::Moved) => {
                 " If disks here change address and are never cloned, set `movable`."
             }
             _ => "",

@@ -7,15 +7,15 @@ mod verdict;
 
 pub use self::{
     claims::{Claims, claim_refusal, tombstone_refusal},
-    doubt::{Cause, Doubt},
-    twin::{check_twin, may_have_twin},
+    doubt::{Doubt, DoubtCause},
+    twin::{check_duplicate, may_have_duplicate},
     verdict::{establish, final_refusal},
 };
-use crate::{ClusterId, disk::Disk, proto as pb};
+use crate::{ClusterId, disk::Store, proto as pb};
 
 /// How far a node has come towards membership. It is durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum JoinState {
     /// It has never met a formed cluster, so it may help to found one.
     Unformed,
     /// It has met a formed cluster, so it never founds one.
@@ -25,10 +25,10 @@ pub enum Standing {
     InDoubt(ClusterId),
 }
 
-impl Standing {
-    /// A standing from a later release counts as `Joining`, which neither founds nor votes.
-    pub fn from_wire(standing: u32, cluster: u64) -> Self {
-        match (standing, ClusterId::new(cluster)) {
+impl JoinState {
+    /// A join state from a later release counts as `Joining`, which neither founds nor votes.
+    pub fn from_wire(join_state: u32, cluster: u64) -> Self {
+        match (join_state, ClusterId::new(cluster)) {
             (0, _) => Self::Unformed,
             (2, Some(cluster)) => Self::Member(cluster),
             (3, Some(cluster)) => Self::InDoubt(cluster),
@@ -45,16 +45,16 @@ impl Standing {
         }
     }
 
-    pub fn of(record: &pb::Record) -> Self {
-        match Self::from_wire(record.standing, record.cluster) {
-            Self::Member(cluster) if record.has_doubt() => Self::InDoubt(cluster),
-            standing => standing,
+    pub fn of(metadata: &pb::NodeMetadata) -> Self {
+        match Self::from_wire(metadata.join_state, metadata.cluster) {
+            Self::Member(cluster) if metadata.has_doubt() => Self::InDoubt(cluster),
+            join_state => join_state,
         }
     }
 
-    pub fn store(self, disk: &mut Disk) {
-        let record = disk.record_mut();
-        (record.standing, record.cluster) = self.to_wire();
+    pub fn store(self, disk: &mut Store) {
+        let metadata = disk.metadata_mut();
+        (metadata.join_state, metadata.cluster) = self.to_wire();
     }
 
     /// The cluster that the node is a member of.

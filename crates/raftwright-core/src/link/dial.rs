@@ -10,7 +10,7 @@ use std::{
 use super::{Links, Origin, Party, hello};
 use crate::{
     Closed, Error, ErrorCode, LinkId, NodeId, Output, Time,
-    context::{Env, Me},
+    context::{Identity, Io},
     limits::printable,
     proto::{self as pb, Body},
 };
@@ -96,7 +96,7 @@ pub struct Target {
 
 impl Links {
     /// Dials these addresses until told otherwise. With an ID, only that node will do.
-    pub fn dial(&mut self, env: &mut Env, me: &Me, wanted: BTreeMap<String, Option<NodeId>>) {
+    pub fn dial(&mut self, io: &mut Io, me: &Identity, wanted: BTreeMap<String, Option<NodeId>>) {
         self.targets.retain(|address, target| target.resolving || wanted.contains_key(address));
         for (address, recipient) in wanted {
             let target = self.targets.entry(address.clone()).or_default();
@@ -105,32 +105,32 @@ impl Links {
                 target
                     .answers
                     .retain(|_, reach| !matches!(reach, Reach::Failed(Problem::Refusal(_))));
-                target.retry_at = env.now;
+                target.retry_at = io.now;
             }
-            if target.resolving || env.now < target.retry_at {
+            if target.resolving || io.now < target.retry_at {
                 continue;
             }
             target.resolving = true;
             match address.parse() {
-                Ok(socket) => self.handle_resolved(env, me, &address, Ok(vec![socket])),
-                Err(_) => env.emit(Output::Resolve(address)),
+                Ok(socket) => self.handle_resolved(io, me, &address, Ok(vec![socket])),
+                Err(_) => io.emit(Output::Resolve(address)),
             }
         }
     }
 
     pub fn handle_resolved(
         &mut self,
-        env: &mut Env,
-        me: &Me,
+        io: &mut Io,
+        me: &Identity,
         address: &str,
         answers: Result<Vec<SocketAddr>, String>,
     ) {
         let Some(target) = self.targets.get_mut(address).filter(|t| t.resolving) else { return };
-        let heartbeat = env.settings.heartbeat;
+        let heartbeat = io.settings.heartbeat;
         target.resolving = false;
         target.pause =
             (target.pause * 2).clamp(heartbeat.mul_f32(FIRST_PAUSE), heartbeat * LAST_PAUSE);
-        target.retry_at = env.now + target.pause;
+        target.retry_at = io.now + target.pause;
         let sockets: BTreeSet<_> = answers.iter().flatten().copied().take(MAX_ANSWERS).collect();
         target.unresolved = sockets.is_empty().then(|| match answers {
             Ok(_) => "the name has no address".into(),
@@ -151,10 +151,10 @@ impl Links {
         }
         let recipient = target.recipient;
         for (to, origin) in to_dial {
-            let link = self.open(env, origin);
-            let hello = hello::greeting(env, me, &self.presence, recipient);
-            env.emit(Output::Dial { link, to });
-            env.emit(Output::Send { link, frame: pb::frame(Body::hello(hello)) });
+            let link = self.open(io, origin);
+            let hello = hello::greeting(io, me, &self.status, recipient);
+            io.emit(Output::Dial { link, to });
+            io.emit(Output::Send { link, frame: pb::frame(Body::hello(hello)) });
         }
     }
 
@@ -223,31 +223,25 @@ impl Links {
         }
     }
 
-    pub(super) fn dial_ended(
-        &mut self,
-        env: &mut Env,
-        address: &str,
-        to: SocketAddr,
-        why: Problem,
-    ) {
+    pub(super) fn dial_ended(&mut self, io: &mut Io, address: &str, to: SocketAddr, why: Problem) {
         if let Problem::Junk(_) | Problem::Refusal(_) = why {
-            env.warn(format!("cannot use {address}: {why}"));
+            io.warn(format!("cannot use {address}: {why}"));
         }
         // It may be the leader's address.
-        env.stirred |= why == Problem::Refused;
+        io.needs_reconcile |= why == Problem::Refused;
         // A dying process may drop its links before its port, and reset the first redial. Only the
         // second is refused, and failover should not wait a pause for that.
-        let first_pause = env.settings.heartbeat.mul_f32(FIRST_PAUSE);
+        let first_pause = io.settings.heartbeat.mul_f32(FIRST_PAUSE);
         if let (Problem::Broken(_), Some(target)) = (&why, self.targets.get_mut(address))
             && target.pause <= first_pause
         {
-            (target.retry_at, env.stirred) = (env.now, true);
+            (target.retry_at, io.needs_reconcile) = (io.now, true);
         }
         self.dial_reached(address, to, Reach::Failed(why));
     }
 
     /// A node has just come up, so an address that failed may work now.
-    pub(super) fn hurry(&mut self, now: Time) {
+    pub(super) fn retry_refused(&mut self, now: Time) {
         for target in self.targets.values_mut() {
             if target.answers.values().any(|reach| *reach == Reach::Failed(Problem::Refused)) {
                 target.retry_at = now;

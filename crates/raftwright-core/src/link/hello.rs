@@ -5,24 +5,24 @@ use std::ops::RangeInclusive;
 use super::{Links, Origin, Party, Peer, Problem, Reach};
 use crate::{
     Error, ErrorCode, LinkId, NodeId, Output,
-    context::{Env, Me},
-    identity::Standing,
+    context::{Identity, Io},
+    identity::JoinState,
     limits::{MAX_MEMBERS, printable, same_name},
     proto::{self as pb, Body},
     roster::Profile,
 };
 
-pub fn greeting(env: &Env, me: &Me, presence: &pb::Presence, to: Option<NodeId>) -> pb::Hello {
+pub fn greeting(io: &Io, me: &Identity, status: &pb::PeerStatus, to: Option<NodeId>) -> pb::Hello {
     pb::Hello {
-        cluster_name: env.settings.cluster.clone(),
+        cluster_name: io.settings.cluster.clone(),
         id: me.id.0,
         claims: me.claims.map_or(0, NodeId::get),
         nonce: me.nonce,
         recipient: to.map_or(0, NodeId::get),
         profile: Some((&me.profile).into()).into(),
-        expect: env.settings.expect.unwrap_or(0),
-        presence: Some(presence.clone()).into(),
-        ..protocol_range(&env.settings.versions.protocol)
+        expect: io.settings.expect.unwrap_or(0),
+        status: Some(status.clone()).into(),
+        ..protocol_range(&io.settings.versions.protocol)
     }
 }
 
@@ -50,10 +50,10 @@ pub fn speak_one_protocol(ours: &RangeInclusive<u32>, hello: &pb::Hello) -> Resu
 
 /// Refuses two members of different clusters.
 pub(super) fn check_cluster(
-    (me, mine): (&Profile, &pb::Presence),
-    (peer, theirs): (&Profile, &pb::Presence),
+    (me, mine): (&Profile, &pb::PeerStatus),
+    (peer, theirs): (&Profile, &pb::PeerStatus),
 ) -> Result<bool, Error> {
-    let cluster = |p: &pb::Presence| Standing::from_wire(p.standing, p.cluster).bound_to();
+    let cluster = |p: &pb::PeerStatus| JoinState::from_wire(p.join_state, p.cluster).bound_to();
     match (cluster(mine), cluster(theirs)) {
         (Some(ours), Some(other)) if ours != other => Err(Error::new(
             ErrorCode::WrongCluster,
@@ -76,56 +76,56 @@ enum Greeter {
 }
 
 impl Links {
-    /// Takes a stranger's hello. `barred` says why its sender must not run, if so.
+    /// Takes a stranger's hello. `rejection` says why its sender must not run, if so.
     pub fn handle_hello(
         &mut self,
-        env: &mut Env,
-        me: &Me,
+        io: &mut Io,
+        me: &Identity,
         link: LinkId,
         hello: &pb::Hello,
-        barred: Option<Error>,
+        rejection: Option<Error>,
     ) {
         let Some(origin) = self.links.get(&link).map(|link| link.origin.clone()) else { return };
-        let is_final = barred.is_some();
+        let is_final = rejection.is_some();
         let refused_us = hello.refusal.as_ref().map(Error::from);
-        let verdict = self.judge(env, me, hello, barred);
+        let verdict = self.judge(io, me, hello, rejection);
         let refusal = verdict.as_ref().err().map(|error| pb::Refusal { is_final, ..error.into() });
         let answer = match &origin {
             Origin::Accepted(_) => {
-                let greeting = greeting(env, me, &self.presence, None);
+                let greeting = greeting(io, me, &self.status, None);
                 Some(Body::hello(pb::Hello { refusal: refusal.into(), ..greeting }))
             }
             Origin::Dialled { .. } => refusal.filter(|_| refused_us.is_none()).map(Body::goodbye),
         };
         if let Some(answer) = answer {
-            env.emit(Output::Send { link, frame: pb::frame(answer) });
+            io.emit(Output::Send { link, frame: pb::frame(answer) });
         }
         match (refused_us.map_or(verdict, Err), origin) {
-            (Err(error), _) => self.close(env, link, Problem::Refusal(error)),
+            (Err(error), _) => self.close(io, link, Problem::Refusal(error)),
             (Ok(Greeter::Myself), origin) => {
-                self.close(env, link, Problem::Silent);
+                self.close(io, link, Problem::Silent);
                 if let Origin::Dialled { address, socket } = origin {
                     self.dial_reached(&address, socket, Reach::Myself);
-                    env.stirred = true;
+                    io.needs_reconcile = true;
                 }
             }
-            (Ok(Greeter::Admin), Origin::Accepted(_)) => self.establish(env, link, Party::Admin),
+            (Ok(Greeter::Admin), Origin::Accepted(_)) => self.establish(io, link, Party::Admin),
             (Ok(Greeter::Admin), Origin::Dialled { .. }) => {
-                self.close(env, link, Problem::Junk("it answered as an admin client".into()));
+                self.close(io, link, Problem::Junk("it answered as an admin client".into()));
             }
-            (Ok(Greeter::Node(peer)), origin) => self.adopt(env, link, *peer, origin),
+            (Ok(Greeter::Node(peer)), origin) => self.adopt(io, link, *peer, origin),
         }
     }
 
     fn judge(
         &mut self,
-        env: &Env,
-        me: &Me,
+        io: &Io,
+        me: &Identity,
         hello: &pb::Hello,
-        barred: Option<Error>,
+        rejection: Option<Error>,
     ) -> Result<Greeter, Error> {
-        speak_one_protocol(&env.settings.versions.protocol, hello)?;
-        barred.map_or(Ok(()), Err)?;
+        speak_one_protocol(&io.settings.versions.protocol, hello)?;
+        rejection.map_or(Ok(()), Err)?;
         self.check_room()?;
         if hello.admin {
             return Ok(Greeter::Admin);
@@ -134,10 +134,10 @@ impl Links {
         if id == me.id && hello.nonce == me.nonce {
             return Ok(Greeter::Myself);
         }
-        let (profile, presence) = (Profile::try_from(hello.get_profile())?, hello.get_presence());
-        let is_fellow = check_cluster((&me.profile, &self.presence), (&profile, presence))?;
+        let (profile, status) = (Profile::try_from(hello.get_profile())?, hello.get_status());
+        let is_member_peer = check_cluster((&me.profile, &self.status), (&profile, status))?;
         // Between members the ID decides, so a cluster can be renamed by a rolling restart.
-        if !is_fellow && !same_name(&hello.cluster_name, &env.settings.cluster) {
+        if !is_member_peer && !same_name(&hello.cluster_name, &io.settings.cluster) {
             return Err(Error::new(
                 ErrorCode::WrongCluster,
                 format!(
@@ -148,7 +148,7 @@ impl Links {
                     printable(&hello.cluster_name),
                     me.profile.name,
                     me.profile.address,
-                    env.settings.cluster
+                    io.settings.cluster
                 ),
             ));
         }
@@ -163,7 +163,7 @@ impl Links {
                 ),
             ));
         }
-        if is_fellow && hello.claims == 0 {
+        if is_member_peer && hello.claims == 0 {
             if self.learnt.len() >= 2 * MAX_MEMBERS {
                 self.learnt.retain(|id, _| self.peers.contains_key(id));
             }
@@ -188,33 +188,33 @@ impl Links {
             claims: NodeId::new(hello.claims),
             profile,
             expect: (hello.expect > 0).then_some(hello.expect),
-            presence: presence.clone(),
-            presence_at: env.now,
+            status: status.clone(),
+            status_at: io.now,
             knows_this_node: hello.recipient == me.id.0,
             links: Vec::new(),
         })))
     }
 
-    fn establish(&mut self, env: &Env, link: LinkId, party: Party) {
+    fn establish(&mut self, io: &Io, link: LinkId, party: Party) {
         if let Some(link) = self.links.get_mut(&link) {
-            (link.party, link.heard) = (party, env.now);
+            (link.party, link.heard) = (party, io.now);
         }
     }
 
-    fn adopt(&mut self, env: &mut Env, link: LinkId, peer: Peer, origin: Origin) {
+    fn adopt(&mut self, io: &mut Io, link: LinkId, peer: Peer, origin: Origin) {
         let (id, knows_this_node) = (peer.id, peer.knows_this_node);
-        env.stirred = true;
-        self.establish(env, link, Party::Node(id));
+        io.needs_reconcile = true;
+        self.establish(io, link, Party::Node(id));
         let peer = self.peers.entry(id).or_insert(peer);
         peer.links.push(link);
         peer.knows_this_node |= knows_this_node;
         match origin {
-            Origin::Accepted(_) => self.hurry(env.now),
+            Origin::Accepted(_) => self.retry_refused(io.now),
             Origin::Dialled { address, socket } => {
                 self.dial_reached(&address, socket, Reach::Peer(id));
                 // What the hello said may be out of date by now.
-                let frame = pb::frame(Body::presence(self.presence.clone()));
-                env.emit(Output::Send { link, frame });
+                let frame = pb::frame(Body::status(self.status.clone()));
+                io.emit(Output::Send { link, frame });
             }
         }
     }

@@ -15,8 +15,8 @@ pub use self::{
 };
 use crate::{
     Closed, Error, ErrorCode, LinkId, NodeId, Output, Time,
-    context::Env,
-    identity::Standing,
+    context::Io,
+    identity::JoinState,
     limits::{MAX_ADMIN_BYTES, MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
     proto::{self as pb, Body},
     roster::Profile,
@@ -65,8 +65,8 @@ pub struct Peer {
     claims: Option<NodeId>,
     pub profile: Profile,
     pub expect: Option<u32>,
-    pub presence: pb::Presence,
-    pub presence_at: Time,
+    pub status: pb::PeerStatus,
+    pub status_at: Time,
     /// It has asked for this node by its ID.
     pub knows_this_node: bool,
     /// Frames go on the first.
@@ -76,11 +76,11 @@ pub struct Peer {
 impl Peer {
     /// The ID of its directory, while it is in doubt.
     pub fn claims(&self) -> Option<NodeId> {
-        self.claims.filter(|_| matches!(self.standing(), Standing::InDoubt(_)))
+        self.claims.filter(|_| matches!(self.join_state(), JoinState::InDoubt(_)))
     }
 
-    pub fn standing(&self) -> Standing {
-        Standing::from_wire(self.presence.standing, self.presence.cluster)
+    pub fn join_state(&self) -> JoinState {
+        JoinState::from_wire(self.status.join_state, self.status.cluster)
     }
 }
 
@@ -90,12 +90,12 @@ pub struct Links {
     links: BTreeMap<LinkId, Link>,
     peers: BTreeMap<NodeId, Peer>,
     targets: BTreeMap<String, dial::Target>,
-    /// Where members' hellos said that they are. The roster catches up only once there is a leader.
+    /// Where members' hellos said that they are. The configuration catches up only once there is a leader.
     learnt: BTreeMap<NodeId, String>,
     /// What each peer had applied when its last link closed, and whether it was stopping.
     parted: BTreeMap<NodeId, (u64, bool)>,
     /// What this node last announced.
-    presence: pb::Presence,
+    status: pb::PeerStatus,
     announce_at: Time,
     /// Peers to which frames may have been lost.
     interrupted: Vec<NodeId>,
@@ -142,7 +142,7 @@ impl Links {
 
     /// What a member last said that it had applied, even if it is out of touch now.
     pub fn last_applied(&self, id: NodeId) -> Option<u64> {
-        self.peer(id).map(|peer| peer.presence.applied).or_else(|| Some(self.parted.get(&id)?.0))
+        self.peer(id).map(|peer| peer.status.applied).or_else(|| Some(self.parted.get(&id)?.0))
     }
 
     /// Whether a peer is gone, having said that it would stop.
@@ -154,30 +154,30 @@ impl Links {
         std::mem::take(&mut self.interrupted)
     }
 
-    fn open(&mut self, env: &Env, origin: Origin) -> LinkId {
+    fn open(&mut self, io: &Io, origin: Origin) -> LinkId {
         self.last_id += 1;
-        let (party, heard, replied) = (Party::Stranger, env.now, (env.now, 0));
+        let (party, heard, replied) = (Party::Stranger, io.now, (io.now, 0));
         let link = Link { origin, party, heard, chunk_reads: 0, replied };
         self.links.insert(LinkId(self.last_id), link);
         LinkId(self.last_id)
     }
 
-    pub fn handle_accepted(&mut self, env: &mut Env, from: SocketAddr) -> LinkId {
-        let id = self.open(env, Origin::Accepted(from));
+    pub fn handle_accepted(&mut self, io: &mut Io, from: SocketAddr) -> LinkId {
+        let id = self.open(io, Origin::Accepted(from));
         let strangers = self.links.iter().filter(|(_, link)| {
             link.party == Party::Stranger && matches!(link.origin, Origin::Accepted(_))
         });
         let strangers: Vec<LinkId> = strangers.map(|(id, _)| *id).collect();
         if strangers.len() > MAX_STRANGERS {
-            self.close(env, strangers[0], Problem::Silent);
+            self.close(io, strangers[0], Problem::Silent);
         }
         id
     }
 
     /// Notes that a link is alive. Until its hello is accepted, that buys it no time.
-    pub fn touch(&mut self, env: &Env, link: LinkId) {
+    pub fn touch(&mut self, io: &Io, link: LinkId) {
         if let Some(link) = self.links.get_mut(&link).filter(|link| link.party != Party::Stranger) {
-            link.heard = env.now;
+            link.heard = io.now;
         }
     }
 
@@ -194,33 +194,33 @@ impl Links {
     }
 
     /// Sends an admin client a reply. One that is gone costs no work.
-    pub fn reply(&mut self, env: &mut Env, id: LinkId, body: impl FnOnce() -> Body) {
+    pub fn reply(&mut self, io: &mut Io, id: LinkId, body: impl FnOnce() -> Body) {
         let Some(link) = self.links.get_mut(&id) else { return };
-        let before = if link.replied.0 == env.now { link.replied.1 } else { 0 };
+        let before = if link.replied.0 == io.now { link.replied.1 } else { 0 };
         if before > MAX_REPLY_BYTES_AT_ONCE {
-            return self.handle_dropped(env, id);
+            return self.handle_dropped(io, id);
         }
         let frame = pb::frame(body());
-        link.replied = (env.now, before + frame.len());
-        env.emit(Output::Send { link: id, frame });
+        link.replied = (io.now, before + frame.len());
+        io.emit(Output::Send { link: id, frame });
     }
 
     /// Nodes send again what was lost. An admin client would wait for it in vain.
-    pub fn handle_dropped(&mut self, env: &mut Env, link: LinkId) {
+    pub fn handle_dropped(&mut self, io: &mut Io, link: LinkId) {
         match self.party(link) {
             Some(Party::Node(id)) => self.interrupted.push(id),
-            _ => self.close(env, link, Problem::Junk("it asks for more than it reads".into())),
+            _ => self.close(io, link, Problem::Junk("it asks for more than it reads".into())),
         }
     }
 
-    pub fn handle_closed(&mut self, env: &mut Env, link: LinkId, why: Closed) {
-        self.forget(env, link, why.into());
+    pub fn handle_closed(&mut self, io: &mut Io, link: LinkId, why: Closed) {
+        self.forget(io, link, why.into());
     }
 
-    pub fn close(&mut self, env: &mut Env, link: LinkId, problem: Problem) {
+    pub fn close(&mut self, io: &mut Io, link: LinkId, problem: Problem) {
         if self.links.contains_key(&link) {
-            env.emit(Output::Close(link));
-            self.forget(env, link, problem);
+            io.emit(Output::Close(link));
+            self.forget(io, link, problem);
         }
     }
 
@@ -233,34 +233,34 @@ impl Links {
     }
 
     /// Closes every link on which this node has given its ID, which is about to change.
-    pub fn close_peers(&mut self, env: &mut Env) {
+    pub fn close_peers(&mut self, io: &mut Io) {
         let knows_id = |link: &Link| {
             matches!((&link.origin, link.party), (Origin::Dialled { .. }, _) | (_, Party::Node(_)))
         };
         let links: Vec<_> =
             self.links.iter().filter(|(_, link)| knows_id(link)).map(|(id, _)| *id).collect();
         for link in links {
-            self.close(env, link, Problem::Silent);
+            self.close(io, link, Problem::Silent);
         }
         self.targets.clear();
-        env.stirred = true;
+        io.needs_reconcile = true;
     }
 
     /// Closes every link to a peer, and tells it why. A final refusal stops it.
-    pub fn dismiss(&mut self, env: &mut Env, id: NodeId, error: &Error, is_final: bool) {
+    pub fn dismiss(&mut self, io: &mut Io, id: NodeId, error: &Error, is_final: bool) {
         for link in self.peer(id).map(|peer| peer.links.clone()).unwrap_or_default() {
             let goodbye = Body::goodbye(pb::Refusal { is_final, ..error.into() });
-            env.emit(Output::Send { link, frame: pb::frame(goodbye) });
-            self.close(env, link, Problem::Refusal(error.clone()));
+            io.emit(Output::Send { link, frame: pb::frame(goodbye) });
+            self.close(io, link, Problem::Refusal(error.clone()));
         }
     }
 
-    fn forget(&mut self, env: &mut Env, id: LinkId, problem: Problem) {
+    fn forget(&mut self, io: &mut Io, id: LinkId, problem: Problem) {
         let Some(link) = self.links.remove(&id) else { return };
         if let Party::Node(node) = link.party
             && let Some(peer) = self.peers.get_mut(&node)
         {
-            env.stirred = true;
+            io.needs_reconcile = true;
             if peer.links.first() == Some(&id) {
                 self.interrupted.push(node);
             }
@@ -269,19 +269,19 @@ impl Links {
                 if self.parted.len() >= 2 * MAX_MEMBERS {
                     self.parted.pop_first();
                 }
-                self.parted.insert(node, (peer.presence.applied, peer.presence.stopping));
+                self.parted.insert(node, (peer.status.applied, peer.status.stopping));
                 self.peers.remove(&node);
             }
         }
         match link.origin {
-            Origin::Dialled { address, socket } => self.dial_ended(env, &address, socket, problem),
-            Origin::Accepted(from) => report_accepted(env, from, link.party, problem),
+            Origin::Dialled { address, socket } => self.dial_ended(io, &address, socket, problem),
+            Origin::Accepted(from) => report_accepted(io, from, link.party, problem),
         }
     }
 
     /// Closes the links that have gone silent, and stops sending on those that are about to.
-    pub fn expire(&mut self, env: &mut Env) {
-        let (now, timeout) = (env.now, env.settings.election_timeout);
+    pub fn expire(&mut self, io: &mut Io) {
+        let (now, timeout) = (io.now, io.settings.election_timeout);
         let is_dead = |link: &Link| match link.party {
             Party::Admin => now.since(link.heard) > ADMIN_IDLE,
             _ => now.since(link.heard) > timeout * SILENT_TIMEOUTS,
@@ -289,7 +289,7 @@ impl Links {
         let dead: Vec<_> =
             self.links.iter().filter(|(_, l)| is_dead(l)).map(|(id, _)| *id).collect();
         for link in dead {
-            self.close(env, link, Problem::Silent);
+            self.close(io, link, Problem::Silent);
         }
         for peer in self.peers.values_mut() {
             let is_live =
@@ -311,18 +311,18 @@ impl Links {
 }
 
 /// Says why a connection that someone else made has ended, if that was their fault.
-fn report_accepted(env: &mut Env, from: SocketAddr, party: Party, problem: Problem) {
+fn report_accepted(io: &mut Io, from: SocketAddr, party: Party, problem: Problem) {
     let whom = format!("a connection from {}", from.ip());
     match (problem, party) {
-        (Problem::Junk(what), _) => env.warn(format!(
+        (Problem::Junk(what), _) => io.warn(format!(
             "closed {whom}: {what}. This is the Raft port, which only Raftwright nodes and the \
              raftwright command can use."
         )),
         // It looked for the member that had this address before, which is no fault.
         (Problem::Refusal(error), Party::Stranger) if error.code() == ErrorCode::Unreachable => {
-            env.warn(format!("refused {whom}: {error}"));
+            io.warn(format!("refused {whom}: {error}"));
         }
-        (Problem::Refusal(error), Party::Stranger) => env.report_refusal(&whom, error),
+        (Problem::Refusal(error), Party::Stranger) => io.report_refusal(&whom, error),
         _ => {}
     }
 }

@@ -17,7 +17,7 @@ struct Summary {
 
 /// What was last told.
 #[derive(Default)]
-pub struct Told {
+pub struct Reported {
     summary: Option<Summary>,
     /// Whether the log has said that this node stands, since it last had a leader.
     has_stood: bool,
@@ -25,7 +25,7 @@ pub struct Told {
     is_ready: bool,
     /// Why this node has no vote.
     note: Option<String>,
-    roster_index: u64,
+    config_index: u64,
     unhealthy: Vec<NodeId>,
     membership: Option<Membership>,
     published: Published,
@@ -37,9 +37,10 @@ impl Core {
     /// The events that bring a new subscriber up to date. Call it between turns.
     pub fn current_events(&self) -> Vec<Event> {
         // Health follows the clock. If it came back before the next tick, no event would say so.
-        let is_told = self.replica().is_some_and(|r| r.unhealthy(&self.cx) == self.told.unhealthy);
-        let told = self.told.membership.as_ref().filter(|_| !is_told);
-        let membership = told.cloned().or_else(|| self.status().membership);
+        let is_reported =
+            self.replica().is_some_and(|r| r.unhealthy(&self.cx) == self.reported.unhealthy);
+        let reported = self.reported.membership.as_ref().filter(|_| !is_reported);
+        let membership = reported.cloned().or_else(|| self.status().membership);
         let published = membership.as_ref().map(|_| self.published());
         [self.state_event(), self.leader_event()]
             .into_iter()
@@ -50,8 +51,8 @@ impl Core {
     }
 
     /// The clock alone can take the leader away, and part of a frame can bring it back.
-    pub(super) fn is_leader_untold(&self) -> bool {
-        self.told.summary.is_some_and(|told| told.leader != self.leader())
+    pub(super) fn is_leader_unreported(&self) -> bool {
+        self.reported.summary.is_some_and(|reported| reported.leader != self.leader())
     }
 
     fn state_event(&self) -> Event {
@@ -64,12 +65,12 @@ impl Core {
         Event::Leader { leader, address, term: self.term() }
     }
 
-    fn tell(&mut self, event: Event) {
-        self.cx.env.emit(Output::Event(event));
+    fn report_event(&mut self, event: Event) {
+        self.cx.io.emit(Output::Event(event));
     }
 
     /// Tells of a new state, leader or token, and returns the state.
-    pub(super) fn tell_summary(&mut self) -> State {
+    pub(super) fn report_summary(&mut self) -> State {
         let now = Summary {
             state: self.state(),
             term: self.term(),
@@ -77,39 +78,39 @@ impl Core {
             token: self.token(),
             is_candidate: self.replica().is_some_and(|r| r.consensus().is_candidate()),
         };
-        let before = self.told.summary.replace(now);
+        let before = self.reported.summary.replace(now);
         if before == Some(now) {
             return now.state;
         }
-        self.cx.env.stirred = true;
+        self.cx.io.needs_reconcile = true;
         let old_token = before.and_then(|before| before.token);
         if let Some(token) = old_token.filter(|_| old_token != now.token) {
-            self.tell(Event::NotLeading { token });
+            self.report_event(Event::NotLeading { token });
         }
         self.log_summary(before, now);
-        let reign = |summary: Summary| summary.leader.map(|leader| (leader, summary.term));
-        if before.and_then(reign) != reign(now) {
-            self.tell(self.leader_event());
+        let leadership = |summary: Summary| summary.leader.map(|leader| (leader, summary.term));
+        if before.and_then(leadership) != leadership(now) {
+            self.report_event(self.leader_event());
         }
         if before.is_none_or(|before| before.state != now.state) {
             self.explain_soon();
-            self.tell(self.state_event());
+            self.report_event(self.state_event());
         }
         if let Some(token) = now.token.filter(|_| old_token != now.token) {
             // What a new leader acts on comes first.
-            self.tell_details();
-            self.tell(Event::Leading { token });
+            self.report_details();
+            self.report_event(Event::Leading { token });
         }
         now.state
     }
 
     fn log_summary(&mut self, before: Option<Summary>, now: Summary) {
-        if self.life.has_ended() {
+        if self.run_state.has_ended() {
             return;
         }
-        let (logger, term) = (&self.cx.env.logger, now.term);
+        let (logger, term) = (&self.cx.io.logger, now.term);
         let (old_leader, old_term) = before.map_or((None, 0), |b| (b.leader, b.term));
-        let name_of = |id| self.replica().map(|r| r.roster().name_of(id)).unwrap_or_default();
+        let name_of = |id| self.replica().map(|r| r.config().name_of(id)).unwrap_or_default();
         match (old_leader, now.leader) {
             (_, Some(new)) if (old_leader, old_term) != (now.leader, term) => {
                 let name = &self.profile_of(new).name;
@@ -132,52 +133,52 @@ impl Core {
                 let name = name_of(old);
                 info!(logger, "lost touch with the leader, {name}"; "member" => &name, "term" => term);
             }
-            (None, None) if now.is_candidate && !self.told.has_stood => {
+            (None, None) if now.is_candidate && !self.reported.has_stood => {
                 info!(logger, "standing for election"; "term" => term);
             }
             _ => {}
         }
         // Any other state is logged with its reason, and only if it lasts.
-        if now.state == State::Ready && !self.told.is_ready {
+        if now.state == State::Ready && !self.reported.is_ready {
             info!(logger, "now ready");
         }
-        let told = &mut self.told;
-        told.has_stood = now.leader.is_none() && (told.has_stood || now.is_candidate);
-        told.is_ready =
-            now.state == State::Ready || (told.is_ready && now.state == State::NoLeader);
+        let reported = &mut self.reported;
+        reported.has_stood = now.leader.is_none() && (reported.has_stood || now.is_candidate);
+        reported.is_ready =
+            now.state == State::Ready || (reported.is_ready && now.state == State::NoLeader);
     }
 
     /// Tells of the members, their health, the published data and a snapshot on its way.
-    pub(super) fn tell_details(&mut self) {
+    pub(super) fn report_details(&mut self) {
         let super::Phase::Member(replica, _) = &self.phase else { return };
-        let (cx, told, mut events) = (&self.cx, &mut self.told, Vec::new());
+        let (cx, reported, mut events) = (&self.cx, &mut self.reported, Vec::new());
         let unhealthy = replica.unhealthy(cx);
-        let is_amended = told.roster_index != replica.roster_index();
-        if is_amended || told.unhealthy != unhealthy {
-            let membership = told.membership.insert(replica.membership(cx)).clone();
-            events.push(match is_amended {
+        let is_reconfigured = reported.config_index != replica.config_index();
+        if is_reconfigured || reported.unhealthy != unhealthy {
+            let membership = reported.membership.insert(replica.membership(cx)).clone();
+            events.push(match is_reconfigured {
                 true => Event::Membership { membership },
                 false => Event::Health { membership },
             });
-            (told.roster_index, told.unhealthy) = (replica.roster_index(), unhealthy);
+            (reported.config_index, reported.unhealthy) = (replica.config_index(), unhealthy);
         }
         if let Some(note) =
-            replica.explain_no_vote(cx).filter(|note| told.note.as_ref() != Some(note))
+            replica.explain_no_vote(cx).filter(|note| reported.note.as_ref() != Some(note))
         {
-            info!(cx.env.logger, "this node has no vote: {note}");
-            told.note = Some(note);
+            info!(cx.io.logger, "this node has no vote: {note}");
+            reported.note = Some(note);
         }
-        if told.published != *replica.published() {
+        if reported.published != *replica.published() {
             events.push(Event::Published { published: replica.published().clone() });
         }
         // Equal data may be another copy, and only the same copy is quick to compare.
-        told.published = replica.published().clone();
+        reported.published = replica.published().clone();
         let download = replica.download_progress();
         let step =
             download.map(|(received, size)| (size, received.saturating_mul(100) / size.max(1)));
-        if std::mem::replace(&mut told.download, step) != step {
+        if std::mem::replace(&mut reported.download, step) != step {
             events.extend(download.map(|(received, size)| Event::Snapshot { received, size }));
         }
-        events.into_iter().for_each(|event| self.tell(event));
+        events.into_iter().for_each(|event| self.report_event(event));
     }
 }

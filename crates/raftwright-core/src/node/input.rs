@@ -8,22 +8,22 @@ use super::{Core, Phase};
 use crate::{
     Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, RequestId, SnapshotFile, Time,
     Token,
-    context::{Context, Env},
-    identity::{self, Doubt, Standing},
+    context::{Context, Io},
+    identity::{self, Doubt, JoinState},
     link::{Party, Problem},
     proto::{self as pb, Body},
     replica::{Replica, Requests},
     roster::Joint,
-    write::Terms,
+    write::WriteOptions,
 };
 
 impl Core {
     /// Runs an input, unless the node has ended. An error ends it.
     fn input(&mut self, handle: impl FnOnce(&mut Self) -> Result<(), Error>) {
-        if !self.life.has_ended() {
+        if !self.run_state.has_ended() {
             self.is_dirty = true;
             let result = handle(self);
-            self.survive(result);
+            self.fail_on_error(result);
         }
     }
 
@@ -46,21 +46,21 @@ impl Core {
 
     /// Sets the clock, which never goes back.
     pub fn handle_time(&mut self, now: Time) {
-        self.cx.env.now = self.cx.env.now.max(now);
+        self.cx.io.now = self.cx.io.now.max(now);
         self.is_dirty |= now >= self.next_deadline();
     }
 
     /// Answers [`Output::Resolve`](crate::Output::Resolve).
     pub fn handle_resolved(&mut self, address: &str, answers: Result<Vec<SocketAddr>, String>) {
-        self.context_input(|cx| cx.links.handle_resolved(&mut cx.env, &cx.me, address, answers));
+        self.context_input(|cx| cx.links.handle_resolved(&mut cx.io, &cx.me, address, answers));
     }
 
     /// Names a connection that someone else has made.
     pub fn handle_accepted(&mut self, from: SocketAddr) -> LinkId {
-        let outputs = self.cx.env.outputs.len();
-        let link = self.cx.links.handle_accepted(&mut self.cx.env, from);
-        if self.life.has_ended() {
-            self.cx.env.outputs.truncate(outputs);
+        let outputs = self.cx.io.outputs.len();
+        let link = self.cx.links.handle_accepted(&mut self.cx.io, from);
+        if self.run_state.has_ended() {
+            self.cx.io.outputs.truncate(outputs);
         }
         link
     }
@@ -72,7 +72,7 @@ impl Core {
 
     /// Says that part of a long frame has arrived, so the link is alive.
     pub fn handle_receiving(&mut self, link: LinkId) {
-        self.cx.links.touch(&self.cx.env, link);
+        self.cx.links.touch(&self.cx.io, link);
         if let (Some(Party::Node(from)), Phase::Member(replica, _)) =
             (self.cx.links.party(link), &mut self.phase)
         {
@@ -82,12 +82,12 @@ impl Core {
 
     /// Says that an [`Output::Send`](crate::Output::Send) found the link's queue full.
     pub fn handle_dropped(&mut self, link: LinkId) {
-        self.context_input(|cx| cx.links.handle_dropped(&mut cx.env, link));
+        self.context_input(|cx| cx.links.handle_dropped(&mut cx.io, link));
     }
 
     /// Says that a link has closed, or never opened.
     pub fn handle_closed(&mut self, link: LinkId, why: Closed) {
-        self.context_input(|cx| cx.links.handle_closed(&mut cx.env, link, why));
+        self.context_input(|cx| cx.links.handle_closed(&mut cx.io, link, why));
     }
 
     /// Takes a frame. The core may keep slices of it, so it should not share a larger buffer.
@@ -97,7 +97,7 @@ impl Core {
         self.input(|core| {
             let cx = &mut core.cx;
             let Some(party) = cx.links.party(link) else { return Ok(()) };
-            cx.links.touch(&cx.env, link);
+            cx.links.touch(&cx.io, link);
             let body = pb::decode::<pb::Frame>("a frame", &frame).map(|frame| frame.body);
             match (party, body) {
                 (Party::Stranger, Ok(Some(Body::hello(hello)))) => {
@@ -105,13 +105,13 @@ impl Core {
                 }
                 (Party::Stranger, Ok(_)) => {
                     cx.links.close(
-                        &mut cx.env,
+                        &mut cx.io,
                         link,
                         Problem::Junk("it did not start with a hello".into()),
                     );
                 }
                 (_, Err(error)) => {
-                    cx.links.close(&mut cx.env, link, Problem::Junk(error.message().into()))
+                    cx.links.close(&mut cx.io, link, Problem::Junk(error.message().into()))
                 }
                 (Party::Admin, Ok(Some(body))) => core.handle_admin(link, body),
                 (Party::Node(from), Ok(Some(body))) => return core.handle_peer(from, link, body),
@@ -123,16 +123,16 @@ impl Core {
     }
 
     fn handle_hello(&mut self, link: LinkId, hello: &pb::Hello) -> Result<(), Error> {
-        let barred = self.replica().and_then(|replica| replica.bars_hello(&self.cx, hello));
-        let Context { env, me, links, .. } = &mut self.cx;
+        let rejection = self.replica().and_then(|replica| replica.rejects_hello(&self.cx, hello));
+        let Context { io, me, links, .. } = &mut self.cx;
         let dialled = links.dialled_address(link).map(String::from);
-        links.handle_hello(env, me, link, hello, barred);
-        let presence = hello.get_presence();
+        links.handle_hello(io, me, link, hello, rejection);
+        let status = hello.get_status();
         if let Some(address) = dialled
-            && Standing::from_wire(presence.standing, presence.cluster).bound_to().is_some()
+            && JoinState::from_wire(status.join_state, status.cluster).bound_to().is_some()
         {
-            identity::check_twin(&mut self.cx, &address, hello)?;
-            self.heed_refusal(hello.get_refusal());
+            identity::check_duplicate(&mut self.cx, &address, hello)?;
+            self.handle_refusal(hello.get_refusal());
         }
         match &self.phase {
             Phase::Member(replica, Some(_)) => Doubt::check_original(&mut self.cx, replica),
@@ -143,14 +143,12 @@ impl Core {
     fn handle_peer(&mut self, from: NodeId, link: LinkId, body: Body) -> Result<(), Error> {
         let cx = &mut self.cx;
         match body {
-            Body::presence(presence) => {
-                cx.links.handle_presence(&mut cx.env, &cx.me, from, presence)
-            }
+            Body::status(status) => cx.links.handle_status(&mut cx.io, &cx.me, from, status),
             Body::goodbye(refusal) => {
-                let cluster = cx.links.peer(from).and_then(|peer| peer.standing().bound_to());
-                cx.links.close(&mut cx.env, link, Problem::Refusal((&refusal).into()));
+                let cluster = cx.links.peer(from).and_then(|peer| peer.join_state().bound_to());
+                cx.links.close(&mut cx.io, link, Problem::Refusal((&refusal).into()));
                 if cluster.is_some() {
-                    self.heed_refusal(&refusal);
+                    self.handle_refusal(&refusal);
                 }
             }
             body => return self.handle_in_phase(from, link, body),
@@ -161,9 +159,9 @@ impl Core {
     /// Says that every [`Output::Write`](crate::Output::Write) up to this number is done.
     pub fn handle_written(&mut self, number: u64) {
         self.context_input(|cx| {
-            let was_durable = cx.disk.record_is_durable();
+            let was_durable = cx.disk.metadata_is_durable();
             cx.disk.handle_written(number);
-            cx.env.stirred |= cx.disk.record_is_durable() != was_durable;
+            cx.io.needs_reconcile |= cx.disk.metadata_is_durable() != was_durable;
         });
     }
 
@@ -230,28 +228,28 @@ impl Core {
         token: Option<Token>,
         deadline: Time,
     ) {
-        self.write(request, command, Terms { token, publishes: false }, deadline);
+        self.write(request, command, WriteOptions { token, publishes: false }, deadline);
     }
 
     pub(super) fn write(
         &mut self,
         request: RequestId,
         command: &[u8],
-        terms: Terms,
+        options: WriteOptions,
         deadline: Time,
     ) {
-        self.request(request, |core| match terms.token {
+        self.request(request, |core| match options.token {
             Some(old) if old.fence() < core.term() => Err(old.refusal(core.term())),
-            _ => core.requests.writes.push(request, command, terms, deadline),
+            _ => core.requests.writes.push(request, command, options, deadline),
         });
     }
 
     /// Takes a linearizable read for one that found the local state too old, and would rather fail
     /// than wait: at once without a leader, and otherwise within an election timeout.
     pub fn handle_refresh(&mut self, request: RequestId, deadline: Time) {
-        let Env { now, settings, .. } = &self.cx.env;
-        let patience = self.leader().map_or(Duration::ZERO, |_| settings.election_timeout);
-        self.handle_barrier(request, deadline.min(*now + patience));
+        let Io { now, settings, .. } = &self.cx.io;
+        let time_limit = self.leader().map_or(Duration::ZERO, |_| settings.election_timeout);
+        self.handle_barrier(request, deadline.min(*now + time_limit));
     }
 
     /// Takes a linearizable read.
@@ -272,12 +270,12 @@ impl Core {
                 "this node is being removed from its cluster; use another",
             )
         });
-        if let Err(error) = self.life.refusal().or(leaving).map_or_else(|| accept(self), Err) {
-            self.cx.env.fail(request, error);
+        if let Err(error) = self.run_state.refusal().or(leaving).map_or_else(|| accept(self), Err) {
+            self.cx.io.fail(request, error);
         }
     }
 
-    /// On the leader, starts one joint change with the roster's checks, and none of health or
+    /// On the leader, starts one joint change with the configuration's checks, and none of health or
     /// catching up. It lets the simulator reach states that those checks avoid.
     pub fn propose_joint(
         &mut self,
@@ -285,14 +283,14 @@ impl Core {
         demote: &[NodeId],
         remove: &[NodeId],
     ) -> Result<(), Error> {
-        self.life.refusal().map_or(Ok(()), Err)?;
+        self.run_state.refusal().map_or(Ok(()), Err)?;
         let Phase::Member(replica, _) = &mut self.phase else {
             return Err(Error::new(ErrorCode::NotLeader, "this node is not a member"));
         };
         self.is_dirty = true;
         let (promote, demote, remove) = (promote.into(), demote.into(), remove.into());
         let joint =
-            Joint { version: replica.roster().version, promote, demote, remove, hold: true };
+            Joint { version: replica.config().version, promote, demote, remove, hold: true };
         replica.propose_joint(&mut self.cx, joint)
     }
 }

@@ -12,12 +12,12 @@ mod tests;
 use slog::{Logger, info, warn};
 
 pub use self::report::Probe;
-use self::{events::Told, phase::Phase, stop::Life};
+use self::{events::Reported, phase::Phase, stop::RunState};
 use crate::{
     Error, ErrorCode, Output, Settings, State, Stored, Time,
     consensus::tick_interval,
-    context::{Context, Env},
-    disk::Disk,
+    context::{Context, Io},
+    disk::Store,
     identity,
     link::Links,
     read::Waiters,
@@ -37,13 +37,13 @@ use crate::{
 pub struct Core {
     cx: Context,
     phase: Phase,
-    life: Life,
+    run_state: RunState,
     requests: Requests,
     awaiting_ready: Waiters,
     tick_at: Time,
     /// Whether an input has come since the last turn.
     is_dirty: bool,
-    told: Told,
+    reported: Reported,
     explain_at: Time,
 }
 
@@ -57,49 +57,50 @@ impl Core {
         logger: Logger,
     ) -> Result<Self, Error> {
         stored.check()?;
-        let Stored { record, hard, snapshot, log } = stored;
-        let (mut env, mut disk) = (Env::new(settings, seed, now, logger), Disk::new(record, hard));
-        let me = identity::establish(&mut env, &mut disk)?;
-        info!(env.logger, "starting"; "name" => &me.profile.name, "id" => %me.id, "address" => &me.profile.address);
-        let (reads, calls, backups, askers) = Default::default();
-        let requests = Requests { writes: Writes::new(&mut env), reads, calls, backups, askers };
-        let mut cx = Context { env, me, disk, links: Links::default(), stalls: Stalls::default() };
+        let Stored { metadata, hard, snapshot, log } = stored;
+        let (mut io, mut disk) = (Io::new(settings, seed, now, logger), Store::new(metadata, hard));
+        let me = identity::establish(&mut io, &mut disk)?;
+        info!(io.logger, "starting"; "name" => &me.profile.name, "id" => %me.id, "address" => &me.profile.address);
+        let (reads, forwarded, backups, published) = Default::default();
+        let requests =
+            Requests { writes: Writes::new(&mut io), reads, forwarded, backups, published };
+        let mut cx = Context { io, me, disk, links: Links::default(), stalls: Stalls::default() };
         let phase = Phase::start(&mut cx, snapshot, log)?;
         let mut core = Self {
             cx,
             phase,
-            life: Life::Running,
+            run_state: RunState::Running,
             requests,
             awaiting_ready: Waiters::default(),
             tick_at: now,
             is_dirty: true,
-            told: Told::default(),
+            reported: Reported::default(),
             explain_at: Time::NEVER,
         };
-        core.heed_doubt();
+        core.handle_doubt();
         core.announce();
         Ok(core)
     }
 
     /// The next thing to do.
     pub fn poll_output(&mut self) -> Option<Output> {
-        while self.cx.env.outputs.is_empty()
-            && !self.life.has_ended()
-            && (self.is_dirty || self.is_leader_untold())
+        while self.cx.io.outputs.is_empty()
+            && !self.run_state.has_ended()
+            && (self.is_dirty || self.is_leader_unreported())
         {
             let result = self.turn();
-            self.is_dirty = self.cx.env.stirred;
-            self.survive(result);
+            self.is_dirty = self.cx.io.needs_reconcile;
+            self.fail_on_error(result);
         }
-        self.cx.env.outputs.pop_front()
+        self.cx.io.outputs.pop_front()
     }
 
     /// When to call [`handle_time`](Self::handle_time) at the latest.
     pub fn next_deadline(&self) -> Time {
-        if self.life.has_ended() {
+        if self.run_state.has_ended() {
             return Time::NEVER;
         }
-        let replica = self.replica().map_or(Time::NEVER, |r| r.next_deadline(self.cx.env.now));
+        let replica = self.replica().map_or(Time::NEVER, |r| r.next_deadline(self.cx.io.now));
         self.tick_at.min(replica).min(self.earliest_request_deadline())
     }
 
@@ -112,31 +113,31 @@ impl Core {
 
     fn turn(&mut self) -> Result<(), Error> {
         let cx = &mut self.cx;
-        if cx.env.now >= self.tick_at {
-            let pause = cx.env.now.since(self.tick_at);
-            if pause > cx.env.settings.election_timeout {
-                warn!(cx.env.logger, "this process was paused or starved"; "ms" => pause.as_millis() as u64);
+        if cx.io.now >= self.tick_at {
+            let pause = cx.io.now.since(self.tick_at);
+            if pause > cx.io.settings.election_timeout {
+                warn!(cx.io.logger, "this process was paused or starved"; "ms" => pause.as_millis() as u64);
             }
             // Counted from now, so that ticks missed in a pause are not replayed in a burst.
-            self.tick_at = cx.env.now + tick_interval(&cx.env.settings);
-            cx.env.stirred = true;
-            cx.links.expire(&mut cx.env);
-            cx.stalls.tick(&cx.env, &cx.disk);
+            self.tick_at = cx.io.now + tick_interval(&cx.io.settings);
+            cx.io.needs_reconcile = true;
+            cx.links.expire(&mut cx.io);
+            cx.stalls.tick(&cx.io, &cx.disk);
             if let Phase::Member(replica, _) = &mut self.phase {
                 replica.tick(cx);
             }
         }
         self.expire_requests();
         self.advance()?;
-        if std::mem::take(&mut self.cx.env.stirred) {
-            self.attend()?;
+        if std::mem::take(&mut self.cx.io.needs_reconcile) {
+            self.reconcile()?;
             self.advance()?;
         }
-        self.cx.disk.flush(&mut self.cx.env);
-        self.answer_askers();
-        if self.tell_summary() == State::Ready {
+        self.cx.disk.flush(&mut self.cx.io);
+        self.answer_published_requests();
+        if self.report_summary() == State::Ready {
             for request in self.awaiting_ready.take(usize::MAX) {
-                self.cx.env.emit(Output::Done { request, result: Ok(()) });
+                self.cx.io.emit(Output::Done { request, result: Ok(()) });
             }
         }
         self.explain_if_due();
@@ -155,19 +156,19 @@ impl Core {
     }
 
     /// The duties that are off the path of a write.
-    fn attend(&mut self) -> Result<(), Error> {
+    fn reconcile(&mut self) -> Result<(), Error> {
         self.advance_phase()?;
-        let roster = match &self.phase {
-            Phase::Member(replica, _) => Some(replica.roster()),
+        let config = match &self.phase {
+            Phase::Member(replica, _) => Some(replica.config()),
             _ => None,
         };
-        self.requests.calls.release(&mut self.cx, roster);
-        self.requests.askers.keep_waiting(&mut self.cx);
+        self.requests.forwarded.release(&mut self.cx, config);
+        self.requests.published.keep_waiting(&mut self.cx);
         self.announce();
-        self.tell_details();
+        self.report_details();
         let targets = self.targets();
-        let Context { env, me, links, .. } = &mut self.cx;
-        links.dial(env, me, targets);
+        let Context { io, me, links, .. } = &mut self.cx;
+        links.dial(io, me, targets);
         Ok(())
     }
 
@@ -176,7 +177,7 @@ impl Core {
     }
 
     fn expire_requests(&mut self) {
-        let now = self.cx.env.now;
+        let now = self.cx.io.now;
         if now < self.earliest_request_deadline() {
             return;
         }
@@ -190,6 +191,6 @@ impl Core {
             }
         };
         self.requests.fail(&mut self.cx, now, &error);
-        self.awaiting_ready.fail(&mut self.cx.env, now, &timeout);
+        self.awaiting_ready.fail(&mut self.cx.io, now, &timeout);
     }
 }

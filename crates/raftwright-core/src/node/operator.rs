@@ -10,7 +10,7 @@ use crate::{
     link::Problem,
     proto::Body,
     publish::{Access, check_publication},
-    write::Terms,
+    write::WriteOptions,
 };
 
 impl Core {
@@ -25,13 +25,13 @@ impl Core {
         let cx = &mut self.cx;
         match body {
             Body::request(call) => {
-                let deadline = cx.env.now + Duration::from_millis(call.timeout_ms);
+                let deadline = cx.io.now + Duration::from_millis(call.timeout_ms);
                 self.serve(Caller::Admin { link, id: call.id }, admin::parse(&call), deadline);
             }
             Body::chunk_request(ask) => {
                 if let Err(error) = self.requests.backups.handle_chunk_request(cx, link, &ask) {
                     cx.send_on(link, Body::goodbye((&error).into()));
-                    cx.links.close(&mut cx.env, link, Problem::Refusal(error));
+                    cx.links.close(&mut cx.io, link, Problem::Refusal(error));
                 }
             }
             _ => {}
@@ -59,7 +59,7 @@ impl Core {
                 return Ok(Some(Reply::Published(self.published())));
             }
             Request::Published { max_age: Some(limit), .. }
-                if self.requests.reads.age_at(self.cx.env.now).is_some_and(|age| age <= limit) =>
+                if self.requests.reads.age_at(self.cx.io.now).is_some_and(|age| age <= limit) =>
             {
                 return Ok(Some(Reply::Published(self.published())));
             }
@@ -72,29 +72,29 @@ impl Core {
                     )
                 });
             }
-            _ => self.life.refusal().map_or(Ok(()), Err)?,
+            _ => self.run_state.refusal().map_or(Ok(()), Err)?,
         }
         let requests = &mut self.requests;
         match request {
             Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
             Request::Publish { publication, token } => {
                 check_publication(&publication)?;
-                let (id, terms) = (
-                    requests.askers.push(caller, Access::Write)?,
-                    Terms { token, publishes: true },
+                let (id, options) = (
+                    requests.published.push(caller, Access::Write)?,
+                    WriteOptions { token, publishes: true },
                 );
-                self.write(id, &publication.encode(), terms, deadline);
+                self.write(id, &publication.encode(), options, deadline);
             }
             Request::Published { max_age: Some(limit), .. } => {
-                let access = Access::Refresh { began: self.cx.env.now, limit };
-                let id = requests.askers.push(caller, access)?;
+                let access = Access::Refresh { began: self.cx.io.now, limit };
+                let id = requests.published.push(caller, access)?;
                 self.handle_refresh(id, deadline);
             }
             Request::Published { max_age: None, .. } => {
-                let id = requests.askers.push(caller, Access::Read)?;
+                let id = requests.published.push(caller, Access::Read)?;
                 self.handle_barrier(id, deadline);
             }
-            request => requests.calls.push(&mut self.cx, caller, request, deadline)?,
+            request => requests.forwarded.push(&mut self.cx, caller, request, deadline)?,
         }
         Ok(None)
     }
@@ -104,10 +104,10 @@ impl Core {
         self.replica().map(|replica| replica.published().clone()).unwrap_or_default()
     }
 
-    pub(super) fn answer_askers(&mut self) {
-        if !self.cx.env.ended.is_empty() {
+    pub(super) fn answer_published_requests(&mut self) {
+        if !self.cx.io.ended.is_empty() {
             let published = self.published();
-            self.requests.askers.answer(&mut self.cx, &published, &self.requests.reads);
+            self.requests.published.answer(&mut self.cx, &published, &self.requests.reads);
         }
     }
 }

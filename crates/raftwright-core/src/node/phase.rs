@@ -11,7 +11,7 @@ use crate::{
     consensus::Log,
     context::Context,
     formation::{self, Formation},
-    identity::{self, Cause, Doubt, Standing},
+    identity::{self, Doubt, DoubtCause, JoinState},
     limits::check_address,
     proto::{self as pb, Body},
     replica::Replica,
@@ -27,13 +27,13 @@ pub enum Phase {
 
 impl Phase {
     pub fn start(cx: &mut Context, snapshot: Option<Snapshot>, log: Log) -> Result<Self, Error> {
-        if cx.disk.record().has_origin() {
+        if cx.disk.metadata().has_origin() {
             return Ok(Self::Member(Box::new(Replica::found_on_origin(cx, log)?), None));
         }
-        Ok(match Standing::of(cx.disk.record()) {
-            Standing::Unformed => Self::Forming(Box::default()),
-            Standing::Joining => Self::Joining(Joining::default()),
-            Standing::Member(cluster) | Standing::InDoubt(cluster) => {
+        Ok(match JoinState::of(cx.disk.metadata()) {
+            JoinState::Unformed => Self::Forming(Box::default()),
+            JoinState::Joining => Self::Joining(Joining::default()),
+            JoinState::Member(cluster) | JoinState::InDoubt(cluster) => {
                 Self::Member(Box::new(Replica::new(cx, cluster, snapshot, log)?), None)
             }
         })
@@ -41,13 +41,13 @@ impl Phase {
 }
 
 impl Core {
-    /// Falls into doubt if the record says so.
-    pub(super) fn heed_doubt(&mut self) {
+    /// Falls into doubt if the metadata says so.
+    pub(super) fn handle_doubt(&mut self) {
         let cx = &mut self.cx;
         if let (Phase::Member(replica, doubt @ None), Some(cause)) =
-            (&mut self.phase, Cause::describe(cx.disk.record()))
+            (&mut self.phase, DoubtCause::describe(cx.disk.metadata()))
         {
-            warn!(cx.env.logger, "in doubt: the data directory {cause}");
+            warn!(cx.io.logger, "in doubt: the data directory {cause}");
             *doubt = Some(Box::new(Doubt::begin(cx, replica.cluster())));
             replica.withdraw(cx);
             self.announce();
@@ -62,7 +62,7 @@ impl Core {
             let chosen = formation.chosen().filter(|f| formation::is_founder(f, cx.me.id)).cloned();
             // A member that merely dials this node, for a dry run say, does not recruit it.
             let is_formed =
-                |id| cx.links.peer(id).is_some_and(|p| p.standing().bound_to().is_some());
+                |id| cx.links.peer(id).is_some_and(|p| p.join_state().bound_to().is_some());
             if let Some(founding) = chosen {
                 self.found(&founding)?;
             } else if cx.links.dialled().any(is_formed) {
@@ -74,18 +74,21 @@ impl Core {
             Phase::Forming(_) => {}
             Phase::Joining(joining) => joining.advance(cx),
             Phase::Member(replica, slot @ Some(_)) => {
-                if let Some(excuse) = slot.as_mut().and_then(|doubt| doubt.advance(cx, replica)) {
-                    info!(cx.env.logger, "found no original, and resumes: {excuse}");
-                    cx.links.close_peers(&mut cx.env);
+                if let Some(override_reason) =
+                    slot.as_mut().and_then(|doubt| doubt.advance(cx, replica))
+                {
+                    info!(cx.io.logger, "found no original, and resumes: {override_reason}");
+                    cx.links.close_peers(&mut cx.io);
                     cx.me.id = cx.me.claims.unwrap_or(cx.me.id);
                     end_doubt(cx);
                     *slot = None;
                 }
             }
             Phase::Member(replica, None) => {
-                replica.attend(cx, &mut self.requests, self.life.is_stopping());
-                let founding = cx.disk.record().get_vote().get_founding();
-                let has_newcomer = cx.links.peers().any(|peer| peer.standing().cluster().is_none());
+                replica.reconcile(cx, &mut self.requests, self.run_state.is_stopping());
+                let founding = cx.disk.metadata().get_vote().get_founding();
+                let has_newcomer =
+                    cx.links.peers().any(|peer| peer.join_state().cluster().is_none());
                 if has_newcomer && founding.cluster == replica.cluster().0 {
                     formation::tell_founders(cx, &founding.clone());
                 }
@@ -103,11 +106,11 @@ impl Core {
     ) -> Result<(), Error> {
         let sought = self.cluster_sought();
         let cx = &mut self.cx;
-        let cluster = cx.links.peer(from).and_then(|peer| peer.standing().cluster());
+        let cluster = cx.links.peer(from).and_then(|peer| peer.join_state().cluster());
         match (body, &mut self.phase) {
             (body, Phase::Member(replica, None)) => {
                 replica.handle(cx, &mut self.requests, (from, link), body)?;
-                self.heed_doubt();
+                self.handle_doubt();
             }
             (Body::join_answer(answer), Phase::Member(replica, slot @ Some(_))) => {
                 let admitted =
@@ -115,7 +118,7 @@ impl Core {
                 if admitted.is_none() {
                     return Ok(());
                 }
-                info!(cx.env.logger, "admitted under a new ID, to replace the old"; "id" => %cx.me.id);
+                info!(cx.io.logger, "admitted under a new ID, to replace the old"; "id" => %cx.me.id);
                 *slot = None;
                 end_doubt(cx);
                 replica.take_new_id(cx)?;
@@ -144,13 +147,13 @@ impl Core {
     }
 
     fn start_joining(&mut self, joining: Joining) {
-        Standing::Joining.store(&mut self.cx.disk);
-        self.cx.env.stirred = true;
+        JoinState::Joining.store(&mut self.cx.disk);
+        self.cx.io.needs_reconcile = true;
         self.phase = Phase::Joining(joining);
     }
 
     fn admitted(&mut self, cluster: ClusterId) -> Result<(), Error> {
-        info!(self.cx.env.logger, "admitted as a learner"; "cluster" => %cluster);
+        info!(self.cx.io.logger, "admitted as a learner"; "cluster" => %cluster);
         self.phase = Phase::Member(
             Box::new(Replica::new(&mut self.cx, cluster, None, Log::new(0, 0))?),
             None,
@@ -160,7 +163,7 @@ impl Core {
 
     fn found(&mut self, founding: &pb::Founding) -> Result<(), Error> {
         let replica = Replica::found(&mut self.cx, founding)?;
-        info!(self.cx.env.logger, "founded a cluster"; "cluster" => %replica.cluster());
+        info!(self.cx.io.logger, "founded a cluster"; "cluster" => %replica.cluster());
         self.phase = Phase::Member(Box::new(replica), None);
         Ok(())
     }
@@ -175,14 +178,14 @@ impl Core {
     }
 
     pub(super) fn announce(&mut self) {
-        let mut presence = match &self.phase {
-            Phase::Member(replica, None) => replica.presence(&self.cx, &self.requests),
-            _ => pb::Presence::default(),
+        let mut status = match &self.phase {
+            Phase::Member(replica, None) => replica.status(&self.cx, &self.requests),
+            _ => pb::PeerStatus::default(),
         };
-        presence.stopping = self.life.is_stopping();
-        presence.standing = self.cx.disk.public_standing().to_wire().0;
-        presence.cluster = self.cluster_sought().map_or(0, ClusterId::get);
-        self.cx.links.announce(&mut self.cx.env, presence);
+        status.stopping = self.run_state.is_stopping();
+        status.join_state = self.cx.disk.public_join_state().to_wire().0;
+        status.cluster = self.cluster_sought().map_or(0, ClusterId::get);
+        self.cx.links.announce(&mut self.cx.io, status);
     }
 
     /// The addresses to dial, each with the node that should answer, if that is known.
@@ -191,8 +194,8 @@ impl Core {
         let mut targets = match &self.phase {
             Phase::Forming(_) => {
                 let unformed =
-                    cx.links.peers().filter(|peer| peer.standing() == Standing::Unformed);
-                let founders = cx.disk.record().get_vote().get_founding().founders.iter();
+                    cx.links.peers().filter(|peer| peer.join_state() == JoinState::Unformed);
+                let founders = cx.disk.metadata().get_vote().get_founding().founders.iter();
                 let founders = founders.map(|founder| &founder.get_profile().address);
                 let addresses = unformed.map(|peer| &peer.profile.address).chain(founders);
                 let is_other =
@@ -203,14 +206,14 @@ impl Core {
             Phase::Member(replica, None) => replica.targets(cx),
             Phase::Member(replica, Some(_)) => Doubt::targets(cx, replica),
         };
-        if matches!(self.phase, Phase::Member(_, None)) && identity::may_have_twin(cx) {
+        if matches!(self.phase, Phase::Member(_, None)) && identity::may_have_duplicate(cx) {
             targets.insert(cx.me.profile.address.clone(), None);
         }
         let hints = cx.links.leader_hints(cx.me.id).map(|(id, address)| (address.into(), Some(id)));
         if self.replica().is_none_or(|replica| replica.route(cx).is_none()) {
             // With no cluster chosen, a hint may come from a member that merely dialled this node.
             targets.extend(hints.filter(|_| self.cluster_sought().is_some()));
-            let seeds = cx.env.settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address);
+            let seeds = cx.io.settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address);
             targets.extend(seeds.map(|seed| (seed.clone(), None)));
         }
         targets
@@ -220,10 +223,10 @@ impl Core {
 /// From here on the directory has the ID that the node now goes by.
 fn end_doubt(cx: &mut Context) {
     cx.me.claims = None;
-    let record = cx.disk.record_mut();
-    record.id = cx.me.id.0;
-    record.clear_doubt();
-    record.clear_vouched();
-    cx.disk.flush(&mut cx.env);
-    cx.env.stirred = true;
+    let metadata = cx.disk.metadata_mut();
+    metadata.id = cx.me.id.0;
+    metadata.clear_doubt();
+    metadata.clear_vouched();
+    cx.disk.flush(&mut cx.io);
+    cx.io.needs_reconcile = true;
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use slog::warn;
 
-use super::{Core, Phase, stop::Life};
+use super::{Core, Phase, stop::RunState};
 use crate::{
     ClusterId, HistoryEntry, NodeId, Policy, Stall, State, Status, Token, roster::Profile,
 };
@@ -50,7 +50,7 @@ pub struct Probe {
 
 impl Core {
     pub(super) fn leader(&self) -> Option<NodeId> {
-        Some(self.replica()?.route(&self.cx)?.leader).filter(|_| !self.life.has_ended())
+        Some(self.replica()?.route(&self.cx)?.leader).filter(|_| !self.run_state.has_ended())
     }
 
     pub(super) fn term(&self) -> u64 {
@@ -58,21 +58,21 @@ impl Core {
     }
 
     pub(super) fn token(&self) -> Option<Token> {
-        self.replica()?.token().filter(|_| !self.life.has_ended())
+        self.replica()?.token().filter(|_| !self.run_state.has_ended())
     }
 
     pub(super) fn state(&self) -> State {
-        match (&self.life, &self.phase) {
-            (Life::Ended(None), _) => State::Stopped,
-            (Life::Ended(Some(_)), _) => State::Failed,
-            (_, Phase::Forming(_)) if self.cx.env.settings.expect.is_some() => State::Forming,
+        match (&self.run_state, &self.phase) {
+            (RunState::Ended(None), _) => State::Stopped,
+            (RunState::Ended(Some(_)), _) => State::Failed,
+            (_, Phase::Forming(_)) if self.cx.io.settings.expect.is_some() => State::Forming,
             (_, Phase::Member(_, Some(_))) => State::InDoubt,
-            (_, Phase::Member(replica, _)) if replica.roster().is_known() => {
+            (_, Phase::Member(replica, _)) if replica.config().is_known() => {
                 let is_caught_up =
                     self.requests.writes.opened_at().is_some_and(|at| at <= replica.applied())
                         && self.cx.stalls.current().is_none()
                         && replica
-                            .roster()
+                            .config()
                             .member(self.cx.me.id)
                             .is_some_and(|me| me.replaces.is_none());
                 match self.leader() {
@@ -87,14 +87,14 @@ impl Core {
 
     pub(super) fn reason(&self) -> Option<String> {
         let cx = &self.cx;
-        Some(match (&self.life, &self.phase, self.state()) {
+        Some(match (&self.run_state, &self.phase, self.state()) {
             (_, _, State::Ready) => return None,
-            (Life::Ended(None), ..) if !cx.disk.record().ended.is_empty() => {
+            (RunState::Ended(None), ..) if !cx.disk.metadata().ended.is_empty() => {
                 "the node has left its cluster".into()
             }
-            (Life::Ended(None), ..) => "the node was stopped; it is still a member".into(),
-            (Life::Ended(Some(cause)), ..) => cause.to_string(),
-            _ if let Some(stall) = cx.stalls.explain(&cx.env) => stall,
+            (RunState::Ended(None), ..) => "the node was stopped; it is still a member".into(),
+            (RunState::Ended(Some(cause)), ..) => cause.to_string(),
+            _ if let Some(stall) = cx.stalls.explain(&cx.io) => stall,
             (_, Phase::Forming(formation), _) => formation.explain(cx),
             (_, Phase::Joining(joining), _) => joining.explain(cx),
             (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(cx, replica),
@@ -119,9 +119,9 @@ impl Core {
             first_index: number(|r| r.consensus().log().base()) + 1,
             last_index: number(|r| r.consensus().log().last()),
             token: self.token(),
-            backlog_bytes: self.requests.writes.weight(),
+            backlog_bytes: self.requests.writes.accounted_bytes(),
             stall: self.cx.stalls.current(),
-            refused_peers: self.cx.env.refused_peers(),
+            refused_peers: self.cx.io.refused_peers(),
         }
     }
 
@@ -141,19 +141,19 @@ impl Core {
             applied_index: probe.applied_index,
             membership: self
                 .replica()
-                .filter(|r| r.roster().is_known())
+                .filter(|r| r.config().is_known())
                 .map(|r| r.membership(&self.cx)),
         }
     }
 
     /// The recent changes of membership, oldest first.
     pub fn history(&self) -> Vec<HistoryEntry> {
-        self.replica().iter().flat_map(|replica| replica.roster().history()).cloned().collect()
+        self.replica().iter().flat_map(|replica| replica.config().history()).cloned().collect()
     }
 
     /// The policy, once the node knows it.
     pub fn policy(&self) -> Option<Policy> {
-        self.replica().map(|replica| replica.roster()).filter(|r| r.is_known()).map(|r| r.policy)
+        self.replica().map(|replica| replica.config()).filter(|r| r.is_known()).map(|r| r.policy)
     }
 
     /// The profile of this node or of a peer.
@@ -163,15 +163,14 @@ impl Core {
 
     /// Starts the wait after which the log says why the node is still not ready.
     pub(super) fn explain_soon(&mut self) {
-        self.explain_at =
-            self.cx.env.now + self.cx.env.settings.election_timeout * EXPLAIN_TIMEOUTS;
+        self.explain_at = self.cx.io.now + self.cx.io.settings.election_timeout * EXPLAIN_TIMEOUTS;
     }
 
     pub(super) fn explain_if_due(&mut self) {
-        if self.cx.env.now >= self.explain_at {
-            self.explain_at = self.cx.env.now + EXPLAIN_PAUSE;
+        if self.cx.io.now >= self.explain_at {
+            self.explain_at = self.cx.io.now + EXPLAIN_PAUSE;
             if let Some(reason) = self.reason() {
-                warn!(self.cx.env.logger, "still {}: {reason}", self.state());
+                warn!(self.cx.io.logger, "still {}: {reason}", self.state());
             }
         }
     }

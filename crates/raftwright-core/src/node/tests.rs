@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     LinkId, RequestId,
     admin::{self, Request},
-    identity::Standing,
+    identity::JoinState,
     proto::{self as pb, Body},
     roster::Profile,
 };
@@ -14,19 +14,19 @@ use crate::{
 /// Whether the node has ended, after all that it has to do.
 fn has_ended(core: &mut Core) -> bool {
     while core.poll_output().is_some() {}
-    core.life.has_ended()
+    core.run_state.has_ended()
 }
 
-/// A node that a peer in this standing has dialled, with this refusal in its hello.
-fn greeted(standing: Standing, refusal: Option<pb::Refusal>) -> (Core, LinkId) {
+/// A node that a peer in this join state has dialled, with this refusal in its hello.
+fn greeted(join_state: JoinState, refusal: Option<pb::Refusal>) -> (Core, LinkId) {
     let mut core = unformed();
-    let settings = &core.cx.env.settings;
-    let ((standing, cluster), cluster_name) = (standing.to_wire(), settings.cluster.clone());
+    let settings = &core.cx.io.settings;
+    let ((join_state, cluster), cluster_name) = (join_state.to_wire(), settings.cluster.clone());
     let hello = pb::Hello {
         id: 2,
         cluster_name,
         profile: Some((&Profile::for_test(2)).into()).into(),
-        presence: Some(pb::Presence { standing, cluster, ..Default::default() }).into(),
+        status: Some(pb::PeerStatus { join_state, cluster, ..Default::default() }).into(),
         refusal: refusal.into(),
         ..crate::link::protocol_range(&settings.versions.protocol)
     };
@@ -61,7 +61,7 @@ fn closes(core: &mut Core, link: LinkId) -> bool {
 
 #[test]
 fn a_frame_may_be_large_only_once_its_sender_is_known() {
-    let (mut core, node) = greeted(Standing::Unformed, None);
+    let (mut core, node) = greeted(JoinState::Unformed, None);
     let links = [accept(&mut core), admin_client(&mut core), node];
     assert_eq!(links.map(|link| core.frame_limit(link)), [64 << 10, 2 << 20, 9 << 20]);
 }
@@ -86,7 +86,7 @@ fn an_admin_client_that_asks_for_more_than_it_reads_is_dropped() {
         Output::Send { frame, .. } => frame.len(),
         _ => 0,
     };
-    assert!(core.cx.env.outputs.iter().map(size).sum::<usize>() < 5 << 20);
+    assert!(core.cx.io.outputs.iter().map(size).sum::<usize>() < 5 << 20);
     assert!(closes(&mut core, greedy));
     core.handle_dropped(slow);
     assert!(closes(&mut core, slow));
@@ -110,11 +110,11 @@ fn operators_requests_past_their_limits_are_refused_at_once() {
 
 #[test]
 fn only_a_member_can_retire_a_node_and_only_in_its_turn() {
-    let member = Standing::Member(crate::ClusterId(7));
+    let member = JoinState::Member(crate::ClusterId(7));
     let removal = pb::Refusal { is_final: true, ..(&Error::new(ErrorCode::Removed, "")).into() };
     assert!(!has_ended(&mut greeted(member, Some(removal.clone())).0));
-    for (standing, is_believed) in [(Standing::Unformed, false), (member, true)] {
-        let (mut core, link) = greeted(standing, None);
+    for (join_state, is_believed) in [(JoinState::Unformed, false), (member, true)] {
+        let (mut core, link) = greeted(join_state, None);
         core.handle_frame(link, pb::frame(Body::goodbye(removal.clone())));
         assert_eq!(has_ended(&mut core), is_believed);
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The requests that may be open on one node. Each reader's answer may be as large as all the data.
-const MAX_ASKERS: usize = 4096;
+const MAX_OPEN: usize = 4096;
 
 /// What a caller wants with the published data.
 #[derive(Clone, Copy)]
@@ -26,17 +26,17 @@ pub enum Access {
 }
 
 #[derive(Default)]
-pub struct Askers {
+pub struct PublishedRequests {
     open: BTreeMap<RequestId, (Caller, Access)>,
     issued: u64,
 }
 
-impl Askers {
+impl PublishedRequests {
     /// The number under which to make the caller's write or read.
     pub fn push(&mut self, caller: Caller, access: Access) -> Result<RequestId, Error> {
-        if self.open.len() >= MAX_ASKERS {
+        if self.open.len() >= MAX_OPEN {
             let message = format!(
-                "{MAX_ASKERS} requests for the published data are open on this node, which is the \
+                "{MAX_OPEN} requests for the published data are open on this node, which is the \
                  limit. Let some finish, and try again."
             );
             return Err(Error::new(ErrorCode::Overloaded, message));
@@ -49,7 +49,7 @@ impl Askers {
 
     /// Answers those whose write or read has ended.
     pub fn answer(&mut self, cx: &mut Context, published: &Published, reads: &Reads) {
-        for (request, result) in std::mem::take(&mut cx.env.ended) {
+        for (request, result) in std::mem::take(&mut cx.io.ended) {
             let Some((caller, access)) = self.open.remove(&request) else { continue };
             let data = || Reply::Published(published.clone());
             let answer = match (access, result) {

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use self::askers::{Access, Askers};
+pub use self::askers::{Access, PublishedRequests};
 use crate::{
     Error, ErrorCode,
     limits::{MAX_PUBLISHED_BYTES, MAX_PUBLISHED_KEY_BYTES, MAX_PUBLISHED_KEYS},

@@ -7,8 +7,8 @@ use slog::{info, warn};
 use super::Replica;
 use crate::{
     Batch, Error, Job, LogEntry, Output,
-    checkpoint::{Checkpoint, Effect},
-    context::{Context, Env},
+    checkpoint::{Effect, ReplicatedState},
+    context::{Context, Io},
     durable::HeadStart,
     limits::REQUEST_OVERHEAD,
     proto as pb,
@@ -25,8 +25,8 @@ const ENTRIES_PER_TURN: usize = 1024;
 #[derive(Default)]
 pub struct Applier {
     pub head_start: HeadStart,
-    /// The entry that last changed the roster, or the snapshot that brought it.
-    pub roster_index: u64,
+    /// The entry that last changed the configuration, or the snapshot that brought it.
+    pub config_index: u64,
     applied: u64,
     /// The weight handed over up to each index.
     queued: VecDeque<(u64, usize)>,
@@ -48,16 +48,16 @@ impl Applier {
         self.has_more
     }
 
-    pub fn restore(&mut self, env: &mut Env, snapshot: &Snapshot) {
-        let index = snapshot.checkpoint.index;
-        if self.head_start.needs(&snapshot.checkpoint)
+    pub fn restore(&mut self, io: &mut Io, snapshot: &Snapshot) {
+        let index = snapshot.state.index;
+        if self.head_start.needs(&snapshot.state)
             && let Some(file) = snapshot.file
         {
-            env.emit(Output::Apply(Job::Restore(file)));
+            io.emit(Output::Apply(Job::Restore(file)));
         }
-        env.emit(Output::Apply(Job::Applied { index, urgent: true }));
-        env.emit(Output::Roles(snapshot.checkpoint.roster.roles(index)));
-        self.roster_index = index;
+        io.emit(Output::Apply(Job::Applied { index, urgent: true }));
+        io.emit(Output::Roles(snapshot.state.config.roles(index)));
+        self.config_index = index;
     }
 
     pub fn handle_applied(&mut self, index: u64) {
@@ -77,13 +77,13 @@ impl Replica {
             && self.applier.queued_bytes + bytes < MAX_QUEUED_BYTES
             && let Some(entry) = self.consensus.log().entry(self.state.index + 1).cloned()
             // A node must never restart in an older configuration than one that it has acted on.
-            && (!entry.changes_configuration() || cx.disk.secure_commit(&mut cx.env, entry.index()))
+            && (!entry.changes_configuration() || cx.disk.secure_commit(&mut cx.io, entry.index()))
         {
             let commands = self.apply_entry(cx, writes, &entry)?;
-            self.snapshots.count(commands, entry.weight());
+            self.snapshots.count(commands, entry.accounted_bytes());
             entries += 1;
             // A small command's request outweighs it, and waits here with it.
-            bytes += entry.weight() + commands * REQUEST_OVERHEAD;
+            bytes += entry.accounted_bytes() + commands * REQUEST_OVERHEAD;
         }
         self.applier.has_more = entries == ENTRIES_PER_TURN;
         let index = self.state.index;
@@ -94,17 +94,17 @@ impl Replica {
             let awaits_token = self.consensus.is_leading() && self.token().is_none();
             let urgent =
                 !is_ready || awaits_token || self.applier.queued_bytes > MAX_QUEUED_BYTES / 2;
-            cx.env.emit(Output::Apply(Job::Applied { index, urgent }));
+            cx.io.emit(Output::Apply(Job::Applied { index, urgent }));
         }
-        writes.observe(&mut cx.env, self.state.sessions.of(cx.me.id), index);
+        writes.observe(&mut cx.io, self.state.sessions.of(cx.me.id), index);
         if writes.opened_at().is_some() {
             self.applier.head_start.check_ended()?;
         }
         // An installed snapshot is ahead of `limit` until it is synced.
-        if index <= limit && self.state.roster.is_known() {
+        if index <= limit && self.state.config.is_known() {
             self.consensus.applied_to(index);
             if !self.applier.head_start.is_ahead() {
-                self.snapshots.take_if_due(&mut cx.env, self.consensus.log(), &self.state);
+                self.snapshots.take_if_due(&mut cx.io, self.consensus.log(), &self.state);
             }
         }
         Ok(())
@@ -119,10 +119,10 @@ impl Replica {
     ) -> Result<usize, Error> {
         let stamp = self.state.elapsed;
         let effect = self.state.apply(entry)?;
-        let Checkpoint { cluster, index, term, elapsed, ref roster, .. } = self.state;
+        let ReplicatedState { cluster, index, term, elapsed, ref config, .. } = self.state;
         if elapsed > stamp {
-            self.stamp_seen_at = cx.env.now;
-            self.leadership.iter_mut().for_each(|lead| lead.inherit(cx.env.now, elapsed));
+            self.stamp_seen_at = cx.io.now;
+            self.leadership.iter_mut().for_each(|lead| lead.inherit(cx.io.now, elapsed));
         }
         let commands = match &effect {
             Effect::Commands { commands, .. } => Some(commands),
@@ -140,30 +140,30 @@ impl Replica {
                 if known < count {
                     let (offset, commands) = (known as u32, commands.skip(known));
                     let batch = Batch { cluster, index, offset, term, elapsed, commands, requests };
-                    cx.env.emit(Output::Apply(Job::Commands(batch)));
+                    cx.io.emit(Output::Apply(Job::Commands(batch)));
                 }
                 return Ok(count);
             }
             Effect::Settled { source, result } => {
-                cx.env.stirred |= source.publishes;
+                cx.io.needs_reconcile |= source.publishes;
                 let count = source.count as usize;
                 for request in waiting(source).into_iter().flatten() {
-                    cx.env.finish(request, result.clone());
+                    cx.io.finish(request, result.clone());
                 }
                 return Ok(count);
             }
-            Effect::Amended { amendment, before, reason } => {
-                (cx.env.stirred, self.applier.roster_index) = (true, index);
-                roster.check_supported(&cx.me.profile)?;
+            Effect::Reconfigured { config_change, before, reason } => {
+                (cx.io.needs_reconcile, self.applier.config_index) = (true, index);
+                config.check_supported(&cx.me.profile)?;
                 self.consensus
-                    .reconfigure(&amendment.conf_changes(&before), &roster.conf_state())?;
-                if roster.version != before.version {
-                    info!(cx.env.logger, "membership changed: {reason}"; 
-                        "version" => roster.version, "joint" => roster.is_joint());
-                    cx.env.emit(Output::Roles(roster.roles(index)));
+                    .reconfigure(&config_change.conf_changes(&before), &config.conf_state())?;
+                if config.version != before.version {
+                    info!(cx.io.logger, "membership changed: {reason}"; 
+                        "version" => config.version, "joint" => config.is_joint());
+                    cx.io.emit(Output::Roles(config.roles(index)));
                 }
             }
-            Effect::Skipped(why) => warn!(cx.env.logger, "skipped a change of membership ({why})"),
+            Effect::Skipped(why) => warn!(cx.io.logger, "skipped a change of membership ({why})"),
         }
         Ok(0)
     }

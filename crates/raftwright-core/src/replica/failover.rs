@@ -27,16 +27,16 @@ impl Replica {
     pub(super) fn notice_lost_leader(&mut self, cx: &mut Context) {
         let leader = NodeId::new(self.consensus.raft().leader_id);
         let leader = leader.filter(|id| *id != cx.me.id && cx.links.peer(*id).is_none());
-        let Some(leader) = leader.and_then(|id| self.roster().member(id)) else { return };
+        let Some(leader) = leader.and_then(|id| self.config().member(id)) else { return };
         let address = cx.links.learnt_address(leader.id).unwrap_or(&leader.profile.address);
         if cx.links.reach(address).iter().any(|(_, r)| *r != Reach::Failed(Problem::Refused)) {
             return;
         }
-        slog::info!(cx.env.logger, "nothing listens at {address}, so the voters elect at once");
-        let ahead = self.roster().members().filter(|member| {
-            member.votes() && member.id < cx.me.id && self.fellow(cx, member.id).is_some()
+        slog::info!(cx.io.logger, "nothing listens at {address}, so the voters elect at once");
+        let ahead = self.config().members().filter(|member| {
+            member.votes() && member.id < cx.me.id && self.member_peer(cx, member.id).is_some()
         });
-        let (now, settings) = (cx.env.now, &cx.env.settings);
+        let (now, settings) = (cx.io.now, &cx.io.settings);
         self.failover = Some(Failover {
             term: self.consensus.term(),
             campaign_at: now + settings.heartbeat.mul_f32(FIRST_WAIT + TURN * ahead.count() as f32),
@@ -46,12 +46,12 @@ impl Replica {
     }
 
     pub(super) fn fail_over(&mut self, cx: &Context) {
-        let (now, raft) = (cx.env.now, self.consensus.raft());
+        let (now, raft) = (cx.io.now, self.consensus.raft());
         let has_leader = raft.leader_id != raft::INVALID_ID;
         self.failover.take_if(|f| has_leader || f.term != raft.term || now >= f.until);
         if let Some(failover) = self.failover.as_mut().filter(|f| now >= f.campaign_at) {
             // A voter that had yet to notice, or a sync in progress, may spoil this try.
-            failover.campaign_at = now + cx.env.settings.heartbeat;
+            failover.campaign_at = now + cx.io.settings.heartbeat;
             self.consensus.campaign();
         }
     }

@@ -1,7 +1,8 @@
 //! Passing leadership on, when asked to, and before a leader stops, stalls or loses its vote.
 
 use crate::{
-    NodeId, Time, consensus::Consensus, context::Context, health::Verdicts, roster::Roster,
+    NodeId, Time, consensus::Consensus, context::Context, health::HealthByMember,
+    roster::ClusterConfig,
 };
 
 /// Whom to hand over to.
@@ -25,12 +26,12 @@ impl Handover {
     /// The voters that could lead next.
     pub fn successors<'a>(
         cx: &'a Context,
-        roster: &'a Roster,
-        health: &'a Verdicts,
+        config: &'a ClusterConfig,
+        health: &'a HealthByMember,
     ) -> impl Iterator<Item = NodeId> + 'a {
         let is_healthy = |id: &NodeId| health.get(id).is_some_and(|verdict| verdict.healthy);
-        let stays = |id: &NodeId| !cx.links.peer(*id).is_some_and(|peer| peer.presence.stopping);
-        let others = roster.voters().map(|voter| voter.id).filter(|id| *id != cx.me.id);
+        let stays = |id: &NodeId| !cx.links.peer(*id).is_some_and(|peer| peer.status.stopping);
+        let others = config.voters().map(|voter| voter.id).filter(|id| *id != cx.me.id);
         others.filter(is_healthy).filter(stays)
     }
 
@@ -44,14 +45,14 @@ impl Handover {
         &mut self,
         cx: &Context,
         consensus: &mut Consensus,
-        roster: &Roster,
-        health: &Verdicts,
+        config: &ClusterConfig,
+        health: &HealthByMember,
         (successor, why): (Successor, &str),
     ) {
-        let now = cx.env.now;
+        let now = cx.io.now;
         if let Some(to) = consensus.raft().lead_transferee {
             if now >= self.nudge_at {
-                self.nudge_at = now + cx.env.settings.heartbeat;
+                self.nudge_at = now + cx.io.settings.heartbeat;
                 consensus.transfer(NodeId(to));
             }
             return;
@@ -62,7 +63,7 @@ impl Handover {
         }
         // A voter ignores the call to stand until it has applied every change of membership.
         let is_current = |id: &NodeId| {
-            cx.links.peer(*id).is_some_and(|p| p.presence.roster_version >= roster.version)
+            cx.links.peer(*id).is_some_and(|p| p.status.config_version >= config.version)
         };
         let merit = |id: &NodeId| {
             let is_fresh = self.tried.is_none_or(|(tried, _)| tried != *id);
@@ -73,11 +74,11 @@ impl Handover {
             )
         };
         let is_wanted = |id: &NodeId| [Successor::Best, Successor::Named(*id)].contains(&successor);
-        let fit = Self::successors(cx, roster, health).filter(is_current).filter(is_wanted);
+        let fit = Self::successors(cx, config, health).filter(is_current).filter(is_wanted);
         if let Some(to) = fit.max_by_key(merit) {
-            slog::info!(cx.env.logger, "handing leadership to {}, since {why}", roster.name_of(to));
-            self.tried = Some((to, now + cx.env.settings.election_timeout * 3 / 2));
-            self.nudge_at = now + cx.env.settings.heartbeat;
+            slog::info!(cx.io.logger, "handing leadership to {}, since {why}", config.name_of(to));
+            self.tried = Some((to, now + cx.io.settings.election_timeout * 3 / 2));
+            self.nudge_at = now + cx.io.settings.heartbeat;
             consensus.transfer(to);
         }
     }

@@ -5,17 +5,17 @@ use std::{collections::BTreeMap, time::Duration};
 use protobuf::Message;
 use raft::ProgressState;
 
-use super::{Replica, handover::Handover, membership::Amender};
+use super::{Replica, handover::Handover, membership::Reconfigurer};
 use crate::{
     Commands, NodeId, Time, Token,
-    checkpoint::Checkpoint,
+    checkpoint::ReplicatedState,
     consensus::Consensus,
     context::Context,
     health::Health,
     limits::MAX_FRAME_BYTES,
     proto::{self as pb, HeaderKind},
     read::ReadIndex,
-    snapshot::Transfers,
+    snapshot::Uploads,
 };
 
 /// When only the leader writes, followers learn a commit from the next append, or after this long.
@@ -33,7 +33,7 @@ enum Appended {
     Commands { session: u64, next: u64 },
 }
 
-pub struct Leadership {
+pub struct Leader {
     term: u64,
     elected_at: Time,
     /// The term's first entry.
@@ -48,27 +48,27 @@ pub struct Leadership {
     served_at: Option<Time>,
     pub handover: Handover,
     pub health: Health,
-    pub amender: Amender,
+    pub reconfigurer: Reconfigurer,
     pub reads: ReadIndex,
-    pub transfers: Transfers,
+    pub uploads: Uploads,
 }
 
-impl Leadership {
+impl Leader {
     pub fn new(cx: &Context, consensus: &Consensus, elapsed: Duration) -> Self {
         Self {
             term: consensus.term(),
             first_index: consensus.raft().raft_log.last_index(),
-            elected_at: cx.env.now,
-            clock: (cx.env.now, elapsed),
+            elected_at: cx.io.now,
+            clock: (cx.io.now, elapsed),
             appended: BTreeMap::new(),
             announced: 0,
             announce_at: Time::NEVER,
             served_at: None,
             handover: Handover::default(),
             health: Health::default(),
-            amender: Amender::default(),
+            reconfigurer: Reconfigurer::default(),
             reads: ReadIndex::default(),
-            transfers: Transfers::default(),
+            uploads: Uploads::default(),
         }
     }
 
@@ -92,7 +92,7 @@ impl Leadership {
     }
 
     pub fn header(&self, cx: &Context, kind: HeaderKind) -> pb::Header {
-        let elapsed_us = self.elapsed(cx.env.now).as_micros() as u64;
+        let elapsed_us = self.elapsed(cx.io.now).as_micros() as u64;
         pb::Header { format: pb::FORMAT, elapsed_us, kind: Some(kind), ..Default::default() }
     }
 
@@ -131,7 +131,7 @@ impl Leadership {
         };
         if before != Some(after) {
             if cx.disk.is_backed_up()
-                || self.handover.holds_writes(cx.env.now)
+                || self.handover.holds_writes(cx.io.now)
                 || !consensus.propose(&self.header(cx, kind), forward.data)
             {
                 return false;
@@ -144,34 +144,34 @@ impl Leadership {
 
     /// A follower takes its results from its own apply, so now commits are news at once.
     pub fn serve_follower(&mut self, cx: &Context, consensus: &mut Consensus) {
-        self.served_at = Some(cx.env.now);
+        self.served_at = Some(cx.io.now);
         consensus.announce_commits(true);
     }
 
     /// Returns whether raft has been given more to do.
     pub fn advance(&mut self, cx: &Context, consensus: &mut Consensus) -> bool {
-        let is_due = cx.env.now >= self.announce_at;
+        let is_due = cx.io.now >= self.announce_at;
         if is_due {
             (self.announced, self.announce_at) = (consensus.committed(), Time::NEVER);
             consensus.broadcast();
         } else if consensus.committed() > self.announced && self.announce_at == Time::NEVER {
-            self.announce_at = cx.env.now + COMMIT_NEWS_DELAY;
+            self.announce_at = cx.io.now + COMMIT_NEWS_DELAY;
         }
         self.reads.start(cx, consensus) || is_due
     }
 
     pub fn tick(&mut self, cx: &Context, consensus: &mut Consensus) {
-        let is_recent = |at| cx.env.now.since(at) < cx.env.settings.election_timeout;
+        let is_recent = |at| cx.io.now.since(at) < cx.io.settings.election_timeout;
         consensus.announce_commits(self.served_at.is_some_and(is_recent));
-        self.transfers.expire(&cx.env, consensus);
+        self.uploads.expire(&cx.io, consensus);
     }
 
     /// The indexes after which the followers that answer may need the log. A new leader has heard
     /// from none yet, and gives each the same time to answer.
     pub fn needed_log(&self, cx: &Context, consensus: &Consensus) -> Vec<u64> {
-        let patience = cx.env.settings.election_timeout * RETAIN_TIMEOUTS;
+        let time_limit = cx.io.settings.election_timeout * RETAIN_TIMEOUTS;
         let heard = |id| consensus.heard(NodeId(id)).unwrap_or(self.elected_at);
-        let answers = |id: u64| id != cx.me.id.0 && cx.env.now.since(heard(id)) < patience;
+        let answers = |id: u64| id != cx.me.id.0 && cx.io.now.since(heard(id)) < time_limit;
         let followers = consensus.raft().prs().iter().filter(|(id, _)| answers(**id));
         let mut needed = Vec::new();
         for (_, progress) in followers {
@@ -193,11 +193,11 @@ impl Leadership {
         &mut self,
         cx: &Context,
         consensus: &Consensus,
-        state: &Checkpoint,
+        state: &ReplicatedState,
         applied: u64,
     ) {
-        self.appended.retain(|id, _| state.roster.member(*id).is_some());
-        self.health.assess(cx, consensus, &state.roster, applied);
+        self.appended.retain(|id, _| state.config.member(*id).is_some());
+        self.health.assess(cx, consensus, &state.config, applied);
     }
 }
 
@@ -205,7 +205,7 @@ impl Replica {
     /// A leader has its token once its state machine has every write of earlier leaders.
     pub fn token(&self) -> Option<Token> {
         let is_current =
-            |l: &&Leadership| self.consensus.is_leading() && l.term == self.consensus.term();
+            |l: &&Leader| self.consensus.is_leading() && l.term == self.consensus.term();
         let leadership = self.leadership.as_ref().filter(is_current)?;
         Token::new(leadership.term).filter(|_| self.applied() >= leadership.first_index)
     }
@@ -213,7 +213,7 @@ impl Replica {
     /// Whether this node leads, and could hand over to a healthy voter.
     pub fn has_successor(&self, cx: &Context) -> bool {
         self.leadership.as_ref().is_some_and(|leadership| {
-            Handover::successors(cx, self.roster(), leadership.health.verdicts()).next().is_some()
+            Handover::successors(cx, self.config(), leadership.health.by_member()).next().is_some()
         })
     }
 }
@@ -221,18 +221,18 @@ impl Replica {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{consensus::tests::Node, entry::pack, limits::MAX_COMMAND_BYTES};
+    use crate::{consensus::tests::Node, entry::pack_command, limits::MAX_COMMAND_BYTES};
 
     #[test]
     fn an_entry_that_no_append_could_carry_is_refused() {
         for (len, is_taken) in [(MAX_COMMAND_BYTES, true), (MAX_FRAME_BYTES - 50, false)] {
             let Node { cx, mut consensus, .. } = Node::leader(3);
             let mut data = Vec::new();
-            pack(&mut data, &vec![0; len]);
+            pack_command(&mut data, &vec![0; len]);
             let mut forward = pb::Forward { data: data.into(), ..Default::default() };
             let commands = pb::Commands { node: 2, session: 1, count: 1, ..Default::default() };
             forward.mut_header().set_commands(commands);
-            let mut leadership = Leadership::new(&cx, &consensus, Duration::ZERO);
+            let mut leadership = Leader::new(&cx, &consensus, Duration::ZERO);
             assert_eq!(leadership.append(&cx, &mut consensus, NodeId(2), forward), is_taken);
         }
     }

@@ -16,20 +16,20 @@ use std::collections::BTreeMap;
 use raft::eraftpb::MessageType;
 
 pub use self::handover::Successor;
-use self::{apply::Applier, failover::Failover, lead::Leadership};
+use self::{apply::Applier, failover::Failover, lead::Leader};
 use crate::{
     ClusterId, Error, LinkId, LogEntry, NodeId, Output, Published, SnapshotFile, Time,
     backup::Backups,
-    change::Calls,
-    checkpoint::Checkpoint,
-    consensus::{Consensus, Yield},
+    change::ForwardedRequests,
+    checkpoint::ReplicatedState,
+    consensus::{Consensus, Outbox},
     context::Context,
-    identity::{Claims, Standing},
+    identity::{Claims, JoinState},
     link::Peer,
     proto::{self as pb, Body},
-    publish::Askers,
+    publish::PublishedRequests,
     read::Reads,
-    roster::Roster,
+    roster::ClusterConfig,
     snapshot::{Download, Snapshots},
     write::Writes,
 };
@@ -47,9 +47,9 @@ pub struct Route {
 pub struct Requests {
     pub writes: Writes,
     pub reads: Reads,
-    pub calls: Calls,
+    pub forwarded: ForwardedRequests,
     pub backups: Backups,
-    pub askers: Askers,
+    pub published: PublishedRequests,
 }
 
 impl Requests {
@@ -60,14 +60,14 @@ impl Requests {
 
     pub fn earliest_deadline(&self) -> Time {
         let data = self.writes.earliest_deadline().min(self.reads.earliest_deadline());
-        data.min(self.calls.earliest_deadline()).min(self.backups.earliest_deadline())
+        data.min(self.forwarded.earliest_deadline()).min(self.backups.earliest_deadline())
     }
 
     /// Fails those whose deadline is at or before `time`.
     pub fn fail(&mut self, cx: &mut Context, time: Time, error: &Error) {
-        self.writes.fail(&mut cx.env, time, error);
-        self.reads.fail(&mut cx.env, time, error);
-        self.calls.fail(cx, time, error);
+        self.writes.fail(&mut cx.io, time, error);
+        self.reads.fail(&mut cx.io, time, error);
+        self.forwarded.fail(cx, time, error);
         self.backups.fail(cx, time, error);
     }
 }
@@ -75,11 +75,11 @@ impl Requests {
 pub struct Replica {
     consensus: Consensus,
     /// As of the last entry that has been handed to the state machine.
-    state: Checkpoint,
+    state: ReplicatedState,
     applier: Applier,
     snapshots: Snapshots,
     download: Option<Download>,
-    leadership: Option<Leadership>,
+    leadership: Option<Leader>,
     failover: Option<Failover>,
     claims: Claims,
     has_had_leader: bool,
@@ -96,8 +96,8 @@ impl Replica {
         self.state.cluster
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.state.roster
+    pub fn config(&self) -> &ClusterConfig {
+        &self.state.config
     }
 
     pub fn consensus(&self) -> &Consensus {
@@ -113,14 +113,14 @@ impl Replica {
         &self.state.published
     }
 
-    /// Changes whenever the roster does, also without a new version.
-    pub fn roster_index(&self) -> u64 {
-        self.applier.roster_index
+    /// Changes whenever the configuration does, also without a new version.
+    pub fn config_index(&self) -> u64 {
+        self.applier.config_index
     }
 
-    /// A peer that is a member of this cluster, though perhaps not in this node's roster yet.
-    fn fellow<'a>(&self, cx: &'a Context, id: NodeId) -> Option<&'a Peer> {
-        cx.links.peer(id).filter(|peer| peer.standing() == Standing::Member(self.state.cluster))
+    /// A peer that is a member of this cluster, though perhaps not in this node's configuration yet.
+    fn member_peer<'a>(&self, cx: &'a Context, id: NodeId) -> Option<&'a Peer> {
+        cx.links.peer(id).filter(|peer| peer.join_state() == JoinState::Member(self.state.cluster))
     }
 
     /// The way to a leader that this node is in touch with.
@@ -129,7 +129,7 @@ impl Replica {
         if leader == cx.me.id {
             return Some(Route { leader, term, link: None });
         }
-        let is_recent = |at: &Time| cx.env.now.since(*at) <= cx.env.settings.election_timeout;
+        let is_recent = |at: &Time| cx.io.now.since(*at) <= cx.io.settings.election_timeout;
         self.consensus.heard(leader).filter(is_recent)?;
         Some(Route { leader, term, link: Some(cx.links.route(leader)?) })
     }
@@ -152,27 +152,27 @@ impl Replica {
             leadership.tick(cx, &mut self.consensus);
         }
         let term = self.consensus.term();
-        if let Some(old) = self.download.take_if(|d| d.message.term < term || d.is_stalled(&cx.env))
+        if let Some(old) = self.download.take_if(|d| d.message.term < term || d.is_stalled(&cx.io))
         {
-            old.discard(&mut cx.env);
+            old.discard(&mut cx.io);
         }
-        if cx.env.now >= self.tidy_at {
-            self.tidy_at = cx.env.now + cx.env.settings.election_timeout;
+        if cx.io.now >= self.tidy_at {
+            self.tidy_at = cx.io.now + cx.io.settings.election_timeout;
             self.consensus.log_mut().age_runs();
             self.trim(cx);
-            cx.disk.note_commit(&mut cx.env);
+            cx.disk.note_commit(&mut cx.io);
         }
     }
 
     /// A follower keeps what its leader keeps for the others. It may lead next, and a member that it
     /// had to send a snapshot would lose the results of its writes in flight.
     fn trim(&mut self, cx: &mut Context) {
-        let told = || {
+        let reported = || {
             let Route { leader, term, .. } = self.route(cx)?;
-            let said = &cx.links.peer(leader)?.presence;
+            let said = &cx.links.peer(leader)?.status;
             ((said.leader, said.term) == (leader.0, term)).then(|| said.needed_log.clone())
         };
-        if let Some(needed) = self.needed_log(cx).or_else(told) {
+        if let Some(needed) = self.needed_log(cx).or_else(reported) {
             self.snapshots.trim(cx, self.consensus.log_mut(), needed.into_iter());
         }
     }
@@ -185,11 +185,11 @@ impl Replica {
     /// Keeps `leadership` in step with raft. It lasts for one term.
     fn follow_role(&mut self, cx: &mut Context) {
         let term = self.consensus.is_leading().then(|| self.consensus.term());
-        if self.leadership.as_ref().map(Leadership::term) != term {
+        if self.leadership.as_ref().map(Leader::term) != term {
             // At least this much has passed, so a change of leader sets no time to live back.
-            let elapsed = self.state.elapsed + cx.env.now.since(self.stamp_seen_at);
-            self.leadership = term.map(|_| Leadership::new(cx, &self.consensus, elapsed));
-            cx.env.stirred = true;
+            let elapsed = self.state.elapsed + cx.io.now.since(self.stamp_seen_at);
+            self.leadership = term.map(|_| Leader::new(cx, &self.consensus, elapsed));
+            cx.io.needs_reconcile = true;
         }
     }
 
@@ -210,29 +210,29 @@ impl Replica {
             }
         }
         self.send_answers(cx, requests);
-        requests.reads.release(&mut cx.env, self.state.index);
+        requests.reads.release(&mut cx.io, self.state.index);
         if let Some(download) = &mut self.download {
             download.pull(cx);
         }
-        self.consensus.log_mut().poll_fetches(&mut cx.env);
+        self.consensus.log_mut().poll_fetches(&mut cx.io);
         Ok(())
     }
 
     fn run_raft(&mut self, cx: &mut Context, reads: &mut Reads) -> Result<(), Error> {
         self.follow_role(cx);
-        let mut out = Yield::default();
+        let mut out = Outbox::default();
         self.consensus.advance(cx, &mut out)?;
         for message in out.messages {
             let to = NodeId(message.to);
             if let Some(leadership) = &mut self.leadership
                 && message.msg_type == MessageType::MsgSnapshot
             {
-                leadership.transfers.begin(&cx.env, &message);
+                leadership.uploads.begin(&cx.io, &message);
             }
             // A node in doubt goes by another ID, and what raft still had to say is dropped.
             let link = cx.links.route(to).filter(|_| message.from == cx.me.id.0);
-            match self.fellow(cx, to).and(link) {
-                Some(link) => cx.env.emit(Output::Send { link, frame: pb::raft_frame(&message) }),
+            match self.member_peer(cx, to).and(link) {
+                Some(link) => cx.io.emit(Output::Send { link, frame: pb::raft_frame(&message) }),
                 None => self.consensus.report_unreachable(to),
             }
         }
@@ -251,7 +251,7 @@ impl Replica {
 
     fn send_requests(&mut self, cx: &mut Context, requests: &mut Requests) {
         self.follow_role(cx);
-        let route = self.route(cx).filter(|_| self.state.roster.member(cx.me.id).is_some());
+        let route = self.route(cx).filter(|_| self.state.config.member(cx.me.id).is_some());
         let Some(route) = route else { return };
         let (session, me) = (self.state.sessions.of(cx.me.id), cx.me.id);
         let round = requests.reads.next_round(cx, route);
@@ -273,10 +273,10 @@ impl Replica {
     }
 
     /// The duties that can wait for a tick, or for news of peers.
-    pub fn attend(&mut self, cx: &mut Context, requests: &mut Requests, is_stopping: bool) {
+    pub fn reconcile(&mut self, cx: &mut Context, requests: &mut Requests, is_stopping: bool) {
         self.follow_role(cx);
-        self.send_calls(cx, requests);
-        self.govern(cx, is_stopping);
+        self.forward_requests(cx, requests);
+        self.reconcile_as_leader(cx, is_stopping);
         if self.leadership.is_none() && !is_stopping {
             self.notice_lost_leader(cx);
             if !self.has_had_leader {
@@ -289,43 +289,45 @@ impl Replica {
         self.serve_backups(cx, requests);
         let is_needed = |file| {
             requests.backups.keeps(file)
-                || self.leadership.as_ref().is_some_and(|l| l.transfers.is_sending(file))
+                || self.leadership.as_ref().is_some_and(|l| l.uploads.is_sending(file))
         };
         self.snapshots.delete_old(cx, self.applier.applied(), is_needed);
     }
 
     /// Whether a joint change is removing this node, or has.
     pub fn is_leaving(&self, cx: &Context) -> bool {
-        self.roster().member(cx.me.id).is_some_and(|me| me.leaving)
-            || self.roster().tombstone(cx.me.id).is_some()
+        self.config().member(cx.me.id).is_some_and(|me| me.leaving)
+            || self.config().tombstone(cx.me.id).is_some()
     }
 
     /// Spares a cluster that has just formed or restarted the wait for an election timeout. It asks
     /// only for pre-votes, which disturb no leader.
     fn campaign_early(&mut self, cx: &Context) {
-        let roster = &self.state.roster;
-        let peers = || roster.members().filter(|m| m.votes()).filter_map(|m| self.fellow(cx, m.id));
-        let is_first = peers().all(|peer| peer.presence.leader == 0 && peer.id > cx.me.id);
-        let has_quorum =
-            roster.margin(|id| id == cx.me.id || self.fellow(cx, id).is_some()).is_some();
+        let config = &self.state.config;
+        let peers =
+            || config.members().filter(|m| m.votes()).filter_map(|m| self.member_peer(cx, m.id));
+        let is_first = peers().all(|peer| peer.status.leader == 0 && peer.id > cx.me.id);
+        let has_quorum = config
+            .failure_tolerance(|id| id == cx.me.id || self.member_peer(cx, id).is_some())
+            .is_some();
         let is_waiting =
             self.consensus.is_candidate() || self.consensus.raft().leader_id != raft::INVALID_ID;
         // Peers ignore this node until it tells them that it is a member.
-        if cx.disk.public_standing().cluster().is_some()
+        if cx.disk.public_join_state().cluster().is_some()
             && is_first
             && has_quorum
             && !is_waiting
-            && cx.env.now >= self.campaign_at
+            && cx.io.now >= self.campaign_at
             && self.consensus.campaign()
         {
-            self.campaign_at = cx.env.now + cx.env.settings.election_timeout;
+            self.campaign_at = cx.io.now + cx.io.settings.election_timeout;
         }
     }
 
     /// The addresses to dial, each with the node that should answer.
     pub fn targets(&self, cx: &Context) -> BTreeMap<String, Option<NodeId>> {
         let mut targets = BTreeMap::new();
-        let mut members: Vec<_> = self.roster().members().collect();
+        let mut members: Vec<_> = self.config().members().collect();
         // Of two members at one address, the later is the one that runs there.
         members.sort_by_key(|member| member.since);
         for member in members {
@@ -337,9 +339,9 @@ impl Replica {
             }
         }
         if let Some(leadership) = &self.leadership {
-            let newcomers = leadership.amender.admission.newcomers(cx);
+            let newcomers = leadership.reconfigurer.admission.newcomers(cx);
             targets.extend(newcomers.map(|peer| (peer.profile.address.clone(), Some(peer.id))));
-            targets.extend(leadership.amender.errands.targets());
+            targets.extend(leadership.reconfigurer.operations.targets());
         }
         targets
     }

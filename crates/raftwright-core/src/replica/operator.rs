@@ -11,20 +11,25 @@ use crate::{
 };
 
 impl Replica {
-    pub(super) fn send_calls(&mut self, cx: &mut Context, requests: &mut Requests) {
+    pub(super) fn forward_requests(&mut self, cx: &mut Context, requests: &mut Requests) {
         let Some(route) = self.route(cx) else { return };
-        for (id, timeout, request) in requests.calls.due(cx, route) {
+        for (id, timeout, request) in requests.forwarded.due(cx, route) {
             if let Some(link) = route.link {
                 let call =
                     pb::Call { term: route.term, ..admin::timed_call(id, &request, timeout) };
                 cx.send_on(link, Body::request(call));
             } else if let Some(leadership) = &mut self.leadership {
-                leadership.amender.errands.handle(cx, (cx.me.id, None), (id, timeout), request);
+                leadership.reconfigurer.operations.handle(
+                    cx,
+                    (cx.me.id, None),
+                    (id, timeout),
+                    request,
+                );
             }
         }
     }
 
-    pub(super) fn handle_errand(
+    pub(super) fn handle_operation(
         &mut self,
         cx: &mut Context,
         from: NodeId,
@@ -37,7 +42,7 @@ impl Replica {
         match admin::parse::<Request>(call) {
             Ok(request) => {
                 let timeout = Duration::from_millis(call.timeout_ms);
-                leadership.amender.errands.handle(
+                leadership.reconfigurer.operations.handle(
                     cx,
                     (from, Some(link)),
                     (call.id, timeout),
@@ -55,12 +60,12 @@ impl Replica {
     pub(super) fn send_answers(&mut self, cx: &mut Context, requests: &mut Requests) {
         let Some(leadership) = &mut self.leadership else { return };
         let term = leadership.term();
-        for (link, id, answer) in leadership.amender.errands.take_answers() {
+        for (link, id, answer) in leadership.reconfigurer.operations.take_answers() {
             match link {
                 Some(link) => {
                     cx.send_on(link, Body::reply(pb::Call { term, ..admin::call(id, &answer) }))
                 }
-                None => requests.calls.handle_answer(cx, (id, term), answer),
+                None => requests.forwarded.handle_answer(cx, (id, term), answer),
             }
         }
     }

@@ -6,9 +6,9 @@ use slog::info;
 use super::{Replica, Requests};
 use crate::{
     Error, FileId, LinkId, NodeId, admin,
-    consensus::Unfit,
+    consensus::Rejected,
     context::Context,
-    identity::Cause,
+    identity::DoubtCause,
     proto::{self as pb, Body},
     snapshot::{Download, Snapshot},
 };
@@ -22,22 +22,22 @@ impl Replica {
         body: Body,
     ) -> Result<(), Error> {
         self.follow_role(cx);
-        if self.fellow(cx, from).is_none() {
+        if self.member_peer(cx, from).is_none() {
             if let (Body::join(join), Some(leadership)) = (body, &mut self.leadership) {
-                leadership.amender.admission.handle_join(cx, from, &join);
+                leadership.reconfigurer.admission.handle_join(cx, from, &join);
             }
             return Ok(());
         }
         match (body, &mut self.leadership) {
             (Body::raft(bytes), _) => match pb::decode("a Raft message", &bytes) {
                 Ok(message) => return self.handle_raft(cx, requests, from, message),
-                Err(error) => self.distrust(cx, from, error.message()),
+                Err(error) => self.warn_of_dropped(cx, from, error.message()),
             },
             (Body::read_answer(answer), _) => {
                 requests.reads.handle_answer(from, answer.round, answer.index)
             }
-            (Body::request(call), _) => self.handle_errand(cx, from, link, &call),
-            (Body::reply(call), _) => requests.calls.handle_answer(
+            (Body::request(call), _) => self.handle_operation(cx, from, link, &call),
+            (Body::reply(call), _) => requests.forwarded.handle_answer(
                 cx,
                 (call.id, call.term),
                 admin::parse(&call).flatten(),
@@ -45,18 +45,18 @@ impl Replica {
             (Body::challenge(challenge), _) => cx.send_on(link, Body::challenge_answer(challenge)),
             (Body::challenge_answer(answer), _) => {
                 if let Some((claimant, error)) = self.claims.handle_answer(cx, from, answer.token) {
-                    self.turn_away(cx, claimant, &error);
+                    self.reject(cx, claimant, &error);
                 }
             }
-            (Body::refused(refusal), _) => cx.env.report_refusal("a node", (&refusal).into()),
+            (Body::refused(refusal), _) => cx.io.report_refusal("a node", (&refusal).into()),
             (Body::chunk(chunk), _) => {
                 if let Some(download) = self.download.as_mut().filter(|d| d.is_of(from, chunk.file))
                 {
-                    download.handle_chunk(&mut cx.env, chunk);
+                    download.handle_chunk(&mut cx.io, chunk);
                 }
             }
             (Body::forward(forward), Some(leadership))
-                if self.state.roster.member(from).is_some() =>
+                if self.state.config.member(from).is_some() =>
             {
                 leadership.serve_follower(cx, &mut self.consensus);
                 leadership.append(cx, &mut self.consensus, from, forward);
@@ -68,10 +68,10 @@ impl Replica {
                 leadership.reads.ask(Some(link), &request);
             }
             (Body::chunk_request(request), Some(leadership)) => {
-                leadership.transfers.handle_request(cx, from, link, &request);
+                leadership.uploads.handle_request(cx, from, link, &request);
             }
-            (Body::transfer_end(end), Some(leadership)) => {
-                leadership.transfers.handle_end(&mut self.consensus, from, &end);
+            (Body::upload_end(end), Some(leadership)) => {
+                leadership.uploads.handle_end(&mut self.consensus, from, &end);
             }
             _ => {}
         }
@@ -82,14 +82,14 @@ impl Replica {
     /// takes an election timeout to send would unseat each leader that sends it.
     pub fn handle_receiving(&mut self, cx: &Context, from: NodeId) {
         if self.consensus.raft().leader_id == from.0 && self.shares_leader(cx, from) {
-            self.consensus.hear_leader(from, cx.env.now);
+            self.consensus.hear_leader(from, cx.io.now);
         }
     }
 
     /// For the same reason, a follower that sends anything at all counts as answering the leader,
     /// for as long as it says that it hears from it. No commit or read relies on this.
     pub(super) fn hear_followers(&mut self, cx: &Context) {
-        let is_recent = |at| cx.env.now.since(at) <= cx.env.settings.heartbeat;
+        let is_recent = |at| cx.io.now.since(at) <= cx.io.settings.heartbeat;
         for id in cx.links.peers().map(|peer| peer.id) {
             if self.consensus.is_leading()
                 && self.shares_leader(cx, id)
@@ -102,11 +102,11 @@ impl Replica {
 
     fn shares_leader(&self, cx: &Context, id: NodeId) -> bool {
         let own = (self.consensus.term(), self.consensus.raft().leader_id);
-        self.fellow(cx, id).is_some_and(|peer| (peer.presence.term, peer.presence.leader) == own)
+        self.member_peer(cx, id).is_some_and(|peer| (peer.status.term, peer.status.leader) == own)
     }
 
-    fn distrust(&self, cx: &mut Context, from: NodeId, why: &str) {
-        cx.env.warn(format!("dropped a Raft message from {}: {why}", self.roster().name_of(from)));
+    fn warn_of_dropped(&self, cx: &mut Context, from: NodeId, why: &str) {
+        cx.io.warn(format!("dropped a Raft message from {}: {why}", self.config().name_of(from)));
     }
 
     fn handle_raft(
@@ -119,11 +119,11 @@ impl Replica {
         match self.consensus.check(from, &message) {
             Ok(()) if message.msg_type == MessageType::MsgSnapshot => {
                 match Snapshot::from_raft(message.get_snapshot()) {
-                    Ok(snapshot) if snapshot.checkpoint.cluster == self.cluster() => {
+                    Ok(snapshot) if snapshot.state.cluster == self.cluster() => {
                         return self.handle_snapshot(cx, requests, message, snapshot);
                     }
-                    Ok(_) => self.distrust(cx, from, "its snapshot is of another cluster"),
-                    Err(error) => self.distrust(cx, from, error.message()),
+                    Ok(_) => self.warn_of_dropped(cx, from, "its snapshot is of another cluster"),
+                    Err(error) => self.warn_of_dropped(cx, from, error.message()),
                 }
             }
             Ok(()) => {
@@ -133,16 +133,16 @@ impl Replica {
                     entry.index > log.committed && !log.match_term(entry.index, entry.term)
                 };
                 if last_stamped.is_some_and(is_new) && message.term >= self.consensus.term() {
-                    self.stamp_seen_at = cx.env.now;
+                    self.stamp_seen_at = cx.io.now;
                 }
                 self.consensus.step(cx, message);
             }
-            Err(Unfit::Stale) => {}
-            Err(Unfit::Malformed(why)) => self.distrust(cx, from, why),
-            Err(Unfit::Forgotten { commit }) => {
-                cx.env
+            Err(Rejected::Stale) => {}
+            Err(Rejected::Malformed(why)) => self.warn_of_dropped(cx, from, why),
+            Err(Rejected::Forgotten { commit }) => {
+                cx.io
                     .warn(format!("the leader saw this node store entry {commit}, which it lacks"));
-                Cause::Forgotten.record(cx.disk.record_mut());
+                DoubtCause::Forgotten.raise(cx.disk.metadata_mut());
             }
         }
         Ok(())
@@ -155,9 +155,9 @@ impl Replica {
         message: Message,
         snapshot: Snapshot,
     ) -> Result<(), Error> {
-        snapshot.checkpoint.roster.check_supported(&cx.me.profile)?;
-        if !self.roster().is_known() {
-            self.applier.head_start.check_cluster(&snapshot.checkpoint, false)?;
+        snapshot.state.config.check_supported(&cx.me.profile)?;
+        if !self.config().is_known() {
+            self.applier.head_start.check_cluster(&snapshot.state, false)?;
         }
         let (index, term) = snapshot.position();
         let is_needless = message.term < self.consensus.term()
@@ -172,12 +172,12 @@ impl Replica {
             }
             // A delayed message must not replace the transfer that the leader now serves.
             Some(download)
-                if (download.message.term, download.snapshot.checkpoint.index)
+                if (download.message.term, download.snapshot.state.index)
                     > (message.term, index) => {}
             slot => {
-                info!(cx.env.logger, "receiving a snapshot"; "index" => index, "bytes" => file.size);
-                let new = Download::new(&mut cx.env, message, snapshot, file);
-                slot.replace(new).inspect(|old| old.discard(&mut cx.env));
+                info!(cx.io.logger, "receiving a snapshot"; "index" => index, "bytes" => file.size);
+                let new = Download::new(&mut cx.io, message, snapshot, file);
+                slot.replace(new).inspect(|old| old.discard(&mut cx.io));
             }
         }
         Ok(())
@@ -199,12 +199,11 @@ impl Replica {
         let Some(download) = self.download.take_if(|d| d.file().id == file) else { return Ok(()) };
         let snapshot = Snapshot { file: Some(download.file()), ..download.snapshot.clone() };
         if !sound {
-            cx.env
-                .warn("a snapshot from the leader failed its checksum; asking for another".into());
+            cx.io.warn("a snapshot from the leader failed its checksum; asking for another".into());
         }
         download.report(cx, sound);
         if !sound || !self.install(cx, requests, download.message.clone(), snapshot)? {
-            download.discard(&mut cx.env);
+            download.discard(&mut cx.io);
         }
         Ok(())
     }
@@ -221,15 +220,15 @@ impl Replica {
         if !self.consensus.took_snapshot() {
             return Ok(false);
         }
-        info!(cx.env.logger, "installing a snapshot"; "index" => snapshot.checkpoint.index);
+        info!(cx.io.logger, "installing a snapshot"; "index" => snapshot.state.index);
         // The Ready runs at once, so that the snapshot and the emptied log are one write.
-        cx.disk.record_mut().set_snapshot((&snapshot).into());
+        cx.disk.metadata_mut().set_snapshot((&snapshot).into());
         self.run_raft(cx, &mut requests.reads)?;
-        self.snapshots.adopt(&cx.env, self.consensus.log_mut(), &snapshot);
-        self.applier.restore(&mut cx.env, &snapshot);
-        (self.state, self.stamp_seen_at) = (snapshot.checkpoint, cx.env.now);
-        requests.writes.observe(&mut cx.env, self.state.sessions.of(cx.me.id), self.state.index);
-        cx.env.stirred = true;
+        self.snapshots.adopt(&cx.io, self.consensus.log_mut(), &snapshot);
+        self.applier.restore(&mut cx.io, &snapshot);
+        (self.state, self.stamp_seen_at) = (snapshot.state, cx.io.now);
+        requests.writes.observe(&mut cx.io, self.state.sessions.of(cx.me.id), self.state.index);
+        cx.io.needs_reconcile = true;
         Ok(true)
     }
 }

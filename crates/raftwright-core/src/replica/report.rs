@@ -8,18 +8,18 @@ use crate::{
     context::Context,
     health::stall_of,
     proto as pb,
-    roster::{self, Amendment, Roster, majority},
+    roster::{self, ClusterConfig, ConfigChange, majority},
 };
 
 impl Replica {
-    /// What to tell peers, besides the standing.
-    pub fn presence(&self, cx: &Context, requests: &Requests) -> pb::Presence {
+    /// What to tell peers, besides the join state.
+    pub fn status(&self, cx: &Context, requests: &Requests) -> pb::PeerStatus {
         let (snapshot_received, snapshot_size) = self.download_progress().unwrap_or_default();
         let leader = self.route(cx).map(|route| route.leader);
         let profile =
             leader.and_then(|id| cx.links.peer(id)).map_or(&cx.me.profile, |peer| &peer.profile);
-        let original = self.roster().member(cx.me.id).and_then(|me| me.replaces);
-        pb::Presence {
+        let original = self.config().member(cx.me.id).and_then(|me| me.replaces);
+        pb::PeerStatus {
             term: self.consensus.term(),
             leader: leader.map_or(0, NodeId::get),
             leader_address: leader.map(|_| profile.address.clone()).unwrap_or_default(),
@@ -27,10 +27,10 @@ impl Replica {
             snapshot_received,
             snapshot_size,
             drained: self.is_leaving(cx) && requests.is_idle(),
-            hears_original: original.is_some_and(|id| self.fellow(cx, id).is_some()),
+            hears_original: original.is_some_and(|id| self.member_peer(cx, id).is_some()),
             needed_log: self.needed_log(cx).unwrap_or_default(),
             stall: Stall::to_wire(cx.stalls.current()),
-            roster_version: self.roster().version,
+            config_version: self.config().version,
             health: self
                 .leadership
                 .iter()
@@ -43,18 +43,18 @@ impl Replica {
     /// The leader's last announced judgement of a member, or without one, whether it answers here.
     fn health(&self, cx: &Context, id: NodeId) -> pb::Health {
         let announced = self.route(cx).and_then(|route| match route.link {
-            None => Some(cx.links.presence()),
-            Some(_) => cx.links.peer(route.leader).map(|peer| &peer.presence),
+            None => Some(cx.links.status()),
+            Some(_) => cx.links.peer(route.leader).map(|peer| &peer.status),
         });
         if let Some(health) =
             announced.and_then(|p| p.health.iter().find(|health| health.id == id.0))
         {
             return health.clone();
         }
-        let is_recent = |at| cx.env.now.since(at) <= cx.env.settings.election_timeout;
-        let applied = match self.fellow(cx, id).filter(|peer| is_recent(peer.presence_at)) {
+        let is_recent = |at| cx.io.now.since(at) <= cx.io.settings.election_timeout;
+        let applied = match self.member_peer(cx, id).filter(|peer| is_recent(peer.status_at)) {
             _ if id == cx.me.id => Some(self.applied()),
-            peer => peer.map(|peer| peer.presence.applied),
+            peer => peer.map(|peer| peer.status.applied),
         };
         let lag = applied.map_or(0, |applied| self.consensus.committed().saturating_sub(applied));
         let (stall, silent_ms) = (Stall::to_wire(stall_of(cx, id)), u64::from(applied.is_none()));
@@ -70,7 +70,7 @@ impl Replica {
     }
 
     pub fn unhealthy(&self, cx: &Context) -> Vec<NodeId> {
-        let members = self.roster().members().map(|member| member.id);
+        let members = self.config().members().map(|member| member.id);
         members.filter(|id| !self.health(cx, *id).healthy).collect()
     }
 
@@ -80,18 +80,18 @@ impl Replica {
     }
 
     pub fn membership(&self, cx: &Context) -> Membership {
-        self.membership_of(cx, self.roster())
+        self.membership_of(cx, self.config())
     }
 
     /// The membership once the joint state, if any, has ended.
     pub fn settled_membership(&self, cx: &Context) -> Membership {
-        let left = self.roster().amended(&Amendment::LeaveJoint, "", 0);
-        self.membership_of(cx, left.as_ref().unwrap_or(self.roster()))
+        let left = self.config().with_change(&ConfigChange::LeaveJoint, "", 0);
+        self.membership_of(cx, left.as_ref().unwrap_or(self.config()))
     }
 
-    fn membership_of(&self, cx: &Context, roster: &Roster) -> Membership {
+    fn membership_of(&self, cx: &Context, config: &ClusterConfig) -> Membership {
         let leader = self.route(cx).map(|route| route.leader);
-        let mut members: Vec<_> = (roster.members())
+        let mut members: Vec<_> = (config.members())
             .map(|member| {
                 let health = self.health(cx, member.id);
                 Member {
@@ -108,8 +108,9 @@ impl Replica {
             })
             .collect();
         members.sort_by(|a, b| (&a.name, !a.voter).cmp(&(&b.name, !b.voter)));
-        let failure_tolerance = roster.margin(|id| self.health(cx, id).healthy).unwrap_or(0) as u32;
-        Membership { version: roster.version, joint: roster.is_joint(), failure_tolerance, members }
+        let failure_tolerance =
+            config.failure_tolerance(|id| self.health(cx, id).healthy).unwrap_or(0) as u32;
+        Membership { version: config.version, joint: config.is_joint(), failure_tolerance, members }
     }
 
     fn note(&self, cx: &Context, member: &roster::Member, health: &pb::Health) -> Option<String> {
@@ -123,32 +124,32 @@ impl Replica {
             _ if !health.healthy || !(member.voter || health.caught_up) => "catching up".into(),
             _ if member.voter => return None,
             _ if member.outgoing => "giving up its vote".into(),
-            _ => autopilot::explain(self.roster(), member, |m| self.health(cx, m.id).healthy),
+            _ => autopilot::explain(self.config(), member, |m| self.health(cx, m.id).healthy),
         })
     }
 
     /// Why this node has no vote, if it has caught up without one.
     pub fn explain_no_vote(&self, cx: &Context) -> Option<String> {
-        let me = self.roster().member(cx.me.id).filter(|me| !me.votes() && !me.leaving)?;
+        let me = self.config().member(cx.me.id).filter(|me| !me.votes() && !me.leaving)?;
         let health = self.route(cx).map(|_| self.health(cx, me.id))?;
         (health.healthy && health.caught_up).then(|| self.note(cx, me, &health))?
     }
 
     /// Why a member that has a leader is not ready.
     pub fn explain_catching_up(&self, cx: &Context) -> String {
-        let heir = self.roster().member(cx.me.id).filter(|me| me.replaces.is_some());
+        let replacement = self.config().member(cx.me.id).filter(|me| me.replaces.is_some());
         match &self.download {
             Some(download) => {
                 let (received, size) = download.progress();
                 format!("receiving a snapshot from the leader: {received} of {size} bytes")
             }
-            None if !self.roster().is_known() => {
+            None if !self.config().is_known() => {
                 "admitted, and waiting for the leader's snapshot".into()
             }
-            None if let Some(me) = heir => {
+            None if let Some(me) = replacement => {
                 format!(
                     "this node has a new ID, and is not ready before the swap: {}",
-                    autopilot::explain(self.roster(), me, |_| true)
+                    autopilot::explain(self.config(), me, |_| true)
                 )
             }
             None => format!(
@@ -160,9 +161,9 @@ impl Replica {
     }
 
     pub fn explain_no_leader(&self, cx: &Context) -> String {
-        let roster = self.roster();
+        let config = self.config();
         let answers = |id| self.health(cx, id).silent_ms == 0;
-        let voters = roster.members().filter(|member| member.votes());
+        let voters = config.members().filter(|member| member.votes());
         let missing: Vec<_> = (voters.clone().filter(|voter| !answers(voter.id)))
             .map(|voter| {
                 let address = &voter.profile.address;
@@ -173,14 +174,14 @@ impl Replica {
                 format!("{} at {address}: {why}", voter.name())
             })
             .collect();
-        if roster.margin(answers).is_some() {
+        if config.failure_tolerance(answers).is_some() {
             let missing = missing.iter().map(|voter| format!("; {voter}")).collect::<String>();
             return format!(
                 "a majority of the voters is in touch, and an election is due{missing}"
             );
         }
         let count = voters.count();
-        let needed = match roster.is_joint() {
+        let needed = match config.is_joint() {
             true => "a majority of both the old and the new voters".into(),
             false => majority(count).to_string(),
         };

@@ -1,13 +1,13 @@
-//! The steps from one roster to the next. They run at apply time, on every member, so they depend
-//! on nothing but the roster.
+//! The steps from one configuration to the next. They run at apply time, on every member, so they depend
+//! on nothing but the configuration.
 
 use raft::eraftpb::{ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2};
 
-use super::{Member, Profile, Roster, Tombstone, names};
+use super::{ClusterConfig, Member, Profile, Tombstone, names};
 use crate::{ErrorCode, NodeId, Policy, limits::same_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Amendment {
+pub enum ConfigChange {
     /// A newcomer enters as a learner, perhaps to replace a member.
     Admit(Member),
     /// A replacement is dropped, since the member that it was to replace has answered.
@@ -25,7 +25,7 @@ pub enum Amendment {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Joint {
-    /// The roster version that the leader's checks were made against.
+    /// The configuration version that the leader's checks were made against.
     pub version: u64,
     pub promote: Vec<NodeId>,
     pub demote: Vec<NodeId>,
@@ -40,38 +40,38 @@ impl Joint {
     }
 }
 
-impl Roster {
-    /// The roster after the amendment, or why it does not fit this one.
-    pub fn amended(
+impl ClusterConfig {
+    /// The configuration after the configuration change, or why it does not fit this one.
+    pub fn with_change(
         &self,
-        amendment: &Amendment,
+        config_change: &ConfigChange,
         reason: &str,
         request: u64,
     ) -> Result<Self, String> {
         let mut next = self.clone();
-        let is_new_version = match amendment {
-            Amendment::Admit(member) => next.admit(member)?,
-            Amendment::Dismiss(id) => next.dismiss(*id)?,
-            Amendment::Hold(id) => {
+        let is_new_version = match config_change {
+            ConfigChange::Admit(member) => next.admit(member)?,
+            ConfigChange::Dismiss(id) => next.dismiss(*id)?,
+            ConfigChange::Hold(id) => {
                 let learner = next.members.get_mut(id).filter(|member| !member.voter);
                 learner.ok_or_else(|| format!("{id} is not a learner"))?.held = true;
                 true
             }
-            Amendment::SetPolicy(policy) => {
+            ConfigChange::SetPolicy(policy) => {
                 next.policy = *policy;
                 true
             }
-            Amendment::EnterJoint(joint) => next.enter_joint(joint)?,
-            Amendment::LeaveJoint => next.leave_joint()?,
-            Amendment::Update(id, profile) => next.update(*id, profile)?,
-            Amendment::RaiseFeatureLevel(level) => {
+            ConfigChange::EnterJoint(joint) => next.enter_joint(joint)?,
+            ConfigChange::LeaveJoint => next.leave_joint()?,
+            ConfigChange::Update(id, profile) => next.update(*id, profile)?,
+            ConfigChange::RaiseFeatureLevel(level) => {
                 next.feature_level = next.feature_level.max(*level);
                 false
             }
         };
         next.check()?;
         if is_new_version {
-            next.record(reason.into(), request);
+            next.new_version(reason.into(), request);
         }
         Ok(next)
     }
@@ -86,7 +86,7 @@ impl Roster {
         }
         // An earlier try at the same replacement has failed, and would otherwise stay as a ghost.
         if let Some(earlier) = replaces.and_then(|old| self.replacement_of(old)) {
-            self.bury(earlier.id, ErrorCode::Superseded);
+            self.add_tombstone(earlier.id, ErrorCode::Superseded);
         }
         let held = replaces.and_then(|old| self.member(old)).is_some_and(|old| old.held);
         let learner = Member::learner(id, newcomer.profile.clone());
@@ -96,14 +96,19 @@ impl Roster {
     }
 
     fn dismiss(&mut self, id: NodeId) -> Result<bool, String> {
-        let heir = self.member(id).filter(|member| member.replaces.is_some() && !self.is_joint());
-        let was_empty =
-            heir.ok_or_else(|| format!("{id} is not waiting to replace a member"))?.was_empty;
-        self.bury(id, if was_empty { ErrorCode::NameInUse } else { ErrorCode::DuplicateIdentity });
+        let replacement =
+            self.member(id).filter(|member| member.replaces.is_some() && !self.is_joint());
+        let was_empty = replacement
+            .ok_or_else(|| format!("{id} is not waiting to replace a member"))?
+            .was_empty;
+        self.add_tombstone(
+            id,
+            if was_empty { ErrorCode::NameInUse } else { ErrorCode::DuplicateIdentity },
+        );
         Ok(true)
     }
 
-    fn bury(&mut self, id: NodeId, code: ErrorCode) {
+    fn add_tombstone(&mut self, id: NodeId, code: ErrorCode) {
         if let Some(member) = self.members.remove(&id) {
             self.removed.insert(
                 id,
@@ -143,13 +148,13 @@ impl Roster {
             return Err("no joint change is under way".into());
         }
         let code = |old: &Member| match self.replacement_of(old.id) {
-            Some(heir) if !heir.leaving => ErrorCode::Superseded,
+            Some(replacement) if !replacement.leaving => ErrorCode::Superseded,
             _ => ErrorCode::Removed,
         };
         let leaving: Vec<_> =
             self.members().filter(|m| m.leaving).map(|m| (m.id, code(m))).collect();
         let held: Vec<_> = self.members().filter(|m| m.leaving && m.held).map(|m| m.id).collect();
-        leaving.into_iter().for_each(|(id, code)| self.bury(id, code));
+        leaving.into_iter().for_each(|(id, code)| self.add_tombstone(id, code));
         for member in self.members.values_mut() {
             member.outgoing = false;
             let replaced = member.replaces.take_if(|old| self.removed.contains_key(old));
@@ -168,11 +173,11 @@ impl Roster {
         Ok(old.address != profile.address || old.role != profile.role)
     }
 
-    /// The amendment for a joint change that fits this roster, and its reason with the steps added.
-    pub fn joint_change(&self, joint: Joint, why: &str) -> Result<(Amendment, String), String> {
-        let amendment = Amendment::EnterJoint(joint);
-        let steps = self.describe_joint(&self.amended(&amendment, why, 0)?);
-        Ok((amendment, format!("{why}: {steps}")))
+    /// The configuration change for a joint change that fits this configuration, and its reason with the steps added.
+    pub fn joint_change(&self, joint: Joint, why: &str) -> Result<(ConfigChange, String), String> {
+        let config_change = ConfigChange::EnterJoint(joint);
+        let steps = self.describe_joint(&self.with_change(&config_change, why, 0)?);
+        Ok((config_change, format!("{why}: {steps}")))
     }
 
     /// What a joint change that turned `self` into `next` did, in words.
@@ -195,9 +200,9 @@ fn single(change_type: ConfChangeType) -> impl Fn(&NodeId) -> ConfChangeSingle {
     move |id| ConfChangeSingle { change_type, node_id: id.0, ..Default::default() }
 }
 
-impl Amendment {
-    /// All that raft must do for the amendment, given the roster that it was applied to.
-    pub fn conf_changes(&self, before: &Roster) -> Vec<ConfChangeV2> {
+impl ConfigChange {
+    /// All that raft must do for the configuration change, given the configuration that it was applied to.
+    pub fn conf_changes(&self, before: &ClusterConfig) -> Vec<ConfChangeV2> {
         let removal = |member: &Member| Self::Dismiss(member.id).conf_change();
         let mut own = self.conf_change();
         match self {

@@ -1,12 +1,12 @@
-//! The roster on the wire and on disk. Whatever is read in is checked.
+//! The configuration on the wire and on disk. Whatever is read in is checked.
 
 use std::time::Duration;
 
-use super::{Amendment, Joint, Member, Profile, Roster, Tombstone};
+use super::{ClusterConfig, ConfigChange, Joint, Member, Profile, Tombstone};
 use crate::{
     ClusterId, Error, ErrorCode, HistoryEntry, NodeId, Policy, Role, Voters,
     limits::{check_address, check_name, check_tags, printable},
-    proto::{self as pb, AmendmentKind, corrupt},
+    proto::{self as pb, ConfigChangeKind, corrupt},
 };
 
 impl From<&Profile> for pb::Profile {
@@ -115,8 +115,8 @@ impl From<&pb::Policy> for Policy {
     }
 }
 
-impl From<&Roster> for pb::Roster {
-    fn from(roster: &Roster) -> Self {
+impl From<&ClusterConfig> for pb::ClusterConfig {
+    fn from(config: &ClusterConfig) -> Self {
         let tombstone = |(id, tombstone): (&NodeId, &Tombstone)| pb::Tombstone {
             id: id.0,
             name: tombstone.name.clone(),
@@ -133,22 +133,22 @@ impl From<&Roster> for pb::Roster {
             ..Default::default()
         };
         Self {
-            version: roster.version,
-            feature_level: roster.feature_level,
-            members: roster.members().map(Into::into).collect(),
-            removed: roster.removed.iter().map(tombstone).collect(),
-            policy: Some((&roster.policy).into()).into(),
-            history: roster.history.iter().map(change).collect(),
-            predecessors: roster.predecessors.iter().map(|id| id.0).collect(),
+            version: config.version,
+            feature_level: config.feature_level,
+            members: config.members().map(Into::into).collect(),
+            removed: config.removed.iter().map(tombstone).collect(),
+            policy: Some((&config.policy).into()).into(),
+            history: config.history.iter().map(change).collect(),
+            predecessors: config.predecessors.iter().map(|id| id.0).collect(),
             ..Self::default()
         }
     }
 }
 
-impl TryFrom<&pb::Roster> for Roster {
+impl TryFrom<&pb::ClusterConfig> for ClusterConfig {
     type Error = Error;
 
-    fn try_from(stored: &pb::Roster) -> Result<Self, Error> {
+    fn try_from(stored: &pb::ClusterConfig) -> Result<Self, Error> {
         let member = |member| Member::try_from(member).map(|member| (member.id, member));
         let tombstone = |t: &pb::Tombstone| {
             (
@@ -166,7 +166,7 @@ impl TryFrom<&pb::Roster> for Roster {
             outgoing: entry.outgoing.iter().map(|name| printable(name)).collect(),
             reason: printable(&entry.reason),
         };
-        let roster = Self {
+        let config = Self {
             version: stored.version,
             feature_level: stored.feature_level,
             policy: stored.get_policy().into(),
@@ -175,21 +175,21 @@ impl TryFrom<&pb::Roster> for Roster {
             history: stored.history.iter().map(|entry| (change(entry), entry.request)).collect(),
             predecessors: stored.predecessors.iter().copied().filter_map(ClusterId::new).collect(),
         };
-        roster.check().map_err(|why| corrupt("a roster", why))?;
-        Ok(roster)
+        config.check().map_err(|why| corrupt("a roster", why))?;
+        Ok(config)
     }
 }
 
-impl From<&Amendment> for AmendmentKind {
-    fn from(amendment: &Amendment) -> Self {
+impl From<&ConfigChange> for ConfigChangeKind {
+    fn from(config_change: &ConfigChange) -> Self {
         let member = |id, profile: &Profile| (&Member::learner(id, profile.clone())).into();
         let numbers = |ids: &[NodeId]| ids.iter().map(|id| id.0).collect();
-        match amendment {
-            Amendment::Admit(member) => Self::admit(member.into()),
-            Amendment::Dismiss(id) => Self::dismiss(id.0),
-            Amendment::Hold(id) => Self::hold(id.0),
-            Amendment::SetPolicy(policy) => Self::set_policy(policy.into()),
-            Amendment::EnterJoint(joint) => Self::enter_joint(pb::EnterJoint {
+        match config_change {
+            ConfigChange::Admit(member) => Self::admit(member.into()),
+            ConfigChange::Dismiss(id) => Self::dismiss(id.0),
+            ConfigChange::Hold(id) => Self::hold(id.0),
+            ConfigChange::SetPolicy(policy) => Self::set_policy(policy.into()),
+            ConfigChange::EnterJoint(joint) => Self::enter_joint(pb::EnterJoint {
                 version: joint.version,
                 promote: numbers(&joint.promote),
                 demote: numbers(&joint.demote),
@@ -197,35 +197,35 @@ impl From<&Amendment> for AmendmentKind {
                 hold: joint.hold,
                 ..Default::default()
             }),
-            Amendment::LeaveJoint => Self::leave_joint(Default::default()),
-            Amendment::Update(id, profile) => Self::update(member(*id, profile)),
-            Amendment::RaiseFeatureLevel(level) => Self::raise_feature_level(*level),
+            ConfigChange::LeaveJoint => Self::leave_joint(Default::default()),
+            ConfigChange::Update(id, profile) => Self::update(member(*id, profile)),
+            ConfigChange::RaiseFeatureLevel(level) => Self::raise_feature_level(*level),
         }
     }
 }
 
-impl TryFrom<&pb::Amendment> for Amendment {
+impl TryFrom<&pb::ConfigChange> for ConfigChange {
     type Error = Error;
 
-    fn try_from(amendment: &pb::Amendment) -> Result<Self, Error> {
+    fn try_from(config_change: &pb::ConfigChange) -> Result<Self, Error> {
         let ids = |numbers: &[u64]| numbers.iter().copied().map(NodeId).collect();
-        Ok(match &amendment.kind {
-            Some(AmendmentKind::admit(member)) => Self::Admit(member.try_into()?),
-            Some(AmendmentKind::dismiss(id)) => Self::Dismiss(NodeId(*id)),
-            Some(AmendmentKind::hold(id)) => Self::Hold(NodeId(*id)),
-            Some(AmendmentKind::set_policy(policy)) => Self::SetPolicy(policy.into()),
-            Some(AmendmentKind::enter_joint(joint)) => Self::EnterJoint(Joint {
+        Ok(match &config_change.kind {
+            Some(ConfigChangeKind::admit(member)) => Self::Admit(member.try_into()?),
+            Some(ConfigChangeKind::dismiss(id)) => Self::Dismiss(NodeId(*id)),
+            Some(ConfigChangeKind::hold(id)) => Self::Hold(NodeId(*id)),
+            Some(ConfigChangeKind::set_policy(policy)) => Self::SetPolicy(policy.into()),
+            Some(ConfigChangeKind::enter_joint(joint)) => Self::EnterJoint(Joint {
                 version: joint.version,
                 promote: ids(&joint.promote),
                 demote: ids(&joint.demote),
                 remove: ids(&joint.remove),
                 hold: joint.hold,
             }),
-            Some(AmendmentKind::leave_joint(_)) => Self::LeaveJoint,
-            Some(AmendmentKind::update(member)) => {
+            Some(ConfigChangeKind::leave_joint(_)) => Self::LeaveJoint,
+            Some(ConfigChangeKind::update(member)) => {
                 Member::try_from(member).map(|m| Self::Update(m.id, m.profile))?
             }
-            Some(AmendmentKind::raise_feature_level(level)) => Self::RaiseFeatureLevel(*level),
+            Some(ConfigChangeKind::raise_feature_level(level)) => Self::RaiseFeatureLevel(*level),
             None => return Err(corrupt("a log entry", "its change is of no known kind")),
         })
     }

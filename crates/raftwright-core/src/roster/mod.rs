@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use raft::eraftpb::ConfState;
 
-pub use self::amend::{Amendment, Joint};
+pub use self::amend::{ConfigChange, Joint};
 use crate::{
     ClusterId, Error, ErrorCode, HistoryEntry, NodeId, Policy, Role, Roles,
     limits::{MAX_MEMBERS, folded, same_name},
@@ -17,7 +17,7 @@ use crate::{
 /// The changes that the history keeps.
 const HISTORY_LEN: usize = 100;
 
-/// What a node says of itself, from its config and its build.
+/// What a node says of itself, from its settings and its build.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub name: String,
@@ -31,7 +31,7 @@ pub struct Profile {
 pub struct Member {
     pub id: NodeId,
     pub profile: Profile,
-    /// The roster version that admitted it.
+    /// The configuration version that admitted it.
     pub since: u64,
     /// A voter; while joint, of the new set.
     pub voter: bool,
@@ -76,15 +76,15 @@ impl Member {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tombstone {
     pub name: String,
-    /// The roster version that removed it.
+    /// The configuration version that removed it.
     pub version: u64,
     /// What it is refused with.
     pub code: ErrorCode,
 }
 
-/// The default is the roster of a newcomer that has yet to learn the real one.
+/// The default is the configuration of a newcomer that has yet to learn the real one.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Roster {
+pub struct ClusterConfig {
     pub version: u64,
     pub feature_level: u32,
     pub policy: Policy,
@@ -96,17 +96,17 @@ pub struct Roster {
     history: VecDeque<(HistoryEntry, u64)>,
 }
 
-impl Roster {
+impl ClusterConfig {
     pub fn founded(founding: &pb::Founding, reason: &str) -> Result<Self, Error> {
-        let mut roster = Self { policy: founding.get_policy().into(), ..Self::default() };
+        let mut config = Self { policy: founding.get_policy().into(), ..Self::default() };
         for founder in &founding.founders {
             let founder = Member { since: 1, voter: true, ..founder.try_into()? };
-            roster.members.insert(founder.id, founder);
+            config.members.insert(founder.id, founder);
         }
-        roster.feature_level = roster.supported_level();
-        roster.check().map_err(|why| pb::corrupt("the founding", why))?;
-        roster.record(reason.into(), 0);
-        Ok(roster)
+        config.feature_level = config.supported_level();
+        config.check().map_err(|why| pb::corrupt("the founding", why))?;
+        config.new_version(reason.into(), 0);
+        Ok(config)
     }
 
     pub fn member(&self, id: NodeId) -> Option<&Member> {
@@ -177,7 +177,7 @@ impl Roster {
         self.members().map(|member| member.profile.feature_level).min().unwrap_or(0)
     }
 
-    /// Refuses a build below the roster's feature level, which would apply the log by older rules.
+    /// Refuses a build below the configuration's feature level, which would apply the log by older rules.
     pub fn check_supported(&self, build: &Profile) -> Result<(), Error> {
         let (level, needed) = (build.feature_level, self.feature_level);
         if level >= needed {
@@ -192,18 +192,18 @@ impl Roster {
 
     /// How many of the voters that `counts` picks could be lost with a quorum left, in both sets
     /// while joint. `None` if they are no quorum.
-    pub fn margin(&self, counts: impl Fn(NodeId) -> bool) -> Option<usize> {
-        let margin = |set: &mut dyn Iterator<Item = &Member>| {
+    pub fn failure_tolerance(&self, counts: impl Fn(NodeId) -> bool) -> Option<usize> {
+        let failure_tolerance = |set: &mut dyn Iterator<Item = &Member>| {
             let (all, counted) = set.fold((0, 0), |(all, counted), member| {
                 (all + 1, counted + usize::from(counts(member.id)))
             });
             counted.checked_sub(majority(all))
         };
-        let new = margin(&mut self.voters());
-        if self.is_joint() { new.min(margin(&mut self.outgoing())) } else { new }
+        let new = failure_tolerance(&mut self.voters());
+        if self.is_joint() { new.min(failure_tolerance(&mut self.outgoing())) } else { new }
     }
 
-    /// Raft's view of this roster, with each set in order.
+    /// Raft's view of this configuration, with each set in order.
     pub fn conf_state(&self) -> ConfState {
         let ids = |pick: fn(&Member) -> bool| {
             self.members().filter(|member| pick(member)).map(|member| member.id.0).collect()
@@ -231,7 +231,7 @@ impl Roster {
     }
 
     /// Starts a new version.
-    fn record(&mut self, reason: String, request: u64) {
+    fn new_version(&mut self, reason: String, request: u64) {
         self.version += 1;
         let (voters, outgoing) = (names(self.voters()), names(self.outgoing()));
         self.history
@@ -241,7 +241,7 @@ impl Roster {
         }
     }
 
-    /// The invariants, checked after each amendment and on each roster that is read in.
+    /// The invariants, checked after each configuration change and on each configuration that is read in.
     fn check(&self) -> Result<(), String> {
         if self.voters().next().is_none() {
             return Err("no voter would remain".into());
@@ -293,7 +293,7 @@ impl Profile {
 }
 
 #[cfg(test)]
-impl Roster {
+impl ClusterConfig {
     /// Members n1, n2 and so on, with IDs to match; the voters come first.
     pub fn for_test(voters: u64, learners: u64) -> Self {
         let member = |n| {

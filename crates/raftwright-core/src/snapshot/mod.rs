@@ -8,13 +8,13 @@ use slog::debug;
 
 pub use self::{
     receive::Download,
-    send::{Transfers, read_chunk},
+    send::{Uploads, read_chunk},
 };
 use crate::{
     Error, FileId, FileJob, Job, Output, SnapshotFile,
-    checkpoint::Checkpoint,
+    checkpoint::ReplicatedState,
     consensus::Log,
-    context::{Context, Env},
+    context::{Context, Io},
     proto as pb,
 };
 
@@ -30,14 +30,14 @@ const RETAIN_BYTES: u64 = 1 << 30;
 /// The core's state and the state machine's, as of one entry.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub checkpoint: Checkpoint,
+    pub state: ReplicatedState,
     /// `None` at founding, when the state machine is as it was constructed.
     pub file: Option<SnapshotFile>,
 }
 
 impl Snapshot {
     pub fn position(&self) -> (u64, u64) {
-        (self.checkpoint.index, self.checkpoint.term)
+        (self.state.index, self.state.term)
     }
 
     /// What raft sends a follower: everything but the file's contents.
@@ -46,11 +46,11 @@ impl Snapshot {
         let mut snapshot = eraftpb::Snapshot { data, ..Default::default() };
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = self.position();
-        metadata.set_conf_state(self.checkpoint.roster.conf_state());
+        metadata.set_conf_state(self.state.config.conf_state());
         snapshot
     }
 
-    /// Raft's metadata must be what a sound roster gives, since raft panics on a bad configuration.
+    /// Raft's metadata must be what a sound configuration gives, since raft panics on a bad configuration.
     pub fn from_raft(sent: &eraftpb::Snapshot) -> Result<Self, Error> {
         let snapshot = Self::try_from(&pb::decode::<pb::Snapshot>("a snapshot", &sent.data)?)?;
         if snapshot.to_raft().get_metadata() != sent.get_metadata() {
@@ -74,8 +74,8 @@ pub fn file_of(file: Option<&pb::SnapshotFile>) -> Option<SnapshotFile> {
 impl From<&Snapshot> for pb::Snapshot {
     fn from(snapshot: &Snapshot) -> Self {
         let file = snapshot.file.map(Into::into);
-        let checkpoint = Some((&snapshot.checkpoint).into()).into();
-        Self { checkpoint, file: file.into(), ..Self::default() }
+        let state = Some((&snapshot.state).into()).into();
+        Self { state, file: file.into(), ..Self::default() }
     }
 }
 
@@ -83,12 +83,12 @@ impl TryFrom<&pb::Snapshot> for Snapshot {
     type Error = Error;
 
     fn try_from(snapshot: &pb::Snapshot) -> Result<Self, Error> {
-        let checkpoint = Checkpoint::try_from(snapshot.get_checkpoint())?;
+        let state = ReplicatedState::try_from(snapshot.get_state())?;
         let file = file_of(snapshot.file.as_ref());
-        if file.is_none() && checkpoint.index > 1 {
+        if file.is_none() && state.index > 1 {
             return Err(pb::corrupt("a snapshot", "it names no file"));
         }
-        Ok(Self { checkpoint, file })
+        Ok(Self { state, file })
     }
 }
 
@@ -98,7 +98,7 @@ pub struct Snapshots {
     /// The current snapshot's index and file.
     index: u64,
     file: Option<SnapshotFile>,
-    saving: Option<(FileId, Checkpoint)>,
+    saving: Option<(FileId, ReplicatedState)>,
     /// What has been applied since the last one was started.
     commands: u64,
     bytes: u64,
@@ -122,38 +122,38 @@ impl Snapshots {
     }
 
     /// Starts a snapshot at `state` if one is due, or if a follower needs a newer one.
-    pub fn take_if_due(&mut self, env: &mut Env, log: &Log, state: &Checkpoint) {
-        let is_due = match env.settings.snapshot_every {
+    pub fn take_if_due(&mut self, io: &mut Io, log: &Log, state: &ReplicatedState) {
+        let is_due = match io.settings.snapshot_every {
             Some(every) => self.commands >= every.max(1),
             None => self.bytes >= SNAPSHOT_AFTER_BYTES.max(self.file.map_or(0, |file| file.size)),
         };
         if self.saving.is_some() || !(log.snapshot_wanted.take() || is_due) {
             return;
         }
-        let file = FileId(env.mint());
+        let file = FileId(io.mint());
         (self.commands, self.bytes, self.saving) = (0, 0, Some((file, state.clone())));
-        let checkpoint = pb::encode(&pb::Checkpoint::from(state)).into();
-        env.emit(Output::Apply(Job::Snapshot { file, checkpoint }));
+        let replicated_state = pb::encode(&pb::ReplicatedState::from(state)).into();
+        io.emit(Output::Apply(Job::Snapshot { file, replicated_state }));
     }
 
     pub fn handle_saved(&mut self, cx: &mut Context, log: &mut Log, file: SnapshotFile) {
         match self.saving.take_if(|(id, _)| *id == file.id) {
             // A snapshot from the leader may have overtaken it.
-            Some((_, checkpoint)) if checkpoint.index >= self.index => {
-                debug!(cx.env.logger, "saved a snapshot"; "index" => checkpoint.index, "bytes" => file.size);
-                let snapshot = Snapshot { checkpoint, file: Some(file) };
-                cx.disk.record_mut().set_snapshot((&snapshot).into());
-                self.adopt(&cx.env, log, &snapshot);
+            Some((_, state)) if state.index >= self.index => {
+                debug!(cx.io.logger, "saved a snapshot"; "index" => state.index, "bytes" => file.size);
+                let snapshot = Snapshot { state, file: Some(file) };
+                cx.disk.metadata_mut().set_snapshot((&snapshot).into());
+                self.adopt(&cx.io, log, &snapshot);
             }
-            _ => cx.env.emit(Output::File(FileJob::Delete(file.id))),
+            _ => cx.io.emit(Output::File(FileJob::Delete(file.id))),
         }
     }
 
     /// Makes a snapshot the current one.
-    pub fn adopt(&mut self, env: &Env, log: &mut Log, snapshot: &Snapshot) {
+    pub fn adopt(&mut self, io: &Io, log: &mut Log, snapshot: &Snapshot) {
         self.old.extend(self.file.map(|file| (file.id, self.index)));
-        (self.index, self.file) = (snapshot.checkpoint.index, snapshot.file);
-        self.floor = log.keep_back(self.index, |commands, bytes| match env.settings.keep_log {
+        (self.index, self.file) = (snapshot.state.index, snapshot.file);
+        self.floor = log.keep_back(self.index, |commands, bytes| match io.settings.keep_log {
             Some(keep) => commands < keep,
             None => bytes < KEEP_BYTES,
         });
@@ -169,17 +169,17 @@ impl Snapshots {
         if to > log.base() {
             cx.disk.delete(log.base() + 1..to + 1);
             log.trim(to);
-            let record = cx.disk.record_mut();
-            (record.base_index, record.base_term) = (to, log.term_at(to).unwrap_or_default());
+            let metadata = cx.disk.metadata_mut();
+            (metadata.base_index, metadata.base_term) = (to, log.term_at(to).unwrap_or_default());
         }
     }
 
     /// Deletes each old file that a restart, a restore and a transfer can all do without.
     pub fn delete_old(&mut self, cx: &mut Context, applied: u64, is_sent: impl Fn(FileId) -> bool) {
-        if cx.disk.record_is_durable() {
+        if cx.disk.metadata_is_durable() {
             for (file, _) in self.old.extract_if(.., |(file, at)| *at <= applied && !is_sent(*file))
             {
-                cx.env.emit(Output::File(FileJob::Delete(file)));
+                cx.io.emit(Output::File(FileJob::Delete(file)));
             }
         }
     }

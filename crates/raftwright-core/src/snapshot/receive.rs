@@ -8,7 +8,7 @@ use raft::eraftpb::Message;
 use super::{CHUNK_BYTES, Snapshot};
 use crate::{
     FileId, FileJob, NodeId, Output, SnapshotFile, Time,
-    context::{Context, Env},
+    context::{Context, Io},
     proto::{self as pb, Body},
 };
 
@@ -34,19 +34,19 @@ pub struct Download {
     window: usize,
     best_trip: Duration,
     last_chunk: Time,
-    patience: Duration,
+    retransmit_timeout: Duration,
     retry_at: Time,
     remind_at: Time,
 }
 
 impl Download {
-    pub fn new(env: &mut Env, message: Message, snapshot: Snapshot, remote: SnapshotFile) -> Self {
-        let patience = env.settings.election_timeout;
+    pub fn new(io: &mut Io, message: Message, snapshot: Snapshot, remote: SnapshotFile) -> Self {
+        let retransmit_timeout = io.settings.election_timeout;
         Self {
             message,
             snapshot,
             remote,
-            local: FileId(env.mint()),
+            local: FileId(io.mint()),
             stored: 0,
             next: 0,
             asked: BTreeMap::new(),
@@ -54,10 +54,10 @@ impl Download {
             unwritten: 0,
             window: 1,
             best_trip: Duration::MAX,
-            last_chunk: env.now,
-            patience,
-            retry_at: env.now + patience,
-            remind_at: env.now,
+            last_chunk: io.now,
+            retransmit_timeout,
+            retry_at: io.now + retransmit_timeout,
+            remind_at: io.now,
         }
     }
 
@@ -79,18 +79,18 @@ impl Download {
         (self.stored, self.remote.size)
     }
 
-    pub fn is_stalled(&self, env: &Env) -> bool {
+    pub fn is_stalled(&self, io: &Io) -> bool {
         !self.asked.is_empty()
-            && env.now.since(self.last_chunk) > env.settings.election_timeout * STALLED_TIMEOUTS
+            && io.now.since(self.last_chunk) > io.settings.election_timeout * STALLED_TIMEOUTS
     }
 
     /// Asks for more, asks again for what is overdue, and shows the leader that it is alive.
     pub fn pull(&mut self, cx: &mut Context) {
-        let (now, timeout) = (cx.env.now, cx.env.settings.election_timeout);
+        let (now, timeout) = (cx.io.now, cx.io.settings.election_timeout);
         let mut offsets = Vec::new();
         if now >= self.retry_at {
-            self.patience = (self.patience * 2).min(timeout * 8);
-            (self.window, self.retry_at) = (1, now + self.patience);
+            self.retransmit_timeout = (self.retransmit_timeout * 2).min(timeout * 8);
+            (self.window, self.retry_at) = (1, now + self.retransmit_timeout);
             offsets.extend(self.asked.keys());
         }
         while self.next < self.remote.size
@@ -111,28 +111,28 @@ impl Download {
         }
     }
 
-    pub fn handle_chunk(&mut self, env: &mut Env, chunk: pb::Chunk) {
+    pub fn handle_chunk(&mut self, io: &mut Io, chunk: pb::Chunk) {
         let len = self.remote.size.saturating_sub(chunk.offset).min(CHUNK_BYTES);
         let is_whole = chunk.data.len() as u64 == len;
         let Some(asked) = is_whole.then(|| self.asked.remove(&chunk.offset)).flatten() else {
             return;
         };
-        let (trip, timeout) = (env.now.since(asked), env.settings.election_timeout);
+        let (trip, timeout) = (io.now.since(asked), io.settings.election_timeout);
         self.best_trip = self.best_trip.min(trip);
-        let is_prompt = trip <= self.best_trip + env.settings.heartbeat / 2;
+        let is_prompt = trip <= self.best_trip + io.settings.heartbeat / 2;
         self.window =
             if is_prompt { self.window + 1 } else { self.window - 1 }.clamp(1, MAX_WINDOW);
-        self.patience = timeout + self.best_trip * 2;
-        (self.last_chunk, self.retry_at) = (env.now, env.now + self.patience);
+        self.retransmit_timeout = timeout + self.best_trip * 2;
+        (self.last_chunk, self.retry_at) = (io.now, io.now + self.retransmit_timeout);
 
         self.early.insert(chunk.offset, chunk.data);
         while let Some(data) = self.early.remove(&self.stored) {
             self.stored += data.len() as u64;
             self.unwritten += 1;
-            env.emit(Output::File(FileJob::Append { file: self.local, data }));
+            io.emit(Output::File(FileJob::Append { file: self.local, data }));
         }
         if self.stored == self.remote.size {
-            env.emit(Output::File(FileJob::Seal(self.file())));
+            io.emit(Output::File(FileJob::Seal(self.file())));
         }
     }
 
@@ -144,11 +144,11 @@ impl Download {
 
     /// Tells the leader how the transfer ended.
     pub fn report(&self, cx: &mut Context, installed: bool) {
-        let end = pb::TransferEnd { file: self.remote.id.0, installed, ..Default::default() };
-        cx.send(self.leader(), Body::transfer_end(end));
+        let end = pb::UploadEnd { file: self.remote.id.0, installed, ..Default::default() };
+        cx.send(self.leader(), Body::upload_end(end));
     }
 
-    pub fn discard(&self, env: &mut Env) {
-        env.emit(Output::File(FileJob::Delete(self.local)));
+    pub fn discard(&self, io: &mut Io) {
+        io.emit(Output::File(FileJob::Delete(self.local)));
     }
 }

@@ -7,21 +7,21 @@ use raftwright_core::{Error, FileId, LogEntry, SnapshotFile, Stored, Write};
 
 use crate::schema;
 
-/// The record's field for the entry just before the log's first.
+/// The metadata's field for the entry just before the log's first.
 const BASE_INDEX: u32 = 11;
 
 #[derive(Clone, Default)]
 pub struct Disk {
-    pub record: Option<Vec<u8>>,
+    pub metadata: Option<Vec<u8>>,
     pub hard_state: Option<Vec<u8>>,
     pub entries: BTreeMap<u64, Bytes>,
-    /// A snapshot file holds the core's checkpoint, and nothing else.
+    /// A snapshot file holds the core's replicated state, and nothing else.
     pub files: BTreeMap<FileId, Vec<u8>>,
 }
 
 impl Disk {
     pub fn open(&self) -> Result<Stored, Error> {
-        let mut stored = Stored::new(self.record.as_deref(), self.hard_state.as_deref())?;
+        let mut stored = Stored::new(self.metadata.as_deref(), self.hard_state.as_deref())?;
         for entry in self.entries.values() {
             stored.push(&LogEntry::decode(entry.clone())?)?;
         }
@@ -29,11 +29,11 @@ impl Disk {
     }
 
     pub fn write(&mut self, write: Write) {
-        self.record = write.record.or(self.record.take());
+        self.metadata = write.metadata.or(self.metadata.take());
         self.hard_state = Some(write.hard_state);
         self.entries.retain(|index, _| !write.delete.iter().any(|range| range.contains(index)));
-        let record = schema::split(self.record.as_deref().unwrap_or_default());
-        let base = record.iter().find(|(number, _)| *number == BASE_INDEX);
+        let metadata = schema::split(self.metadata.as_deref().unwrap_or_default());
+        let base = metadata.iter().find(|(number, _)| *number == BASE_INDEX);
         let base = base.map_or(0, |(_, value)| schema::number(value));
         self.entries.retain(|index, _| *index > base);
         write.entries.iter().for_each(|entry| self.store(entry));

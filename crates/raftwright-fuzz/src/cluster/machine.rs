@@ -59,8 +59,8 @@ impl Machine {
                         assert!([0, count].contains(&waiting), "{waiting} wait for {batch:?}");
                     }
                     Job::Applied { index, .. } => core.handle_applied(index),
-                    Job::Snapshot { file, checkpoint } => {
-                        disk.files.insert(file, checkpoint.into());
+                    Job::Snapshot { file, replicated_state } => {
+                        disk.files.insert(file, replicated_state.into());
                         core.handle_snapshot_saved(disk.file(file)?);
                     }
                     Job::Restore(file) => return (disk.file(file.id) == Some(file)).then_some(()),

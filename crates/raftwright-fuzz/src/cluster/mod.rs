@@ -63,7 +63,7 @@ pub struct Cluster {
     pub received: Vec<Bytes>,
     links: BTreeMap<End, End>,
     /// The machines that have had an input since their last turn.
-    stirred: BTreeSet<usize>,
+    needs_poll: BTreeSet<usize>,
     now: Time,
     /// Counts starts and requests.
     serial: u64,
@@ -89,8 +89,8 @@ impl Cluster {
             Machine::new(settings)
         };
         let machines = (0..MACHINES).map(machine).collect();
-        let (in_flight, samples, received, links, stirred, now) = Default::default();
-        Self { machines, in_flight, samples, received, links, stirred, now, serial: 0 }
+        let (in_flight, samples, received, links, needs_poll, now) = Default::default();
+        Self { machines, in_flight, samples, received, links, needs_poll, now, serial: 0 }
     }
 
     /// Three members that are ready, and have a snapshot and a log.
@@ -121,7 +121,7 @@ impl Cluster {
 
     /// The core, to give it an input.
     pub fn core(&mut self, machine: usize) -> Option<&mut Core> {
-        self.stirred.insert(machine);
+        self.needs_poll.insert(machine);
         let core = self.machines[machine].core.as_mut()?;
         core.handle_time(self.now);
         Some(core)
@@ -159,7 +159,7 @@ impl Cluster {
         let started = machine.disk.open().and_then(start);
         tell(|| format!("n{at} starts: {:?}", started.as_ref().map(Core::probe)));
         machine.core = unless_refused(started, ErrorCode::ALL);
-        self.stirred.insert(at);
+        self.needs_poll.insert(at);
     }
 
     pub fn kill(&mut self, at: usize) {
@@ -211,7 +211,7 @@ impl Cluster {
     }
 
     fn step(&mut self, limit: Time) {
-        let is_idle = self.in_flight.is_empty() && self.stirred.is_empty();
+        let is_idle = self.in_flight.is_empty() && self.needs_poll.is_empty();
         let next = (0..MACHINES).map(|machine| self.deadline(machine)).fold(limit, Time::min);
         self.now = (self.now + LATENCY).max(if is_idle { next } else { self.now });
         for (end @ (machine, link), frame) in mem::take(&mut self.in_flight) {
@@ -224,7 +224,7 @@ impl Cluster {
             }
         }
         for machine in 0..MACHINES {
-            if self.stirred.contains(&machine) || self.deadline(machine) <= self.now {
+            if self.needs_poll.contains(&machine) || self.deadline(machine) <= self.now {
                 self.turn(machine);
             }
         }
@@ -244,7 +244,7 @@ impl Cluster {
     }
 
     fn turn(&mut self, at: usize) {
-        self.stirred.remove(&at);
+        self.needs_poll.remove(&at);
         let now = self.now;
         for outputs in 0..MAX_OUTPUTS {
             let machine = &mut self.machines[at];

@@ -22,18 +22,20 @@ fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 /// A snapshot file without its checksum, written from the format's description.
-fn lay_out(checkpoint: &[u8], stream: &[u8]) -> Vec<u8> {
-    let lengths = ((checkpoint.len() as u32).to_be_bytes(), (stream.len() as u64).to_be_bytes());
-    [b"RAFTWSNP\0\0\0\x01", &lengths.0[..], checkpoint, stream, &lengths.1].concat()
+fn lay_out(replicated_state: &[u8], stream: &[u8]) -> Vec<u8> {
+    let lengths =
+        ((replicated_state.len() as u32).to_be_bytes(), (stream.len() as u64).to_be_bytes());
+    [b"RAFTWSNP\0\0\0\x01", &lengths.0[..], replicated_state, stream, &lengths.1].concat()
 }
 
 /// Reads a file as a node's snapshot, and as a backup to found a cluster on.
 pub fn snapshot(tape: &mut Tape<'_>) {
-    let checkpoints: Vec<_> = REHEARSAL.disks.iter().flat_map(|it| it.files.values()).collect();
-    let (how, checkpoint) = (tape.below(4), tape.pick(&checkpoints));
-    let checkpoint = Hints::default().edit_some(tape, "Checkpoint", checkpoint);
+    let replicated_states: Vec<_> =
+        REHEARSAL.disks.iter().flat_map(|it| it.files.values()).collect();
+    let (how, replicated_state) = (tape.below(4), tape.pick(&replicated_states));
+    let replicated_state = Hints::default().edit_some(tape, "ReplicatedState", replicated_state);
     let stream = tape.piece();
-    let sound = lay_out(&checkpoint, stream);
+    let sound = lay_out(&replicated_state, stream);
     let bytes = match how {
         0 => with_checksum(sound.clone()),
         1 => with_checksum(splice(tape, &sound)),
@@ -49,8 +51,12 @@ pub fn snapshot(tape: &mut Tape<'_>) {
     if bytes == with_checksum(sound) {
         assert_eq!(read.as_deref(), Some(stream));
     } else if let Some(read) = &read {
-        let checkpoint = &bytes[16..bytes.len() - 12 - read.len()];
-        assert_eq!(with_checksum(lay_out(checkpoint, read)), bytes, "a damaged file was read");
+        let replicated_state = &bytes[16..bytes.len() - 12 - read.len()];
+        assert_eq!(
+            with_checksum(lay_out(replicated_state, read)),
+            bytes,
+            "a damaged file was read"
+        );
     }
 
     let Some((backup, write)) = unless_refused(open_backup(file.path()), UNREADABLE) else {

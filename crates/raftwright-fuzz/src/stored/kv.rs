@@ -40,10 +40,10 @@ fn apply_all(store: &mut Store, tape: &mut Tape<'_>) {
         }
         elapsed += Duration::from_millis(tape.byte().into());
         let (bytes, before) = (tape.piece(), store.clone());
-        let mut twin = restored(&saved(store)).expect("a store can read its own snapshot");
+        let mut duplicate = restored(&saved(store)).expect("a store can read its own snapshot");
         let written = apply(store, bytes, elapsed);
-        assert_eq!(apply(&mut twin, bytes, elapsed), written);
-        assert!(twin == *store && twin.iter().eq(store.iter()));
+        assert_eq!(apply(&mut duplicate, bytes, elapsed), written);
+        assert!(duplicate == *store && duplicate.iter().eq(store.iter()));
         assert!(written.is_some() || *store == before, "a refused command changed the store");
         assert!(store.revision() >= before.revision());
     }

@@ -1,4 +1,4 @@
-//! The record, the hard state and the entries, as the offline commands and a start read them.
+//! The metadata, the hard state and the entries, as the offline commands and a start read them.
 //!
 //! RocksDB's checksums would catch most of this damage first. Here it has got past them.
 
@@ -67,13 +67,16 @@ fn damage(disk: &mut Disk, tape: &mut Tape<'_>, hints: &Hints) {
             let old = disk.hard_state.take().unwrap_or_default();
             disk.hard_state = Some(change(tape, "HardState", &old));
         }
-        _ => disk.record = Some(change(tape, "Record", &disk.record.take().unwrap_or_default())),
+        _ => {
+            disk.metadata =
+                Some(change(tape, "NodeMetadata", &disk.metadata.take().unwrap_or_default()))
+        }
     }
 }
 
 /// Reads a directory, and gives `carried` the entries that a recovery would keep.
 fn read(disk: &Disk, carried: &mut Disk) -> Result<Offline, Error> {
-    let mut offline = Offline::new(disk.record.as_deref(), disk.hard_state.as_deref(), &[])?;
+    let mut offline = Offline::new(disk.metadata.as_deref(), disk.hard_state.as_deref(), &[])?;
     for entry in disk.entries.values() {
         offline.push(&LogEntry::decode(Bytes::clone(entry))?)?.inspect(|it| carried.store(it));
     }

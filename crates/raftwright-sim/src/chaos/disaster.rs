@@ -45,10 +45,10 @@ impl Chaos {
                 self.return_from_the_past(id)?;
             }
             self.world.wipe(id);
-            let has_twin = self.world.has_twin(id);
+            let has_duplicate = self.world.has_duplicate(id);
             let machine = self.world.machine(id);
             (machine.data, machine.outsider) = (Data::default(), false);
-            if has_twin {
+            if has_duplicate {
                 machine.settings.name = Some(format!("{}-{id}", machine.name()));
             }
         }

@@ -59,7 +59,7 @@ impl Chaos {
 
     /// Whether the machine is the one and only bearer of a member's name.
     fn is_sound(&self, id: MachineId) -> bool {
-        self.world.are_ready(&[id]) && self.world.is_member(id) && !self.world.has_twin(id)
+        self.world.are_ready(&[id]) && self.world.is_member(id) && !self.world.has_duplicate(id)
     }
 
     /// A copy that knows of no other member would resume by itself.
@@ -198,10 +198,10 @@ impl Chaos {
     /// Resets the nodes that were turned away, and starts them again.
     pub(super) fn tend(&mut self) -> Verdict {
         for id in self.world.machines().filter(|_| self.operator.has_begun) {
-            let has_twin = self.world.has_twin(id);
+            let has_duplicate = self.world.has_duplicate(id);
             let machine = self.world.machine(id);
             let Some(code) = machine.failure.as_ref().map(|error| error.code()) else { continue };
-            if has_twin {
+            if has_duplicate {
                 machine.settings.name = Some(format!("{}-{id}", machine.name()));
                 self.operator.copies.retain(|(of, ..)| *of != id);
             }
@@ -212,7 +212,7 @@ impl Chaos {
                 stored.is_ok_and(|stored| stored.must_be_reset(&machine.settings))
             };
             let rejoins = has_ended && machine.settings.on_removed == OnRemoved::Rejoin;
-            if !rejoins || (has_twin && !is_marked()) {
+            if !rejoins || (has_duplicate && !is_marked()) {
                 self.world.wipe(id);
             }
             self.world.start(&[id])?;
@@ -237,7 +237,7 @@ impl Chaos {
             self.tend()?;
             let world = &self.world;
             if world.machines().all(|id| self.is_sound(id) || world.was_removed(id))
-                && !world.machines().any(|id| world.has_twin(id))
+                && !world.machines().any(|id| world.has_duplicate(id))
             {
                 break;
             }

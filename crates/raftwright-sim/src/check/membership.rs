@@ -65,7 +65,7 @@ impl Memberships {
             && self.admitted(node).is_some()
     }
 
-    /// Whether the node is out of the roster, and every voter has applied that.
+    /// Whether the node is out of the configuration, and every voter has applied that.
     pub fn is_forgotten(&self, node: NodeId) -> bool {
         let since = self.versions.values().rev().take_while(|v| !v.roles.contains(node)).last();
         since.zip(self.latest()).is_some_and(|(since, (_, roles))| {

@@ -1,6 +1,6 @@
 //! Operators' changes: each is made at most once, if and only if its answer allows it.
 //!
-//! The roster does not show which request made a version, and two requests may ask for the same.
+//! The configuration does not show which request made a version, and two requests may ask for the same.
 //! Each version is therefore paired with a request of its own among those that could have made it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,7 +89,7 @@ pub(crate) enum Ending {
 
 struct Order {
     goals: Goals,
-    /// Whether the roster has been as it asks, since it was asked.
+    /// Whether the configuration has been as it asks, since it was asked.
     was_met: bool,
 }
 
@@ -239,7 +239,7 @@ mod tests {
     }
 
     #[test]
-    fn a_success_that_no_roster_shows_is_caught() {
+    fn a_success_that_no_config_shows_is_caught() {
         let manual = Request::SetPolicy(PolicyChange::new().voters(Voters::Manual));
         let (mut orders, names) = asked(&[promotion(), promotion(), manual]);
         orders.observe(&joint(), &names);

@@ -23,8 +23,12 @@ impl Stops {
     pub fn ended_leading(&self, membership: &Membership, now: Duration) -> Verdict {
         let stays = |id| self.asked.get(&id).is_none_or(|at| *at + NEWS_AGE < now);
         let mut others = membership.members.iter().filter(|member| !member.leader);
-        let heir = others.find(|member| member.voter && member.healthy && stays(member.id));
-        require!(heir.is_none(), HandsOver, "it stopped as the leader, in spite of {heir:?}");
+        let replacement = others.find(|member| member.voter && member.healthy && stays(member.id));
+        require!(
+            replacement.is_none(),
+            HandsOver,
+            "it stopped as the leader, in spite of {replacement:?}"
+        );
         Ok(())
     }
 }

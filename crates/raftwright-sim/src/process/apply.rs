@@ -104,10 +104,10 @@ impl Process {
                     self.mark(Mark::ReadServed, around);
                 }
             }
-            Job::Snapshot { file, checkpoint } => {
+            Job::Snapshot { file, replicated_state } => {
                 let (index, state) = (self.reached, self.data.ledger);
                 self.checks(around).map_or(Ok(()), |checks| checks.history.saved(index, state))?;
-                let bytes = self.data.save(checkpoint, machine.snapshot_padding);
+                let bytes = self.data.save(replicated_state, machine.snapshot_padding);
                 self.start_task(Task::Save(*file, bytes), machine.speeds.snapshot, around);
             }
             Job::Restore(file) => self.restore(*file, machine, around)?,

@@ -21,8 +21,8 @@ impl Process {
             Interface,
             "write {number} came after {last:?}"
         );
-        around.tracer.mix((&write.record, &write.hard_state, &write.delete, write.sync));
-        if write.record.is_some() && self.seen.cluster.is_none() {
+        around.tracer.mix((&write.metadata, &write.hard_state, &write.delete, write.sync));
+        if write.metadata.is_some() && self.seen.cluster.is_none() {
             self.mark(Mark::FormationWrite, around);
         }
         let now = around.schedule.now();

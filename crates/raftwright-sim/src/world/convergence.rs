@@ -82,9 +82,9 @@ impl World {
         for &id in &members {
             self.agrees(id, leader)?;
         }
-        let roster =
+        let config =
             self.status(leader).membership.map(|membership| membership.members).unwrap_or_default();
-        let (found, wanted) = (roster.len(), members.len());
+        let (found, wanted) = (config.len(), members.len());
         require!(
             found == wanted,
             Progress,
@@ -96,7 +96,7 @@ impl World {
         // A removed node that knows of no remaining member has nobody to tell it.
         for id in self.machines().filter(|id| self.was_removed(*id) && self.is_running(*id)) {
             let known = self.status(id).membership.into_iter().flat_map(|view| view.members);
-            let mut remaining = known.filter(|old| roster.iter().any(|new| new.id == old.id));
+            let mut remaining = known.filter(|old| config.iter().any(|new| new.id == old.id));
             require!(remaining.next().is_none(), Progress, "{id} was removed, and still runs");
         }
         members.iter().try_for_each(|id| self.is_lean(*id))

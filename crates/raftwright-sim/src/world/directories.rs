@@ -134,9 +134,10 @@ impl World {
     /// If the request took no backup.
     pub fn restore(&mut self, id: MachineId, backup: Ticket) -> Result<(), Error> {
         let bytes = self.around.outcomes.backups[&backup].clone();
-        let (data, checkpoint) = Data::load(&bytes).expect("a backup is checked when it is taken");
+        let (data, replicated_state) =
+            Data::load(&bytes).expect("a backup is checked when it is taken");
         let (mut disk, file) = self.disk_with_file(bytes);
-        disk.store(offline::restore(&checkpoint, file)?);
+        disk.store(offline::restore(&replicated_state, file)?);
         let index = disk.offline()?.0.inspect()?.last_index;
         self.found_on(id, disk, data.ledger.count, index);
         Ok(())

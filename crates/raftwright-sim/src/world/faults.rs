@@ -17,7 +17,7 @@ impl World {
             }
             self.around.tracer.tell(id, format_args!("* starts"));
             self.runs += 1;
-            if self.has_twin(id) {
+            if self.has_duplicate(id) {
                 self.shared_names.insert(self.machines[id.0].name().into());
             }
             self.guarded(id, |world| {

@@ -42,13 +42,13 @@ impl World {
         self.nodes[id.0].is_some_and(|node| self.around.checks.memberships.was_removed(node.id))
     }
 
-    /// Whether the ID is out of the roster, and every voter has applied that.
+    /// Whether the ID is out of the configuration, and every voter has applied that.
     pub(crate) fn is_forgotten(&self, node: NodeId) -> bool {
         self.around.checks.memberships.is_forgotten(node)
     }
 
     /// Whether another machine has this one's name.
-    pub(crate) fn has_twin(&self, id: MachineId) -> bool {
+    pub(crate) fn has_duplicate(&self, id: MachineId) -> bool {
         let name = self.machines[id.0].name();
         self.machines.iter().filter(|machine| machine.name() == name).count() > 1
     }
@@ -80,7 +80,7 @@ impl World {
             ErrorCode::DuplicateIdentity | ErrorCode::NameInUse => {
                 let is_original = self.nodes[id.0].is_some_and(|n| n.was_ready && !n.is_in_doubt);
                 require!(!is_original, NotDisplaced, "it was ready, and ended with {error}");
-                self.shared_names.contains(machine.name()).then_some(Mark::TwinRefused)
+                self.shared_names.contains(machine.name()).then_some(Mark::DuplicateRefused)
             }
             _ => None,
         };

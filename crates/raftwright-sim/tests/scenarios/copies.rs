@@ -45,7 +45,7 @@ fn a_rollback_to_a_long_tail_that_was_overwritten_commits_none_of_it() {
         let [a, b, _] = three_of(world, 3, defaults)?;
         world.isolate(&[a]);
         for _ in 0..6 {
-            // Only full packs are appended while earlier ones wait.
+            // Only full batches are appended while earlier ones wait.
             world.write(a, 260 << 10);
             world.run_for(SECOND / 50)?;
         }

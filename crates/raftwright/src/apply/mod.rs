@@ -37,7 +37,7 @@ impl<O> Task<O> {
 /// A captured state on its way to a file.
 pub(crate) struct Capture {
     file: FileId,
-    checkpoint: Bytes,
+    replicated_state: Bytes,
     snapshot: Snapshot,
 }
 
@@ -102,7 +102,7 @@ impl<M: StateMachine> Applier<M> {
                 pace.set_as_of(as_of);
                 answer_barriers(task.requests());
             }
-            Job::Snapshot { file, checkpoint } => self.capture(file, checkpoint)?,
+            Job::Snapshot { file, replicated_state } => self.capture(file, replicated_state)?,
             Job::Restore(file) => self.restore(file)?,
         }
         pace.finish_job();
@@ -112,11 +112,11 @@ impl<M: StateMachine> Applier<M> {
         Ok(())
     }
 
-    fn capture(&self, file: FileId, checkpoint: Bytes) -> Result<(), Error> {
+    fn capture(&self, file: FileId, replicated_state: Bytes) -> Result<(), Error> {
         let snapshot = self.machine.inspect(|state| guard(|| state.snapshot()));
         let snapshot = snapshot.map_err(|how| snapshot_failed(&how))?;
         // If the snapshot thread is gone, it has already failed the node.
-        let _ = self.captures.send(Capture { file, checkpoint, snapshot });
+        let _ = self.captures.send(Capture { file, replicated_state, snapshot });
         Ok(())
     }
 
@@ -192,9 +192,9 @@ pub(crate) fn save_captures<M>(
 ) -> Result<(), Error> {
     let _guard = machine.instance().enter(HostCall::Callback);
     let ended = || machine.ended().is_some();
-    for Capture { file, checkpoint, snapshot } in captures {
+    for Capture { file, replicated_state, snapshot } in captures {
         let path = directory.snapshot_path(file);
-        let saved = snapshot::save(&path, file, &checkpoint, &ended, |to| {
+        let saved = snapshot::save(&path, file, &replicated_state, &ended, |to| {
             guard(|| snapshot.write_to(to)).map_err(|how| snapshot_failed(&how))
         });
         if ended() {

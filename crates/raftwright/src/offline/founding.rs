@@ -68,12 +68,13 @@ pub(crate) fn open_backup(path: &Path) -> Result<(File, SnapshotFile, Write), Er
     let checksum = snapshot::verify(&source, size).map_err(|flaw| {
         flaw.explain(path, |_| damaged("fails its checksum, so it is damaged or was cut short"))
     })?;
-    let checkpoint = snapshot::checkpoint(&source, size).map_err(|f| f.explain(path, damaged))?;
-    if checkpoint.is_empty() {
+    let replicated_state =
+        snapshot::replicated_state(&source, size).map_err(|f| f.explain(path, damaged))?;
+    if replicated_state.is_empty() {
         return Err(foreign());
     }
     let file = SnapshotFile { id: new_file_id()?, size, checksum };
-    let write = offline::restore(&checkpoint.into(), file).map_err(|error| {
+    let write = offline::restore(&replicated_state.into(), file).map_err(|error| {
         refuse(error.code(), &format_args!("cannot be restored ({})", error.message()))
     })?;
     Ok((source, file, write))

@@ -168,7 +168,7 @@ fn carry_log(from: &Arc<DataDir>, to: &Arc<DataDir>, last_write: Write) -> Resul
 fn append(entries: Vec<LogEntry>) -> Write {
     Write {
         number: 0,
-        record: None,
+        metadata: None,
         hard_state: vec![],
         base: 0,
         delete: vec![],

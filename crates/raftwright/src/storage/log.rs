@@ -166,7 +166,7 @@ impl Log {
 
     /// Makes the writes as one, with one sync if any of them needs it.
     pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        let bytes: usize = writes.iter().flat_map(|w| &w.entries).map(LogEntry::weight).sum();
+        let bytes: usize = writes.iter().flat_map(|w| &w.entries).map(LogEntry::accounted_bytes).sum();
         let mut batch = WriteBatch::with_capacity_bytes(bytes + BATCH_SLACK);
         let (entries, mut buffer) = (self.entries(), Vec::new());
         let (mut record, mut hard_state, mut base, mut sync) = (None, None, 0, false);
@@ -183,7 +183,7 @@ impl Log {
                 entry.encode_into(&mut buffer);
                 batch.put_cf(entries, entry_key(entry.index()), &buffer);
             }
-            record = write.record.as_ref().or(record);
+            record = write.metadata.as_ref().or(record);
             (hard_state, base) = (Some(&write.hard_state), write.base);
             sync |= write.sync;
         }
@@ -258,7 +258,7 @@ mod tests {
         let (delete, entries) = (delete.into_iter().collect(), indexes.map(entry).collect());
         Write {
             number: 0,
-            record: None,
+            metadata: None,
             hard_state: vec![term],
             base: 0,
             delete,
@@ -302,7 +302,7 @@ mod tests {
             tables.into_iter().map(|table| table.name).collect::<Vec<_>>()
         };
         let cut =
-            |delete, base| Write { base, record: Some(vec![]), ..write(Some(delete), 0..0, 1) };
+            |delete, base| Write { base, metadata: Some(vec![]), ..write(Some(delete), 0..0, 1) };
         for first in [1, 11, 21] {
             log.write(&[write(None, first..first + 10, 1)]).unwrap();
             log.flush(true).unwrap();

@@ -3,8 +3,8 @@
 //! ```text
 //! 8 bytes   "RAFTWSNP"
 //! 4         the format number
-//! 4         the checkpoint's length
-//! ...       the checkpoint: the core's own state
+//! 4         the replicated state's length
+//! ...       the replicated state: the core's own state
 //! ...       the state machine's stream
 //! 8         the stream's length
 //! 4         the CRC-32 of everything before it
@@ -30,7 +30,7 @@ const FORMAT: u32 = 1;
 const HEADER_BYTES: u64 = 16;
 const TRAILER_BYTES: u64 = 12;
 /// Far more than any replicated state needs. That is the one part that is read into memory.
-const MAX_CHECKPOINT_BYTES: u64 = 64 << 20;
+const MAX_REPLICATED_STATE_BYTES: u64 = 64 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// A large file is synced as it grows, so that the log's syncs never queue behind all of it.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
@@ -107,7 +107,7 @@ impl Write for Summing<'_> {
 pub(crate) fn save(
     path: &Path,
     id: FileId,
-    checkpoint: &[u8],
+    replicated_state: &[u8],
     ended: &dyn Fn() -> bool,
     stream: impl FnOnce(&mut dyn Write) -> Result<(), Error>,
 ) -> Result<SnapshotFile, Error> {
@@ -118,8 +118,9 @@ pub(crate) fn save(
     let mut writer = BufWriter::with_capacity(BUFFER_BYTES, summing);
 
     let write = || {
-        let checkpoint_len = (checkpoint.len() as u32).to_be_bytes();
-        let header = [MAGIC, &FORMAT.to_be_bytes()[..], &checkpoint_len, checkpoint].concat();
+        let replicated_state_len = (replicated_state.len() as u32).to_be_bytes();
+        let header =
+            [MAGIC, &FORMAT.to_be_bytes()[..], &replicated_state_len, replicated_state].concat();
         writer.write_all(&header).map_err(cannot_write)?;
         let streamed = stream(&mut writer);
         // The disk's fault comes first, whatever the stream made of it.
@@ -204,15 +205,15 @@ fn stream_range(file: &File, size: u64) -> Result<Range<u64>, Flaw> {
     Ok(start..end)
 }
 
-/// The checkpoint in a verified file.
-pub(crate) fn checkpoint(file: &File, size: u64) -> Result<Vec<u8>, Flaw> {
+/// The replicated state in a verified file.
+pub(crate) fn replicated_state(file: &File, size: u64) -> Result<Vec<u8>, Flaw> {
     let len = stream_range(file, size)?.start - HEADER_BYTES;
-    if len > MAX_CHECKPOINT_BYTES {
+    if len > MAX_REPLICATED_STATE_BYTES {
         return Err(Flaw::Damaged("is not a Raftwright snapshot"));
     }
-    let mut checkpoint = vec![0; len as usize];
-    file.read_exact_at(&mut checkpoint, HEADER_BYTES)?;
-    Ok(checkpoint)
+    let mut replicated_state = vec![0; len as usize];
+    file.read_exact_at(&mut replicated_state, HEADER_BYTES)?;
+    Ok(replicated_state)
 }
 
 /// The state machine's stream in a file that has been verified.
@@ -248,7 +249,7 @@ impl<'a> Reader<'a> {
         Ok(Self { path, stream, is_imported: range.start == HEADER_BYTES })
     }
 
-    /// Whether the stream came from `import`, whose files alone have no checkpoint.
+    /// Whether the stream came from `import`, whose files alone have no replicated state.
     pub fn is_imported(&self) -> bool {
         self.is_imported
     }
