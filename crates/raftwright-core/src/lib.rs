@@ -4,56 +4,38 @@
 //! inputs (`handle_*`) and yields [`Output`]s. Every decision is made here, so the runtime and the
 //! simulator drive the same logic.
 
-pub mod admin;
-mod admission;
-mod autopilot;
-mod backup;
-mod change;
-mod checkpoint;
+mod client;
 mod consensus;
 mod context;
-mod disk;
-mod durable;
-mod entry;
-mod error;
-mod event;
-mod formation;
-mod health;
-mod identity;
-mod ids;
-pub mod limits;
-mod link;
+mod format;
+mod io;
+mod leader;
+mod lifecycle;
+mod member;
+mod membership;
 mod node;
-pub mod offline;
-mod output;
-mod position;
-mod proto;
-mod publish;
-mod read;
-mod replica;
-mod roster;
-mod session;
-mod settings;
 mod snapshot;
-mod stall;
-mod status;
-mod stored;
-mod time;
-mod token;
-mod write;
+mod state;
+mod store;
+mod transport;
+mod types;
 
-pub use change::{Change, Plan, PolicyChange, Progress, Transfer};
-pub use entry::{Commands, LogEntry};
-pub use error::{Error, ErrorCode};
-pub use event::{Event, not_leading};
-pub use ids::{ClusterId, FileId, LinkId, NodeId, RequestId};
+pub use format::{Commands, LogEntry};
+pub use io::{Batch, Closed, FileJob, Job, Output, Write};
+pub use lifecycle::offline;
 pub use node::{Core, Probe};
-pub use output::{Batch, Closed, FileJob, Job, Output, Roles, SnapshotFile, Write};
-pub use position::Position;
-pub use publish::{Publication, Published, PublishedValue, check_publication};
-pub use settings::{OnRemoved, Policy, Role, Settings, Versions, Voters};
-pub use stall::Stall;
-pub use status::{HistoryEntry, Member, Membership, State, Status};
-pub use stored::Stored;
-pub use time::Time;
-pub use token::Token;
+pub use store::Stored;
+pub use types::{
+    Change, ClusterId, Error, ErrorCode, Event, FileId, HistoryEntry, LinkId, Member, Membership,
+    NodeId, OnRemoved, Plan, Policy, PolicyChange, Position, Progress, Publication, Published,
+    PublishedValue, RequestId, Role, Roles, Settings, SnapshotFile, Stall, State, Status, Time,
+    Token, Transfer, Versions, Voters, check_publication, limits, not_leading,
+};
+
+/// What an admin client can ask, and the client's side of the protocol.
+pub mod admin {
+    pub use crate::{
+        format::admin::{check_hello, chunk, chunk_request, hello, reply, request},
+        types::{CHUNK_BYTES, Reply, Request},
+    };
+}

@@ -5,8 +5,9 @@ use raft::{
     eraftpb::{EntryType, Message, MessageType::*},
 };
 
-use super::{Log, MAX_COUNTER};
-use crate::{LogEntry, NodeId, checkpoint::can_apply};
+use crate::{
+    format::LogEntry, state::can_apply, store::Log, types::NodeId, types::limits::MAX_COUNTER,
+};
 
 /// How far a peer's term may be ahead: more than 200,000 recoveries add. One that came near
 /// [`MAX_COUNTER`] would leave no term for the next election.

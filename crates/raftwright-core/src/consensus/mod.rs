@@ -1,7 +1,6 @@
 //! Raft itself: the Ready loop, and the guards that keep `raft` on its safe paths.
 
 mod guard;
-mod log;
 #[cfg(test)]
 pub mod tests;
 
@@ -17,14 +16,15 @@ use raft::{
 };
 use slog::{Drain, Level, Logger, o};
 
-pub use self::{guard::Rejected, log::Log};
+pub use self::guard::Rejected;
 use crate::{
-    Error, ErrorCode, LogEntry, NodeId, Settings, Time, checkpoint::ReplicatedState,
-    context::Context, proto as pb,
+    context::Context,
+    format::{LogEntry, proto as pb},
+    state::ReplicatedState,
+    store::Log,
+    types::{Error, ErrorCode, NodeId, Settings, Time},
 };
 
-/// Terms and indexes stay below this, so that raft's arithmetic cannot overflow.
-pub const MAX_COUNTER: u64 = 1 << 62;
 const TICKS_PER_HEARTBEAT: u32 = 2;
 /// With the next, this bounds what a leader queues for one follower to 16 MiB.
 const APPEND_BYTES: u64 = 256 << 10;

@@ -3,10 +3,11 @@
 use raft::eraftpb::MessageType::*;
 
 use super::*;
+
 use crate::{
-    ClusterId,
-    roster::{ClusterConfig, ConfigChange, Joint},
-    snapshot::Snapshot,
+    state::{ClusterConfig, ConfigChange, Joint, Snapshot},
+    types::ClusterId,
+    types::limits::MAX_COUNTER,
 };
 
 /// Node `id`, with a log that ends in a snapshot at index 1 and term 1.

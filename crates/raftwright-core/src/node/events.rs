@@ -2,8 +2,11 @@
 
 use slog::{info, warn};
 
-use super::Core;
-use crate::{Event, Membership, NodeId, Output, Published, State, Token};
+use super::{Core, phase::Phase};
+use crate::{
+    io::Output,
+    types::{Event, Membership, NodeId, Published, State, Token},
+};
 
 /// What is cheap enough to compare in every turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,7 +153,7 @@ impl Core {
 
     /// Tells of the members, their health, the published data and a snapshot on its way.
     pub(super) fn report_details(&mut self) {
-        let super::Phase::Member(replica, _) = &self.phase else { return };
+        let Phase::Member(replica, _) = &self.phase else { return };
         let (cx, reported, mut events) = (&self.cx, &mut self.reported, Vec::new());
         let unhealthy = replica.unhealthy(cx);
         let is_reconfigured = reported.config_index != replica.config_index();

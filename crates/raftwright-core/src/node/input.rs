@@ -4,17 +4,17 @@ use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 
-use super::{Core, Phase};
+use super::{Core, phase::Phase};
 use crate::{
-    Closed, Error, ErrorCode, FileId, LinkId, LogEntry, NodeId, RequestId, SnapshotFile, Time,
-    Token,
-    context::{Context, Io},
-    identity::{self, Doubt, JoinState},
-    link::{Party, Problem},
-    proto::{self as pb, Body},
-    replica::{Replica, Requests},
-    roster::Joint,
-    write::WriteOptions,
+    client::{Requests, WriteOptions},
+    context::Context,
+    format::{Body, JoinState, LogEntry, proto as pb},
+    io::{Closed, Io},
+    lifecycle::{Doubt, check_duplicate},
+    member::Replica,
+    state::Joint,
+    transport::{Party, Problem},
+    types::{Error, ErrorCode, FileId, LinkId, NodeId, RequestId, SnapshotFile, Time, Token},
 };
 
 impl Core {
@@ -131,7 +131,7 @@ impl Core {
         if let Some(address) = dialled
             && JoinState::from_wire(status.join_state, status.cluster).bound_to().is_some()
         {
-            identity::check_duplicate(&mut self.cx, &address, hello)?;
+            check_duplicate(&mut self.cx, &address, hello)?;
             self.handle_refusal(hello.get_refusal());
         }
         match &self.phase {

@@ -14,16 +14,15 @@ use slog::{Logger, info, warn};
 pub use self::report::Probe;
 use self::{events::Reported, phase::Phase, stop::RunState};
 use crate::{
-    Error, ErrorCode, Output, Settings, State, Stored, Time,
+    client::{Requests, Waiters, Writes},
     consensus::tick_interval,
-    context::{Context, Io},
-    disk::Store,
-    identity,
-    link::Links,
-    read::Waiters,
-    replica::{Replica, Requests},
-    stall::Stalls,
-    write::Writes,
+    context::Context,
+    io::{Io, Output},
+    lifecycle::establish,
+    member::{Replica, Stalls},
+    store::{Store, Stored},
+    transport::Links,
+    types::{Error, ErrorCode, Settings, State, Time},
 };
 
 /// One node's protocol.
@@ -59,7 +58,7 @@ impl Core {
         stored.check()?;
         let Stored { metadata, hard, snapshot, log } = stored;
         let (mut io, mut disk) = (Io::new(settings, seed, now, logger), Store::new(metadata, hard));
-        let me = identity::establish(&mut io, &mut disk)?;
+        let me = establish(&mut io, &mut disk)?;
         info!(io.logger, "starting"; "name" => &me.profile.name, "id" => %me.id, "address" => &me.profile.address);
         let (reads, forwarded, backups, published) = Default::default();
         let requests =

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use super::Core;
 use crate::{
-    Error, ErrorCode, LinkId, Published, RequestId, Time,
-    admin::{self, Reply, Request},
-    change::Caller,
-    link::Problem,
-    proto::Body,
-    publish::{Access, check_publication},
-    write::WriteOptions,
+    client::{Access, Caller, WriteOptions},
+    format::{Body, admin},
+    transport::Problem,
+    types::{
+        Error, ErrorCode, LinkId, Published, Reply, Request, RequestId, Time, check_publication,
+    },
 };
 
 impl Core {

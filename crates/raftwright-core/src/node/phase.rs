@@ -6,16 +6,14 @@ use slog::{info, warn};
 
 use super::Core;
 use crate::{
-    ClusterId, Error, LinkId, NodeId,
-    admission::Joining,
-    consensus::Log,
     context::Context,
-    formation::{self, Formation},
-    identity::{self, Doubt, DoubtCause, JoinState},
-    limits::check_address,
-    proto::{self as pb, Body},
-    replica::Replica,
-    snapshot::Snapshot,
+    format::{Body, JoinState, proto as pb},
+    lifecycle::{Doubt, Formation, Joining, is_founder, may_have_duplicate, tell_founders},
+    member::Replica,
+    state::Snapshot,
+    store::{DoubtCause, Log},
+    types::limits::check_address,
+    types::{ClusterId, Error, LinkId, NodeId},
 };
 
 pub enum Phase {
@@ -59,7 +57,7 @@ impl Core {
         let cx = &mut self.cx;
         if let Phase::Forming(formation) = &mut self.phase {
             formation.advance(cx);
-            let chosen = formation.chosen().filter(|f| formation::is_founder(f, cx.me.id)).cloned();
+            let chosen = formation.chosen().filter(|f| is_founder(f, cx.me.id)).cloned();
             // A member that merely dials this node, for a dry run say, does not recruit it.
             let is_formed =
                 |id| cx.links.peer(id).is_some_and(|p| p.join_state().bound_to().is_some());
@@ -90,7 +88,7 @@ impl Core {
                 let has_newcomer =
                     cx.links.peers().any(|peer| peer.join_state().cluster().is_none());
                 if has_newcomer && founding.cluster == replica.cluster().0 {
-                    formation::tell_founders(cx, &founding.clone());
+                    tell_founders(cx, &founding.clone());
                 }
             }
         }
@@ -131,9 +129,7 @@ impl Core {
                 }
             }
             (body, Phase::Forming(formation)) => formation.handle(cx, from, body),
-            (Body::founded(founding), Phase::Joining(_))
-                if formation::is_founder(&founding, cx.me.id) =>
-            {
+            (Body::founded(founding), Phase::Joining(_)) if is_founder(&founding, cx.me.id) => {
                 self.found(&founding)?;
             }
             (Body::join_answer(answer), Phase::Joining(joining)) => {
@@ -206,7 +202,7 @@ impl Core {
             Phase::Member(replica, None) => replica.targets(cx),
             Phase::Member(replica, Some(_)) => Doubt::targets(cx, replica),
         };
-        if matches!(self.phase, Phase::Member(_, None)) && identity::may_have_duplicate(cx) {
+        if matches!(self.phase, Phase::Member(_, None)) && may_have_duplicate(cx) {
             targets.insert(cx.me.profile.address.clone(), None);
         }
         let hints = cx.links.leader_hints(cx.me.id).map(|(id, address)| (address.into(), Some(id)));

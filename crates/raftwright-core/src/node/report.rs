@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use slog::warn;
 
-use super::{Core, Phase, stop::RunState};
+use super::{Core, phase::Phase, stop::RunState};
 use crate::{
-    ClusterId, HistoryEntry, NodeId, Policy, Stall, State, Status, Token, roster::Profile,
+    member::Replica,
+    state::Profile,
+    types::{ClusterId, HistoryEntry, NodeId, Policy, Stall, State, Status, Token},
 };
 
 /// A wait is explained in the log once it has lasted this many election timeouts, and then after
@@ -106,7 +108,7 @@ impl Core {
     /// The node's state in a few numbers.
     pub fn probe(&self) -> Probe {
         let replica = self.replica();
-        let number = |of: fn(&crate::replica::Replica) -> u64| replica.map_or(0, of);
+        let number = |of: fn(&Replica) -> u64| replica.map_or(0, of);
         Probe {
             id: self.cx.me.claims.unwrap_or(self.cx.me.id),
             cluster: replica.map(|replica| replica.cluster()),
@@ -181,7 +183,10 @@ mod tests {
     use std::sync::{Arc, Mutex};
 
     use super::*;
-    use crate::{Settings, Stored, Time};
+    use crate::{
+        store::Stored,
+        types::{Settings, Time},
+    };
 
     struct Warnings(Arc<Mutex<Vec<String>>>);
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use slog::{error, info};
 
-use super::{Core, Phase};
+use super::{Core, phase::Phase};
 use crate::{
-    Error, ErrorCode, Output, Time,
-    admin::{Reply, Request},
-    identity::final_refusal,
-    proto as pb,
+    format::proto as pb,
+    io::Output,
+    lifecycle::final_refusal,
+    types::{Error, ErrorCode, Reply, Request, Time},
 };
 
 /// A stop ends after this many election timeouts, whatever is unfinished.

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use super::*;
+
 use crate::{
-    LinkId, RequestId,
-    admin::{self, Request},
-    identity::JoinState,
-    proto::{self as pb, Body},
-    roster::Profile,
+    format::{Body, JoinState, admin, proto as pb, protocol_range},
+    state::Profile,
+    types::{Change, ClusterId, LinkId, Request, RequestId},
 };
 
 /// Whether the node has ended, after all that it has to do.
@@ -28,7 +27,7 @@ fn greeted(join_state: JoinState, refusal: Option<pb::Refusal>) -> (Core, LinkId
         profile: Some((&Profile::for_test(2)).into()).into(),
         status: Some(pb::PeerStatus { join_state, cluster, ..Default::default() }).into(),
         refusal: refusal.into(),
-        ..crate::link::protocol_range(&settings.versions.protocol)
+        ..protocol_range(&settings.versions.protocol)
     };
     let link = accept(&mut core);
     core.handle_frame(link, pb::frame(Body::hello(hello)));
@@ -94,7 +93,7 @@ fn an_admin_client_that_asks_for_more_than_it_reads_is_dropped() {
 
 #[test]
 fn operators_requests_past_their_limits_are_refused_at_once() {
-    let change = Request::Change(crate::Change::new().remove("n2"));
+    let change = Request::Change(Change::new().remove("n2"));
     for (request, limit) in
         [(change, 256), (Request::Published { stale: false, max_age: None }, 4096)]
     {
@@ -110,7 +109,7 @@ fn operators_requests_past_their_limits_are_refused_at_once() {
 
 #[test]
 fn only_a_member_can_retire_a_node_and_only_in_its_turn() {
-    let member = JoinState::Member(crate::ClusterId(7));
+    let member = JoinState::Member(ClusterId(7));
     let removal = pb::Refusal { is_final: true, ..(&Error::new(ErrorCode::Removed, "")).into() };
     assert!(!has_ended(&mut greeted(member, Some(removal.clone())).0));
     for (join_state, is_believed) in [(JoinState::Unformed, false), (member, true)] {

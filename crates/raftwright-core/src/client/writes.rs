@@ -1,0 +1,464 @@
+//! The proposer's half of exactly-once writes.
+//!
+//! Commands wait in batches. A batch gets its session's next number when it is first sent, and from
+//! then on is sent again until it applies, even if nobody waits for it any more: the later numbers
+//! depend on it. So a write that fails before numbering never applies, and one that fails after it
+//! has an unknown outcome.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    context::Context,
+    format::{HeaderKind, pack_command, proto as pb, unpack},
+    io::Io,
+    state::Session,
+    types::limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
+    types::{Error, ErrorCode, RequestId, Route, Time, Token},
+};
+
+/// A batch takes no more commands past this size or count.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_COMMANDS: usize = 8192;
+/// A batch with room left is sent only while fewer than this many are in flight. Nothing waits for a
+/// timer, yet under load commands gather behind the syncs that are under way.
+const PARTIAL_BATCHES_IN_FLIGHT: usize = 3;
+/// Full batches are sent up to this size together. It also bounds a leader's uncommitted log.
+const BYTES_IN_FLIGHT: usize = 4 << 20;
+/// The pause between resends may grow until a link this slow could have carried the batch.
+const SLOW_LINK_BYTES_PER_SECOND: usize = 64 << 10;
+
+/// What the commands of one batch have in common.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct WriteOptions {
+    pub token: Option<Token>,
+    /// The command is a publication. It has a batch to itself, since it may be refused by itself.
+    pub publishes: bool,
+}
+
+struct ProposalBatch<Data> {
+    options: WriteOptions,
+    data: Data,
+    /// One for each command; `None` once it has been answered.
+    requests: Vec<Option<RequestId>>,
+    deadlines: Vec<Time>,
+    earliest: Time,
+}
+
+impl<Data: AsRef<[u8]>> ProposalBatch<Data> {
+    fn accounted_bytes(&self) -> usize {
+        self.data.as_ref().len() + self.requests.len() * REQUEST_OVERHEAD
+    }
+
+    /// Fails the requests whose deadline is at or before `time`.
+    fn fail(&mut self, io: &mut Io, time: Time, error: &Error) {
+        self.earliest = Time::NEVER;
+        for (request, &deadline) in self.requests.iter_mut().zip(&self.deadlines) {
+            match request.take_if(|_| deadline <= time) {
+                Some(request) => io.fail(request, error.clone()),
+                None if request.is_some() => self.earliest = self.earliest.min(deadline),
+                None => {}
+            }
+        }
+    }
+}
+
+impl ProposalBatch<Vec<u8>> {
+    fn new(options: WriteOptions) -> Self {
+        Self {
+            options,
+            data: Vec::new(),
+            requests: Vec::new(),
+            deadlines: Vec::new(),
+            earliest: Time::NEVER,
+        }
+    }
+
+    fn push(&mut self, request: RequestId, command: &[u8], deadline: Time) {
+        pack_command(&mut self.data, command);
+        self.requests.push(Some(request));
+        self.deadlines.push(deadline);
+        self.earliest = self.earliest.min(deadline);
+    }
+
+    fn drop_answered(&mut self) {
+        let old = std::mem::replace(self, Self::new(self.options));
+        for ((command, request), deadline) in unpack(&old.data).zip(old.requests).zip(old.deadlines)
+        {
+            if let Some(request) = request {
+                self.push(request, command, deadline);
+            }
+        }
+    }
+}
+
+pub struct Writes {
+    session: u64,
+    /// The log index by which the session was open.
+    opened_at: Option<u64>,
+    /// The session that the last request to open this one named.
+    replaces: Option<u64>,
+    waiting: VecDeque<ProposalBatch<Vec<u8>>>,
+    numbered: VecDeque<ProposalBatch<Bytes>>,
+    /// The first of `numbered`'s number.
+    oldest: u64,
+    /// How many of `numbered` have gone along `route` since the last resend.
+    sent: usize,
+    /// The most that `sent` may reach. A silence may mean a slow link, which copies of everything
+    /// would make slower still, so it falls to one then, and grows as batches apply.
+    window: usize,
+    route: Option<Route>,
+    resend_at: Time,
+    retransmit_timeout: Duration,
+    accounted_bytes: usize,
+    /// The part of `accounted_bytes` that is in `numbered`.
+    in_flight: usize,
+    earliest: Time,
+}
+
+impl Writes {
+    pub fn new(io: &mut Io) -> Self {
+        Self {
+            session: io.mint(),
+            opened_at: None,
+            replaces: None,
+            waiting: VecDeque::new(),
+            numbered: VecDeque::new(),
+            oldest: 1,
+            sent: 0,
+            window: usize::MAX,
+            route: None,
+            resend_at: Time::NEVER,
+            retransmit_timeout: Duration::ZERO,
+            accounted_bytes: 0,
+            in_flight: 0,
+            earliest: Time::NEVER,
+        }
+    }
+
+    /// This start's session went through the log at this index. Having applied it, the node has
+    /// everything that was committed before it started.
+    pub fn opened_at(&self) -> Option<u64> {
+        self.opened_at
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+            && self.numbered.iter().all(|p| p.requests.iter().all(Option::is_none))
+    }
+
+    pub fn accounted_bytes(&self) -> usize {
+        self.accounted_bytes
+    }
+
+    /// No request's deadline is before this.
+    pub fn earliest_deadline(&self) -> Time {
+        self.earliest
+    }
+
+    pub fn push(
+        &mut self,
+        request: RequestId,
+        command: &[u8],
+        options: WriteOptions,
+        deadline: Time,
+    ) -> Result<(), Error> {
+        let len = command.len();
+        if len > MAX_COMMAND_BYTES {
+            let message = format!(
+                "the command has {len} bytes, and the limit is {MAX_COMMAND_BYTES}. Split it, or \
+                 keep the data elsewhere and replicate a reference to it."
+            );
+            return Err(Error::new(ErrorCode::TooLarge, message));
+        }
+        if self.accounted_bytes + len + REQUEST_OVERHEAD > MAX_WAITING_BYTES {
+            let message = format!(
+                "{MAX_WAITING_BYTES} bytes of writes are waiting on this node, which is the limit. \
+                 Let some finish, and try again."
+            );
+            return Err(Error::new(ErrorCode::Overloaded, message));
+        }
+        let has_room = |batch: &ProposalBatch<Vec<u8>>| {
+            batch.options == options
+                && !options.publishes
+                && batch.data.len() + len < BATCH_BYTES
+                && batch.requests.len() < BATCH_COMMANDS
+        };
+        if !self.waiting.back().is_some_and(has_room) {
+            self.waiting.push_back(ProposalBatch::new(options));
+        }
+        let batch = self.waiting.back_mut().expect("a pack was just added");
+        self.accounted_bytes -= batch.accounted_bytes();
+        batch.push(request, command, deadline);
+        self.accounted_bytes += batch.accounted_bytes();
+        self.earliest = self.earliest.min(deadline);
+        Ok(())
+    }
+
+    /// Fails the writes whose deadline is at or before `time`. `error` is for those that were
+    /// never sent; it is also the cause given for the others' unknown outcome.
+    pub fn fail(&mut self, io: &mut Io, time: Time, error: &Error) {
+        let unknown = outcome_unknown(error.message());
+        for batch in self.numbered.iter_mut().filter(|batch| batch.earliest <= time) {
+            batch.fail(io, time, &unknown);
+        }
+        for batch in self.waiting.iter_mut().filter(|batch| batch.earliest <= time) {
+            self.accounted_bytes -= batch.accounted_bytes();
+            batch.fail(io, time, error);
+            batch.drop_answered();
+            self.accounted_bytes += batch.accounted_bytes();
+        }
+        self.waiting.retain(|batch| !batch.requests.is_empty());
+        let waiting = self.waiting.iter().map(|batch| batch.earliest);
+        self.earliest =
+            waiting.chain(self.numbered.iter().map(|p| p.earliest)).min().unwrap_or(Time::NEVER);
+    }
+
+    /// Takes note that commands of this node have applied, and returns who waits for them.
+    pub fn applied(&mut self, commands: &pb::Commands) -> Vec<Option<RequestId>> {
+        let is_next = commands.session == self.session && commands.number == self.oldest;
+        // An entry that a faulty leader has altered must not give these requests another's results.
+        let is_as_sent = self.numbered.front().is_some_and(|batch| {
+            batch.requests.len() == commands.count as usize
+                && batch.options.publishes == commands.publishes
+        });
+        let batch = (is_next && is_as_sent).then(|| self.retire()).flatten();
+        batch.map(|batch| batch.requests).unwrap_or_default()
+    }
+
+    fn retire(&mut self) -> Option<ProposalBatch<Bytes>> {
+        let batch = self.numbered.pop_front()?;
+        self.accounted_bytes -= batch.accounted_bytes();
+        self.in_flight -= batch.accounted_bytes();
+        self.oldest += 1;
+        self.sent = self.sent.saturating_sub(1);
+        self.window = self.window.saturating_add(1);
+        (self.resend_at, self.retransmit_timeout) = (Time::NEVER, Duration::ZERO);
+        Some(batch)
+    }
+
+    /// Compares this node's session with the replicated one, as of `index`.
+    pub fn observe(&mut self, io: &mut Io, current: Session, index: u64) {
+        let is_current = current.id == self.session;
+        if !is_current && self.opened_at.is_none() {
+            return;
+        }
+        if self.opened_at.is_none() {
+            self.opened_at = Some(index);
+            (self.resend_at, self.retransmit_timeout) = (Time::NEVER, Duration::ZERO);
+        }
+        while (!is_current || self.oldest < current.next)
+            && let Some(mut batch) = self.retire()
+        {
+            let why = "the node caught up by a snapshot, which skipped the write's result";
+            let why = if is_current { why } else { "the node's session was closed" };
+            batch.fail(io, Time::NEVER, &outcome_unknown(why));
+        }
+        if !is_current {
+            (self.session, self.opened_at, self.replaces, self.oldest) = (io.mint(), None, None, 1);
+        }
+    }
+
+    /// Sends what is due along `route`. `deliver` says whether it took the entry.
+    pub fn send(
+        &mut self,
+        cx: &mut Context,
+        route: Route,
+        current: Session,
+        mut deliver: impl FnMut(&mut Context, pb::Forward) -> bool,
+    ) {
+        let (now, timeout, node) = (cx.io.now, cx.io.settings.election_timeout, cx.me.id.0);
+        let is_new_route = self.route.replace(route) != Some(route);
+        if is_new_route || now >= self.resend_at {
+            self.retransmit_timeout =
+                if is_new_route { Duration::ZERO } else { self.retransmit_timeout * 2 };
+            self.window = if is_new_route || self.sent == 0 { usize::MAX } else { 1 };
+            (self.sent, self.replaces, self.resend_at) = (0, None, Time::NEVER);
+        }
+        let (session, oldest) = (self.session, self.oldest);
+        let forward = |kind, data| {
+            let header = Some(pb::Header { kind: Some(kind), ..Default::default() }).into();
+            pb::Forward { header, data, oldest, ..Default::default() }
+        };
+        if self.opened_at.is_none() {
+            let open =
+                pb::OpenSession { node, session, replaces: current.id, ..Default::default() };
+            if self.replaces != Some(current.id)
+                && deliver(cx, forward(HeaderKind::open_session(open), Bytes::new()))
+            {
+                self.replaces = Some(current.id);
+            }
+        } else {
+            while self.sent < self.window && (self.sent < self.numbered.len() || self.number_next())
+            {
+                let batch = &self.numbered[self.sent];
+                let (number, count) = (oldest + self.sent as u64, batch.requests.len() as u32);
+                let (fence, publishes) =
+                    (batch.options.token.map_or(0, Token::fence), batch.options.publishes);
+                let commands = pb::Commands {
+                    node,
+                    session,
+                    number,
+                    count,
+                    fence,
+                    publishes,
+                    ..Default::default()
+                };
+                if !deliver(cx, forward(HeaderKind::commands(commands), batch.data.clone())) {
+                    break;
+                }
+                self.sent += 1;
+            }
+        }
+        if self.resend_at == Time::NEVER && (self.opened_at.is_none() || self.sent > 0) {
+            let bytes = self.numbered.front().map_or(0, |batch| batch.data.len());
+            let crossing = Duration::from_secs((bytes / SLOW_LINK_BYTES_PER_SECOND) as u64);
+            self.retransmit_timeout =
+                self.retransmit_timeout.clamp(timeout / 2, timeout * 2 + crossing);
+            self.resend_at = now + self.retransmit_timeout;
+        }
+    }
+
+    fn number_next(&mut self) -> bool {
+        let is_full = self.waiting.len() > 1;
+        let may_send = is_full || self.numbered.len() < PARTIAL_BATCHES_IN_FLIGHT;
+        let has_room = self.in_flight < BYTES_IN_FLIGHT;
+        let Some(batch) = self.waiting.pop_front_if(|_| may_send && has_room) else { return false };
+        self.in_flight += batch.accounted_bytes();
+        let ProposalBatch { options, mut data, requests, deadlines, earliest } = batch;
+        // The log's tail keeps these bytes, and counts only their length.
+        data.shrink_to_fit();
+        self.numbered.push_back(ProposalBatch {
+            options,
+            data: data.into(),
+            requests,
+            deadlines,
+            earliest,
+        });
+        true
+    }
+}
+
+fn outcome_unknown(cause: &str) -> Error {
+    let message = format!(
+        "the write was sent, and may or may not apply; it will not apply twice. Read to find out \
+         before writing it again. Cause: {cause}"
+    );
+    Error::new(ErrorCode::OutcomeUnknown, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{io::Output, types::NodeId};
+
+    fn at(seconds: u64) -> Time {
+        Time::from_start(Duration::from_secs(seconds))
+    }
+
+    fn open() -> (Writes, Context) {
+        let mut cx = Context::for_test();
+        let mut writes = Writes::new(&mut cx.io);
+        writes.observe(&mut cx.io, Session { id: writes.session, next: 1 }, 2);
+        (writes, cx)
+    }
+
+    /// The number and the commands of each entry that is sent to the leader of `term`.
+    fn send(writes: &mut Writes, cx: &mut Context, term: u64) -> Vec<(u64, String)> {
+        let mut sent = Vec::new();
+        writes.send(
+            cx,
+            Route { leader: NodeId(9), term, link: None },
+            Session::default(),
+            |_, f| {
+                let text = unpack(&f.data).map(String::from_utf8_lossy).collect();
+                sent.push((f.get_header().get_commands().number, text));
+                true
+            },
+        );
+        sent
+    }
+
+    fn failures(cx: &mut Context) -> Vec<(u64, ErrorCode)> {
+        let failure = |output| match output {
+            Output::Done { request, result: Err(error) } => (request.0, error.code()),
+            other => panic!("{other:?}"),
+        };
+        cx.io.outputs.drain(..).map(failure).collect()
+    }
+
+    #[test]
+    fn an_expired_write_is_dropped_before_numbering_and_sent_on_after_it() {
+        let (mut writes, mut cx) = open();
+        writes.push(RequestId(1), b"a", WriteOptions::default(), at(1)).unwrap();
+        assert_eq!(send(&mut writes, &mut cx, 1), [(1, "a".into())]);
+        writes.push(RequestId(2), b"b", WriteOptions::default(), at(9)).unwrap();
+        writes.push(RequestId(3), b"c", WriteOptions::default(), at(1)).unwrap();
+        writes.push(RequestId(4), b"d", WriteOptions::default(), at(9)).unwrap();
+        writes.fail(&mut cx.io, at(1), &Error::new(ErrorCode::NoLeader, ""));
+        assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown), (3, ErrorCode::NoLeader)]);
+        assert_eq!(send(&mut writes, &mut cx, 2), [(1, "a".into()), (2, "bd".into())]);
+        assert_eq!(send(&mut writes, &mut cx, 2), []);
+    }
+
+    #[test]
+    fn an_entry_that_is_not_the_batch_that_was_sent_gives_nobody_its_results() {
+        for (count, publishes) in [(0, false), (2, false), (1, true)] {
+            let (mut writes, mut cx) = open();
+            writes.push(RequestId(1), b"x", WriteOptions::default(), at(9)).unwrap();
+            send(&mut writes, &mut cx, 1);
+            let (session, number) = (writes.session, 1);
+            let other = pb::Commands { session, number, count, publishes, ..Default::default() };
+            assert_eq!(writes.applied(&other), []);
+            writes.observe(&mut cx.io, Session { id: session, next: 2 }, 3);
+            assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
+        }
+    }
+
+    #[test]
+    fn a_result_that_a_snapshot_skipped_is_unknown() {
+        let (mut writes, mut cx) = open();
+        for request in 1..=2 {
+            writes.push(RequestId(request), b"x", WriteOptions::default(), at(9)).unwrap();
+            send(&mut writes, &mut cx, 1);
+        }
+        writes.observe(&mut cx.io, Session { id: writes.session, next: 2 }, 50);
+        assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
+        let second =
+            pb::Commands { session: writes.session, number: 2, count: 1, ..Default::default() };
+        assert_eq!(writes.applied(&second), [Some(RequestId(2))]);
+        assert_eq!((writes.accounted_bytes, writes.in_flight), (0, 0));
+    }
+
+    #[test]
+    fn only_commands_with_one_token_share_a_batch() {
+        let (mut writes, mut cx) = open();
+        let fenced = |fence| WriteOptions { token: Token::new(fence), publishes: false };
+        let publishing = WriteOptions { publishes: true, ..fenced(2) };
+        for options in
+            [fenced(0), fenced(1), fenced(1), fenced(2), publishing, publishing, fenced(2)]
+        {
+            writes.push(RequestId(0), b"x", options, at(9)).unwrap();
+        }
+        let batches: Vec<_> =
+            send(&mut writes, &mut cx, 1).into_iter().map(|batch| batch.1).collect();
+        assert_eq!(batches, ["x", "xx", "x", "x", "x"]);
+        assert_eq!(writes.waiting.len(), 1);
+    }
+
+    #[test]
+    fn limits_refuse_at_once() {
+        let (mut writes, _) = open();
+        let mut push = |len| {
+            writes
+                .push(RequestId(0), &vec![0; len], WriteOptions::default(), at(1))
+                .map_err(|e| e.code())
+        };
+        assert_eq!(push(MAX_COMMAND_BYTES + 1), Err(ErrorCode::TooLarge));
+        (0..7).for_each(|_| assert_eq!(push(MAX_COMMAND_BYTES), Ok(())));
+        assert_eq!(push(MAX_COMMAND_BYTES), Err(ErrorCode::Overloaded));
+    }
+}

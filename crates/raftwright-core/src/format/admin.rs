@@ -1,0 +1,100 @@
+//! What an admin client can ask, and the client's side of the protocol.
+//!
+//! Requests and replies travel as JSON inside the usual frames, so the wire, the command's `--json`
+//! and HTTP share one definition.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    proto as pb,
+    proto::Body,
+    version::{protocol_range, speak_one_protocol},
+};
+use crate::{
+    types::limits::printable,
+    types::{Error, ErrorCode, Reply, Request, SnapshotFile, Versions},
+};
+
+/// The first frame to send.
+pub fn hello() -> Bytes {
+    pb::frame(Body::hello(pb::Hello {
+        admin: true,
+        ..protocol_range(&Versions::default().protocol)
+    }))
+}
+
+/// Checks the first frame received.
+pub fn check_hello(frame: Bytes) -> Result<(), Error> {
+    let Some(Body::hello(hello)) = pb::decode::<pb::Frame>("the node's hello", &frame)?.body else {
+        return Err(pb::corrupt("the node's hello", "it is another kind of frame"));
+    };
+    speak_one_protocol(&Versions::default().protocol, &hello)?;
+    hello.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.into()))
+}
+
+/// The frame for a request. Its replies will carry `id`, and the last comes within `timeout`.
+/// Closing the link withdraws a change that has not yet entered the joint state.
+pub fn request(id: u64, request: &Request, timeout: Duration) -> Bytes {
+    pb::frame(Body::request(timed_call(id, request, timeout)))
+}
+
+/// The frame that asks for up to [`CHUNK_BYTES`] of a backup. Chunks come in the order asked for.
+pub fn chunk_request(file: SnapshotFile, offset: u64) -> Bytes {
+    pb::frame(Body::chunk_request(pb::ChunkRequest {
+        file: file.id.0,
+        offset,
+        ..Default::default()
+    }))
+}
+
+/// A chunk's offset and bytes, or `None` if this is some other frame.
+pub fn chunk(file: SnapshotFile, frame: Bytes) -> Option<Result<(u64, Bytes), Error>> {
+    pick(&frame, |body| match body {
+        Body::chunk(chunk) if chunk.file == file.id.0 => Some(Ok((chunk.offset, chunk.data))),
+        _ => None,
+    })
+}
+
+/// A reply to request `id`, or `None` if this is some other frame.
+pub fn reply(id: u64, frame: Bytes) -> Option<Result<Reply, Error>> {
+    pick(&frame, |body| match body {
+        Body::reply(call) if call.id == id => Some(parse(&call).flatten()),
+        _ => None,
+    })
+}
+
+fn pick<T>(
+    frame: &Bytes,
+    wanted: impl FnOnce(Body) -> Option<Result<T, Error>>,
+) -> Option<Result<T, Error>> {
+    match pb::decode::<pb::Frame>("the node's reply", frame).map(|frame| frame.body).transpose()? {
+        Ok(Body::goodbye(refusal)) => Some(Err((&refusal).into())),
+        Ok(body) => wanted(body),
+        Err(error) => Some(Err(error)),
+    }
+}
+
+pub(crate) fn timed_call(id: u64, request: &Request, timeout: Duration) -> pb::Call {
+    pb::Call {
+        timeout_ms: u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX),
+        ..call(id, request)
+    }
+}
+
+pub(crate) fn call(id: u64, body: &impl Serialize) -> pb::Call {
+    let json = serde_json::to_vec(body).expect("these types have only text for keys");
+    pb::Call { id, json: json.into(), ..Default::default() }
+}
+
+pub(crate) fn parse<T: for<'a> Deserialize<'a>>(call: &pb::Call) -> Result<T, Error> {
+    serde_json::from_slice(&call.json).map_err(|error| {
+        let message = format!(
+            "the node and the client do not understand each other ({}). Upgrade the older one.",
+            printable(&error.to_string())
+        );
+        Error::new(ErrorCode::IncompatibleVersion, message)
+    })
+}

@@ -1,0 +1,16 @@
+//! The formats on the wire and on disk.
+
+pub mod admin;
+mod codec;
+mod entry;
+mod join_state;
+pub mod proto;
+mod version;
+
+pub use self::{
+    codec::file_of,
+    entry::{Commands, LogEntry, pack_command, unpack},
+    join_state::JoinState,
+    proto::{Body, ConfigChangeKind, HeaderKind, corrupt},
+    version::{protocol_range, speak_one_protocol},
+};

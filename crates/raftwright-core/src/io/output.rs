@@ -1,0 +1,200 @@
+//! What the core asks its driver to do.
+
+use std::{net::SocketAddr, ops::Range, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    format::{Commands, LogEntry},
+    types::{
+        ClusterId, Error, Event, FileId, LinkId, Progress, Reply, RequestId, Roles, SnapshotFile,
+        Time,
+    },
+};
+
+/// One thing for the driver to do. Where an input answers it, that input is named.
+#[derive(Debug)]
+pub enum Output {
+    /// Look up `host:port`, and answer with [`handle_resolved`](crate::Core::handle_resolved).
+    Resolve(String),
+    /// Connect. Frames sent on the link wait until it is up. If it never is, say so with
+    /// [`handle_closed`](crate::Core::handle_closed). The core keeps the time limit.
+    Dial {
+        /// The new link.
+        link: LinkId,
+        /// Where to connect.
+        to: SocketAddr,
+    },
+    /// Send a frame. If the link's queue is full, drop the frame and call
+    /// [`handle_dropped`](crate::Core::handle_dropped).
+    Send {
+        /// The link, which may have closed since.
+        link: LinkId,
+        /// The frame, at most [`MAX_FRAME_BYTES`](crate::limits::MAX_FRAME_BYTES) long.
+        frame: Bytes,
+    },
+    /// Send what is queued if that can be done at once, and close. The core has forgotten the link.
+    Close(LinkId),
+    /// Write to the log, and answer with [`handle_written`](crate::Core::handle_written).
+    Write(Write),
+    /// Read the entries in `indexes`, stopping early after the one that passes `max_bytes` or at
+    /// one that is missing. Answer with [`handle_fetched`](crate::Core::handle_fetched).
+    Fetch {
+        /// The entries, all of which earlier writes have stored.
+        indexes: Range<u64>,
+        /// About how much to read.
+        max_bytes: usize,
+    },
+    /// Work for the state machine, to be done in order.
+    Apply(Job),
+    /// Work on snapshot files, to be done in order.
+    File(FileJob),
+    /// A request has ended without reaching the state machine.
+    Done {
+        /// The request.
+        request: RequestId,
+        /// How it ended. A write ends here only in failure.
+        result: Result<(), Error>,
+    },
+    /// An operator's request has taken a step, or is still at one. It has not ended.
+    Progress {
+        /// The request.
+        request: RequestId,
+        /// What it waits for.
+        progress: Progress,
+    },
+    /// An operator's request has ended.
+    Answer {
+        /// The request.
+        request: RequestId,
+        /// How it ended; never with [`Reply::Progress`].
+        result: Result<Reply, Error>,
+    },
+    /// Something happened that subscribers should hear of.
+    Event(Event),
+    /// The node has applied a change of membership, or has started from a snapshot. Unlike events,
+    /// these leave out no step, so the simulator checks them.
+    Roles(Roles),
+    /// The node has ended: by a stop, by its own leave, or with this error. Every request has had its output, and
+    /// this is the last. Finish the writes already asked for, unless the disk is what failed.
+    Stopped(Option<Error>),
+}
+
+/// One atomic write. Writes happen in order, so a sync covers all earlier ones, and a crash may
+/// lose only those after the last sync, from the last backwards.
+#[derive(Debug)]
+pub struct Write {
+    /// Grows by one with each write.
+    pub number: u64,
+    /// A new value for [`Stored::new`](crate::Stored::new)'s `metadata`.
+    pub metadata: Option<Vec<u8>>,
+    /// A new value for its `hard_state`.
+    pub hard_state: Vec<u8>,
+    /// The log now starts after this index. Entries up to it are never read again, so once the write
+    /// is durable a driver may drop them in its own time, whatever `delete` says.
+    pub base: u64,
+    /// Entries to delete, before `entries` are stored.
+    pub delete: Vec<Range<u64>>,
+    /// Entries to store, each in place of any other at its index.
+    pub entries: Vec<LogEntry>,
+    /// Whether the write must be durable before it is reported.
+    pub sync: bool,
+}
+
+/// Work for the state machine. A request named here belongs to the driver from now on: should its
+/// deadline pass or the node end first, a write's outcome is unknown, and a read has timed out.
+#[derive(Debug)]
+pub enum Job {
+    /// Apply these commands.
+    Commands(Batch),
+    /// Everything up to this index has been handed over. Once the earlier jobs are done, call
+    /// [`handle_applied`](crate::Core::handle_applied).
+    Applied {
+        /// The index.
+        index: u64,
+        /// Whether the core is waiting for that call. If not, the driver's next turn will do.
+        urgent: bool,
+    },
+    /// Once the earlier jobs are done, the state is fresh enough for these linearizable reads.
+    /// While there is a leader, one comes every half election timeout, reads or not.
+    Barrier {
+        /// The reads.
+        reads: Vec<RequestId>,
+        /// The state then has every write that was acknowledged before this time, on any node.
+        /// A stale read's age counts from here.
+        as_of: Time,
+    },
+    /// Save the state in a new file, durably, and answer with
+    /// [`handle_snapshot_saved`](crate::Core::handle_snapshot_saved). Later jobs need not wait for
+    /// the file, only for the state to be captured.
+    Snapshot {
+        /// The file's name.
+        file: FileId,
+        /// The core's own state at this point. The file carries it, so that it stands alone.
+        replicated_state: Bytes,
+    },
+    /// Replace the state with this file's.
+    Restore(SnapshotFile),
+}
+
+/// The commands of one log entry.
+#[derive(Debug)]
+pub struct Batch {
+    /// The cluster whose log this is.
+    pub cluster: ClusterId,
+    /// The entry's index.
+    pub index: u64,
+    /// The first command's place in the entry. The state machine had any before it at start.
+    pub offset: u32,
+    /// The entry's term.
+    pub term: u64,
+    /// The cluster's elapsed time, which never goes back.
+    pub elapsed: Duration,
+    /// The commands, in order.
+    pub commands: Commands,
+    /// Empty if another node proposed the batch. Otherwise, for each command, the request that
+    /// still waits for its result.
+    pub requests: Vec<Option<RequestId>>,
+}
+
+/// Work on snapshot files.
+#[derive(Debug)]
+pub enum FileJob {
+    /// Read part of a file, and answer with [`handle_chunk_read`](crate::Core::handle_chunk_read).
+    Read {
+        /// The file.
+        file: FileId,
+        /// Where to start.
+        offset: u64,
+        /// How much to read. The file has that much.
+        len: usize,
+        /// To be given back with the answer.
+        link: LinkId,
+    },
+    /// Add to the end of a file, creating it if need be, and answer with
+    /// [`handle_chunk_written`](crate::Core::handle_chunk_written).
+    Append {
+        /// The file.
+        file: FileId,
+        /// The bytes.
+        data: Bytes,
+    },
+    /// Check an appended file against its size and checksum, make it durable if it is sound, and
+    /// answer with [`handle_sealed`](crate::Core::handle_sealed).
+    Seal(SnapshotFile),
+    /// Delete a file, complete or not, if it exists.
+    Delete(FileId),
+}
+
+/// Why a link closed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Closed {
+    /// Nothing listens at the address.
+    Refused,
+    /// The connection could not be made, or broke, for this reason.
+    Broken(String),
+    /// The other side sent something that is not Raftwright's protocol, as described.
+    Junk(String),
+    /// One side did not prove that it may connect; why, and the cure.
+    Unauthenticated(String),
+}

@@ -1,0 +1,135 @@
+//! A node whose directory may be a copy, or may have forgotten promises.
+//!
+//! It sends no Raft message. It connects under a new ID, says which ID it claims, and leaves doubt
+//! in one of three ways: the original answers, and it stops; a leader admits the new ID to replace
+//! the old; or it has an excuse, finds no original, and resumes.
+
+use std::collections::BTreeMap;
+
+use super::{joining::Joining, start::final_refusal};
+use crate::{
+    context::Context,
+    format::JoinState,
+    member::Replica,
+    store::DoubtCause,
+    transport::{Reach, original_answers},
+    types::{ClusterId, Error, ErrorCode, NodeId, Time},
+};
+
+/// After every address has answered, the heartbeats that members get to challenge the original.
+const CHALLENGE_HEARTBEATS: u32 = 4;
+/// The election timeouts for which a node that lists no other member waits to be dialled by one.
+/// Its directory may be from before the others joined.
+const ALONE_TIMEOUTS: u32 = 2;
+
+const ALONE: &str = "it is its cluster's only member";
+
+pub struct Doubt {
+    pub joining: Joining,
+    since: Time,
+    /// When every address that the original could be found through had answered or failed.
+    searched: Option<Time>,
+}
+
+impl Doubt {
+    /// Changes to a new ID. It is not stored until it is admitted, so no copy can share it.
+    pub fn begin(cx: &mut Context, cluster: ClusterId) -> Self {
+        cx.links.close_peers(&mut cx.io);
+        cx.me.claims = Some(cx.me.id);
+        cx.me.id = NodeId(cx.io.mint());
+        Self { joining: Joining::invited(cluster), since: cx.io.now, searched: None }
+    }
+
+    /// Where the original could be, besides the seeds. A copy may advertise the original's address.
+    pub fn targets(cx: &Context, replica: &Replica) -> BTreeMap<String, Option<NodeId>> {
+        let members = replica.config().members().map(|member| &member.profile.address);
+        let learnt = cx.links.learnt().map(|(_, address)| address);
+        let addresses = members.chain(learnt).chain([&cx.disk.metadata().get_doubt().address]);
+        addresses.map(|a| (a.clone(), None)).collect()
+    }
+
+    /// Stops the node if it is linked to its original, whose own refusal could be lost.
+    pub fn check_original(cx: &mut Context, replica: &Replica) -> Result<(), Error> {
+        let original = cx.me.claims.and_then(|id| cx.links.peer(id));
+        let Some(original) =
+            original.filter(|p| p.join_state() == JoinState::Member(replica.cluster()))
+        else {
+            return Ok(());
+        };
+        let refusal = original_answers(
+            ErrorCode::DuplicateIdentity,
+            &cx.me.profile.address,
+            &original.profile,
+        );
+        cx.disk.metadata_mut().clear_vouched();
+        Err(final_refusal(&cx.io.settings, &refusal))
+    }
+
+    fn has_searched(&mut self, cx: &Context, replica: &Replica) -> bool {
+        let (now, settings) = (cx.io.now, &cx.io.settings);
+        let seeds = settings.seeds.iter().filter(|seed| **seed != cx.me.profile.address).cloned();
+        let mut addresses = Self::targets(cx, replica).into_keys().chain(seeds);
+        let is_decided = |a: String| cx.links.reach(&a).iter().all(|(_, r)| *r != Reach::Pending);
+        if addresses.all(is_decided) || now.since(self.since) >= settings.election_timeout * 2 {
+            self.searched.get_or_insert(now);
+        }
+        let has_members = self.joining.members(cx).next().is_some();
+        let wait = settings.heartbeat * CHALLENGE_HEARTBEATS * u32::from(has_members);
+        self.searched.is_some_and(|at| now >= at + wait)
+    }
+
+    /// Why the node may resume under its old ID if it finds no original.
+    fn override_reason(&self, cx: &Context, replica: &Replica) -> Option<&'static str> {
+        let metadata = cx.disk.metadata();
+        let is_alone = replica.is_only_member()
+            && self.joining.members(cx).next().is_none()
+            && cx.links.learnt().next().is_none();
+        match DoubtCause::of(metadata)? {
+            _ if !metadata.vouched.is_empty() => Some("an operator vouched for it"),
+            DoubtCause::Moved if cx.io.settings.movable => {
+                Some("only its address changed, and it is movable")
+            }
+            DoubtCause::Moved | DoubtCause::Copied if is_alone => Some(ALONE),
+            _ => None,
+        }
+    }
+
+    /// Returns the excuse once the node may resume under its old ID.
+    pub fn advance(&mut self, cx: &mut Context, replica: &Replica) -> Option<&'static str> {
+        if !self.has_searched(cx, replica) || !replica.consensus().is_settled() {
+            return None;
+        }
+        let override_reason = self.override_reason(cx, replica);
+        if override_reason.is_none() {
+            self.joining.advance(cx);
+        }
+        let has_waited = cx.io.now >= self.since + cx.io.settings.election_timeout * ALONE_TIMEOUTS;
+        override_reason.filter(|override_reason| *override_reason != ALONE || has_waited)
+    }
+
+    pub fn explain(&self, cx: &Context, replica: &Replica) -> String {
+        let (metadata, vouch) = (cx.disk.metadata(), cx.io.settings.command("vouch"));
+        let cause = DoubtCause::describe(metadata).unwrap_or_default();
+        let found =
+            format!("this data directory {cause}, and does not vote as {:?}", metadata.name);
+        if let Some(override_reason) = self.override_reason(cx, replica) {
+            return format!(
+                "{found} yet. It is looking for the original, and then resumes: {override_reason}."
+            );
+        }
+        if self.joining.leader(cx).is_some() {
+            return format!("{found}. It is taking a new ID: {}", self.joining.explain(cx));
+        }
+        let movable = match DoubtCause::of(metadata) {
+            Some(DoubtCause::Moved) => {
+                " If disks here change address and are never cloned, set `movable`."
+            }
+            _ => "",
+        };
+        format!(
+            "{found}. It waits for the other members to have a leader, which lets it replace its \
+             old self. If they cannot, and this is the only copy and is current, stop the node and \
+             run {vouch}.{movable}"
+        )
+    }
+}

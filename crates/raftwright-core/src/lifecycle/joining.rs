@@ -1,0 +1,110 @@
+//! Joining a formed cluster: the newcomer asks the leader until it is admitted.
+
+use crate::{
+    context::Context,
+    format::{Body, proto as pb},
+    transport::Peer,
+    types::{ClusterId, Error, NodeId, Time},
+};
+
+#[derive(Default)]
+pub struct Joining {
+    /// Seeds may reach two clusters; the node asks only the first that it meets.
+    cluster: Option<ClusterId>,
+    is_invited: bool,
+    /// The operator's request that has invited it, or 0.
+    pub request: u64,
+    asked: Option<(NodeId, Time)>,
+    refusal: Option<Error>,
+}
+
+impl Joining {
+    /// Joins this cluster and no other.
+    pub fn invited(cluster: ClusterId) -> Self {
+        Self { cluster: Some(cluster), is_invited: true, ..Self::default() }
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.cluster
+    }
+
+    pub fn members<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> + use<'a> {
+        let cluster = self.cluster;
+        cx.links
+            .peers()
+            .filter(move |peer| cluster.is_some() && peer.join_state().cluster() == cluster)
+    }
+
+    pub fn leader<'a>(&self, cx: &'a Context) -> Option<&'a Peer> {
+        let leaders = self.members(cx).filter(|peer| peer.status.leader == peer.id.0);
+        leaders.max_by_key(|peer| peer.status.term)
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) {
+        if !self.is_invited && self.members(cx).next().is_none() {
+            // A member that merely dials this node's address, for a dry run say, does not recruit it.
+            let dialled = cx.links.dialled().filter_map(|id| cx.links.peer(id));
+            let mut met = dialled.chain(cx.links.peers().filter(|peer| peer.knows_this_node));
+            self.cluster = met.find_map(|peer| peer.join_state().cluster());
+        }
+        let Some(leader) = self.leader(cx).map(|peer| peer.id) else { return };
+        let pause = cx.io.settings.heartbeat * 2;
+        let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || cx.io.now >= at + pause);
+        // An ID that a crash could take back would stay in the configuration as a ghost.
+        if is_due && cx.disk.metadata_is_durable() {
+            self.asked = Some((leader, cx.io.now));
+            cx.send(leader, Body::join(pb::Join { request: self.request, ..Default::default() }));
+        }
+    }
+
+    /// The cluster, if the answer admits this node to it.
+    pub fn handle_answer(
+        &mut self,
+        cx: &mut Context,
+        from: NodeId,
+        answer: &pb::JoinAnswer,
+    ) -> Option<ClusterId> {
+        let cluster =
+            cx.links.peer(from)?.join_state().cluster().filter(|c| Some(*c) == self.cluster)?;
+        self.refusal = answer.refusal.as_ref().map(Error::from);
+        if let Some(refusal) = &self.refusal {
+            cx.io.warn(format!("not admitted to cluster {cluster}: {refusal}"));
+        }
+        answer.admitted.then_some(cluster)
+    }
+
+    pub fn explain(&self, cx: &Context) -> String {
+        let (Some(cluster), Some(member)) = (self.cluster, self.members(cx).next()) else {
+            let seed = |seed: &String| format!("; seed {seed}: {}", cx.links.describe(seed));
+            let others = cx.io.settings.seeds.iter().filter(|s| **s != cx.me.profile.address);
+            return format!(
+                "this node has met a formed cluster, so it will never found one, and no member \
+                 answers now{}",
+                others.map(seed).collect::<String>()
+            );
+        };
+        let hint = cx.links.leader_hints(cx.me.id).next();
+        match (self.leader(cx), &self.refusal, hint) {
+            (Some(leader), Some(refusal), _) => format!(
+                "{}, the leader of cluster {cluster}, has not admitted this node: {refusal}",
+                leader.profile.name
+            ),
+            (Some(leader), None, _) => {
+                format!(
+                    "asking {}, the leader of cluster {cluster}, for admission",
+                    leader.profile.name
+                )
+            }
+            (None, _, Some((_, address))) => format!(
+                "dialling the leader of cluster {cluster} at {address}: {}",
+                cx.links.describe(address)
+            ),
+            (None, _, None) => format!(
+                "{} at {} is a member of cluster {cluster}, which has no leader to admit this node. \
+                 Start its missing voters; if a majority of them is lost for good, run `raftwright \
+                 recover` on the survivor with the best log.",
+                member.profile.name, member.profile.address
+            ),
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! What the offline commands decide about a stopped node's directory. The driver does the file work.
+
+use bytes::Bytes;
+use raft::eraftpb::Entry;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    format::{Commands, HeaderKind, JoinState, LogEntry, proto as pb},
+    io::Write,
+    state::{ClusterConfig, Effect, Member, ReplicatedState, majority, names},
+    store::{DoubtCause, Stored},
+    types::limits::MAX_COUNTER,
+    types::{ClusterId, Error, ErrorCode, NodeId, Position, Settings, SnapshotFile, State, Status},
+};
+
+/// The term of a cluster founded on another's data starts this much higher. The other would need
+/// an election a second for thirty years to catch up, so fencing numbers keep growing.
+const TERM_GAP: u64 = 1_000_000_000;
+
+/// What a data directory holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The node's name, once it has run.
+    pub name: Option<String>,
+    /// Its ID, once it has run.
+    pub id: Option<NodeId>,
+    /// The address that it last advertised.
+    pub address: Option<String>,
+    /// Its cluster, if it is a member.
+    pub cluster_id: Option<ClusterId>,
+    /// What its next start at the same address will be, in a sentence.
+    pub verdict: String,
+    /// Whether that start will be in doubt.
+    pub in_doubt: bool,
+    /// Its Raft term.
+    pub term: u64,
+    /// The entry that its snapshot ends with.
+    pub snapshot_index: u64,
+    /// The last entry that it has recorded as committed. Later ones may be committed too.
+    pub commit_index: u64,
+    /// The last entry's term. The best log has the highest, and then the highest `last_index`.
+    pub last_term: u64,
+    /// The last entry.
+    pub last_index: u64,
+    /// The membership version as of `commit_index`.
+    pub membership_version: u64,
+    /// The members as of `commit_index`, by name.
+    pub members: Vec<StoredMember>,
+}
+
+/// A member as a data directory lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StoredMember {
+    /// Its name.
+    pub name: String,
+    /// Its ID.
+    pub id: NodeId,
+    /// Its address.
+    pub address: String,
+    /// Whether it counts towards a quorum.
+    pub voter: bool,
+}
+
+/// A stopped node's directory, with its log replayed as far as the core can without a state machine.
+pub struct Offline {
+    stored: Stored,
+    fingerprint: Vec<u8>,
+    /// As of the last entry, and as of the last committed one.
+    state: Option<ReplicatedState>,
+    config: ClusterConfig,
+}
+
+impl Offline {
+    /// Takes what [`Stored::new`] takes, and the directory's present fingerprint.
+    pub fn new(
+        metadata: Option<&[u8]>,
+        hard_state: Option<&[u8]>,
+        fingerprint: &[u8],
+    ) -> Result<Self, Error> {
+        let stored = Stored::new(metadata, hard_state)?;
+        let state = stored.snapshot.as_ref().map(|snapshot| snapshot.state.clone());
+        let config = state.as_ref().map(|state| state.config.clone()).unwrap_or_default();
+        Ok(Self { stored, fingerprint: fingerprint.into(), state, config })
+    }
+
+    /// As [`Stored::base`].
+    pub fn base(&self) -> u64 {
+        self.stored.base()
+    }
+
+    /// Takes the next stored entry. Returns what a recovered directory holds in its place, if anything.
+    ///
+    /// That keeps the commands which would have applied, and nothing of members or sessions.
+    pub fn push(&mut self, entry: &LogEntry) -> Result<Option<LogEntry>, Error> {
+        self.stored.push(entry)?;
+        let Some(state) = self.state.as_mut().filter(|state| entry.index() > state.index) else {
+            return Ok(None);
+        };
+        let mut carried = Entry { index: entry.index(), term: entry.term(), ..Entry::default() };
+        match state.apply(entry)? {
+            Effect::Commands { commands, .. } => {
+                let kind = Some(HeaderKind::recovered(commands.len() as u32));
+                let elapsed_us = state.elapsed.as_micros() as u64;
+                let header =
+                    pb::Header { format: pb::FORMAT, elapsed_us, kind, ..Default::default() };
+                (carried.context, carried.data) =
+                    (pb::encode(&header).into(), entry.0.data.clone());
+            }
+            Effect::Reconfigured { .. } if entry.index() <= self.stored.hard.commit => {
+                self.config = state.config.clone()
+            }
+            _ => {}
+        }
+        Ok(Some(LogEntry(carried)))
+    }
+
+    /// The snapshot file in use.
+    pub fn snapshot_file(&self) -> Option<SnapshotFile> {
+        self.stored.snapshot_file()
+    }
+
+    /// Whether the directory is the finished work of `recover`, `restore` or `import`, and has not
+    /// been started since.
+    pub fn awaits_founding(&self) -> bool {
+        self.stored.metadata.has_origin()
+    }
+
+    /// Describes the directory, once every entry has been pushed.
+    pub fn inspect(&self) -> Result<Inspection, Error> {
+        self.stored.check()?;
+        let (mut metadata, hard, log) =
+            (self.stored.metadata.clone(), &self.stored.hard, &self.stored.log);
+        let cluster_id = JoinState::of(&metadata).bound_to();
+        let is_copy = metadata.fingerprint != self.fingerprint;
+        if is_copy && cluster_id.is_some() {
+            DoubtCause::Copied.raise(&mut metadata);
+        }
+        let is_vouched = !metadata.vouched.is_empty() && metadata.vouched == self.fingerprint;
+        let verdict = match DoubtCause::describe(&metadata) {
+            _ if !metadata.ended.is_empty() => {
+                format!("refused: the member was {}", metadata.ended)
+            }
+            _ if metadata.has_origin() => {
+                format!("it founds a new cluster: {}", metadata.get_origin().reason)
+            }
+            Some(cause) if is_vouched => {
+                format!("it resumes unless it finds the original: it {cause}, and is vouched for")
+            }
+            Some(cause) => format!("in doubt: the directory {cause}"),
+            None if cluster_id.is_some() => "a restart: it takes its place at once".into(),
+            None => "a new node: it has never joined a cluster".into(),
+        };
+        let member = |member: &Member| StoredMember {
+            name: member.name().into(),
+            id: member.id,
+            address: member.profile.address.clone(),
+            voter: member.votes(),
+        };
+        let mut members: Vec<_> = self.config.members().map(member).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        let text = |text: &String| (!text.is_empty()).then(|| text.clone());
+        Ok(Inspection {
+            name: text(&metadata.name),
+            id: NodeId::new(metadata.id),
+            address: text(&metadata.address),
+            cluster_id,
+            verdict,
+            in_doubt: metadata.has_doubt(),
+            term: hard.term,
+            snapshot_index: self.stored.snapshot_position().0,
+            commit_index: hard.commit,
+            last_term: log.term_at(log.last()).unwrap_or_default(),
+            last_index: log.last(),
+            membership_version: self.config.version,
+            members,
+        })
+    }
+
+    /// The command at `position`. `entry` is the one stored at its index, if any.
+    pub fn command(&self, position: Position, entry: Option<&LogEntry>) -> Result<Vec<u8>, Error> {
+        if JoinState::of(&self.stored.metadata).bound_to() != Some(position.cluster_id()) {
+            let message = format!(
+                "the position {position} is not of this data directory's cluster; use the \
+                 directory of the node that named it"
+            );
+            return Err(Error::new(ErrorCode::WrongCluster, message));
+        }
+        let find = |entry: &LogEntry| {
+            let count = match entry.header().ok()??.kind? {
+                HeaderKind::commands(packed) if !packed.publishes => packed.count,
+                HeaderKind::recovered(count) => count,
+                _ => return None,
+            };
+            let commands = Commands::parse(entry.0.data.clone(), count)?;
+            commands.iter().nth(position.offset() as usize).map(Vec::from)
+        };
+        // A trimmed entry may linger, even one that never committed.
+        entry.filter(|entry| entry.index() > self.base()).and_then(find).ok_or_else(|| {
+            let (first, last) = (self.stored.log.base() + 1, self.stored.log.last());
+            let message = format!(
+                "this log, of entries {first} to {last}, has no command at {position}; use the \
+                 directory of the node that named that position"
+            );
+            Error::new(ErrorCode::Misuse, message)
+        })
+    }
+
+    /// The metadata of a member that may still run.
+    fn member_metadata(&self, command: &str) -> Result<pb::NodeMetadata, Error> {
+        self.stored.check()?;
+        let metadata = &self.stored.metadata;
+        if !metadata.ended.is_empty() {
+            let message = format!(
+                "member {:?} was {}, and its ID never returns. Use `raftwright reset` instead.",
+                metadata.name, metadata.ended
+            );
+            return Err(Error::new(ErrorCode::from_peer(&metadata.ended), message));
+        }
+        if JoinState::of(metadata).bound_to().is_none() {
+            let message = format!(
+                "`{command}` needs a member's data directory, and this one has not joined a cluster. \
+                 Check `--data-dir`, or just start the node."
+            );
+            return Err(Error::new(ErrorCode::Misuse, message));
+        }
+        Ok(metadata.clone())
+    }
+
+    /// The write that says, for the next start only: this is the only copy, and it is current.
+    pub fn vouch(&self) -> Result<Write, Error> {
+        let metadata = pb::NodeMetadata {
+            vouched: self.fingerprint.clone().into(),
+            ..self.member_metadata("vouch")?
+        };
+        Ok(write(&metadata, &self.stored.hard))
+    }
+
+    /// The write that puts the directory in doubt, or if it has not joined, gives it a new ID.
+    pub fn mark_restored(&self) -> Result<Write, Error> {
+        let metadata = &self.stored.metadata;
+        if metadata.id != 0
+            && metadata.ended.is_empty()
+            && JoinState::of(metadata).bound_to().is_none()
+        {
+            // Its ID may have joined and voted since. With no fingerprint it starts as a copy does.
+            let metadata = pb::NodeMetadata { fingerprint: Bytes::new(), ..metadata.clone() };
+            return Ok(write(&metadata, &self.stored.hard));
+        }
+        let mut metadata = self.member_metadata("mark-restored")?;
+        DoubtCause::Restored.raise(&mut metadata);
+        metadata.clear_vouched();
+        Ok(write(&metadata, &self.stored.hard))
+    }
+
+    /// Refuses a recovery that is not needed. `answers` are the statuses of the nodes that answer
+    /// at the members' addresses.
+    pub fn check_recovery(&self, answers: &[Status]) -> Result<(), Error> {
+        let metadata = &self.stored.metadata;
+        let members = answers
+            .iter()
+            .filter(|status| status.cluster_id.map(ClusterId::get) == Some(metadata.cluster));
+        let members: Vec<_> = members.filter(|status| status.state != State::InDoubt).collect();
+        let answering = |id| members.iter().any(|status| status.id == id);
+        let listed =
+            names(self.config.members().filter(|m| m.votes() && answering(m.id))).join(", ");
+        let (voters, is_usable) =
+            (self.config.voters().count(), !self.inspect()?.in_doubt && metadata.ended.is_empty());
+        let message = if let Some(status) = members.iter().find(|status| status.leader.is_some()) {
+            format!(
+                "{} at {} answers, and has a leader, so the cluster works",
+                status.name, status.address
+            )
+        } else if self.config.failure_tolerance(answering).is_some() {
+            format!(
+                "{listed} answer, which is a majority ({} of {voters} voters)",
+                majority(voters)
+            )
+        } else if is_usable
+            && !listed.is_empty()
+            && self.config.failure_tolerance(|id| id.0 == metadata.id || answering(id)).is_some()
+        {
+            format!(
+                "with {listed}, which answers, this node makes a majority of the {voters} voters"
+            )
+        } else {
+            return Ok(());
+        };
+        let message = format!(
+            "{message}. Recovery is for a majority that is lost for good, and would split this \
+             cluster in two. Start this node as usual instead."
+        );
+        Err(Error::new(ErrorCode::Misuse, message))
+    }
+
+    /// The last write to a new directory that holds the entries which [`push`](Self::push)
+    /// returned, and the same snapshot file.
+    pub fn recover(&self) -> Result<Write, Error> {
+        self.stored.check()?;
+        let (metadata, hard) = (&self.stored.metadata, &self.stored.hard);
+        let (Some(snapshot), Some(state)) = (&self.stored.snapshot, &self.state) else {
+            let message = "this data directory holds no cluster's data, so there is nothing to \
+                           recover. Use `raftwright inspect` to find the survivor with the best log.";
+            return Err(Error::new(ErrorCode::Misuse, message));
+        };
+        let reason =
+            format!("recovered from {}'s copy of cluster {}", metadata.name, state.cluster);
+        let mut origin = origin(&snapshot.state, snapshot.file, reason);
+        // The carried entries publish nothing, and all of them are committed.
+        origin.published = state.published.to_proto().collect();
+        origin.set_policy((&self.config.policy).into());
+        origin.predecessors =
+            state.config.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
+        Ok(founding(&metadata.name, origin, next_term(hard.term)?, hard.last_index))
+    }
+}
+
+/// The only write to a new directory that holds a backup, as `file`. `state` is the one that
+/// the backup carries.
+pub fn restore(state: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
+    let state =
+        ReplicatedState::try_from(&pb::decode::<pb::ReplicatedState>("the backup", state)?)?;
+    let reason =
+        format!("restored from a backup of cluster {} at entry {}", state.cluster, state.index);
+    let origin = origin(&state, Some(file), reason);
+    Ok(founding("", origin, next_term(state.term)?, state.index))
+}
+
+/// The only write to a new directory that holds an application's own snapshot bytes, as `file`.
+/// That file carries an empty replicated state.
+pub fn import(file: SnapshotFile) -> Write {
+    let reason = "imported from the application's snapshot".into();
+    let file = Some(file.into()).into();
+    founding("", pb::Origin { index: 1, term: 1, file, reason, ..Default::default() }, 1, 1)
+}
+
+/// The only write to the new directory of a node that rejoins after its removal. It has met a
+/// formed cluster, so it must not found another, as an empty directory could.
+pub fn rejoin(settings: &Settings) -> Write {
+    let (join_state, cluster_name) = (JoinState::Joining.to_wire().0, settings.cluster.clone());
+    let metadata =
+        pb::NodeMetadata { format: pb::FORMAT, join_state, cluster_name, ..Default::default() };
+    write(&metadata, &pb::HardState::default())
+}
+
+/// The first term of a cluster that is founded on data of this term.
+fn next_term(term: u64) -> Result<u64, Error> {
+    let next = Some(term + TERM_GAP).filter(|next| next + TERM_GAP < MAX_COUNTER);
+    next.ok_or_else(|| pb::corrupt("the data", format!("its term, {term}, leaves no later ones")))
+}
+
+fn origin(state: &ReplicatedState, file: Option<SnapshotFile>, reason: String) -> pb::Origin {
+    let pb::ReplicatedState { index, term, elapsed_us, published, last_command, .. } = state.into();
+    let file = file.map(Into::into).into();
+    pb::Origin {
+        index,
+        term,
+        elapsed_us,
+        file,
+        reason,
+        published,
+        last_command,
+        ..Default::default()
+    }
+}
+
+/// The IDs are minted by the first start, so two copies of the result found two distinct clusters.
+fn founding(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Write {
+    let (base_index, base_term, origin) = (origin.index, origin.term, Some(origin).into());
+    let metadata = pb::NodeMetadata {
+        format: pb::FORMAT,
+        name: name.into(),
+        base_index,
+        base_term,
+        origin,
+        ..Default::default()
+    };
+    write(&metadata, &pb::HardState { term, commit: last_index, last_index, ..Default::default() })
+}
+
+fn write(metadata: &pb::NodeMetadata, hard: &pb::HardState) -> Write {
+    let (base, metadata, hard_state) =
+        (metadata.base_index, Some(pb::encode(metadata)), pb::encode(hard));
+    Write { number: 1, metadata, hard_state, base, delete: vec![], entries: vec![], sync: true }
+}

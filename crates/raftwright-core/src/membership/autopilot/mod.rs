@@ -1,0 +1,215 @@
+//! The next change of voters, as a pure function of the configuration and the members' health.
+
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+
+use super::health::{HealthByMember, MemberHealth};
+use crate::{
+    state::{ClusterConfig, Joint, Member, majority},
+    types::{NodeId, Role, Voters},
+};
+
+/// More voters slow every write, and seven already survive three failures.
+const MAX_AUTO_VOTERS: usize = 7;
+
+/// What autopilot decides from.
+struct Cluster<'a> {
+    config: &'a ClusterConfig,
+    health: &'a HealthByMember,
+}
+
+/// The change to make now, if any, and why.
+pub fn next_change(config: &ClusterConfig, health: &HealthByMember) -> Option<(Joint, String)> {
+    let cluster = Cluster { config, health };
+    next_replacement(config, health).or_else(|| {
+        if config.policy.voters == Voters::Manual {
+            return None;
+        }
+        [Cluster::shrink, Cluster::swap, Cluster::shed, Cluster::grow]
+            .iter()
+            .find_map(|rule| cluster.safe(rule(&cluster)?))
+    })
+}
+
+/// The swap of a member for its replacement, which no policy and no other change holds up.
+pub fn next_replacement(
+    config: &ClusterConfig,
+    health: &HealthByMember,
+) -> Option<(Joint, String)> {
+    let cluster = Cluster { config, health };
+    config.members().filter(|replacement| cluster.is_stable(replacement)).find_map(|replacement| {
+        let old = config.member(replacement.replaces?)?;
+        // The old process cannot be running where the replacement was dialled back.
+        let holds_address = old.profile.address == replacement.profile.address;
+        if !(cluster.is_lost(old) || (holds_address && cluster.verdict(old).silent.is_some())) {
+            return None;
+        }
+        let promote = old.voter.then_some(replacement.id).into_iter().collect();
+        let joint = Joint { promote, remove: vec![old.id], ..cluster.joint() };
+        let why = format!(
+            "{} at {} replaces its old ID, {}",
+            replacement.name(),
+            replacement.profile.address,
+            old.id
+        );
+        cluster.safe((joint, why))
+    })
+}
+
+impl Cluster<'_> {
+    fn verdict(&self, member: &Member) -> MemberHealth {
+        self.health.get(&member.id).copied().unwrap_or_default()
+    }
+
+    fn is_stable(&self, member: &Member) -> bool {
+        self.verdict(member).caught_up.is_some_and(|time| time >= self.config.policy.stable_for)
+    }
+
+    fn is_lost(&self, member: &Member) -> bool {
+        self.verdict(member).silent.is_some_and(|time| time >= self.config.policy.replace_after)
+    }
+
+    fn joint(&self) -> Joint {
+        Joint { version: self.config.version, ..Joint::default() }
+    }
+
+    /// The standbys that could vote now, oldest first.
+    fn standbys(&self) -> Vec<NodeId> {
+        let mut standbys: Vec<_> =
+            self.config.members().filter(|m| is_standby(m) && self.is_stable(m)).collect();
+        standbys.sort_by_key(|member| member.since);
+        standbys.iter().map(|member| member.id).collect()
+    }
+
+    fn lost_voters(&self) -> Vec<NodeId> {
+        self.config.voters().filter(|voter| self.is_lost(voter)).map(|voter| voter.id).collect()
+    }
+
+    /// The voters, and the healthy ones among them.
+    fn count(&self) -> (usize, usize) {
+        let voters = self.config.voters();
+        (voters.clone().count(), voters.filter(|voter| self.verdict(voter).healthy).count())
+    }
+
+    /// Passes a change that can be made and committed now. Each rule leaves the healthy a majority
+    /// of the new voters if they are one of the old.
+    fn safe(&self, change: (Joint, String)) -> Option<(Joint, String)> {
+        let (voters, healthy) = self.count();
+        (!self.config.is_joint() && !change.0.is_empty() && healthy >= majority(voters))
+            .then_some(change)
+    }
+
+    /// Demotes down to a number: the unhealthy first, then the unwilling, then the newest.
+    fn shrink(&self) -> Option<(Joint, String)> {
+        let Voters::Exactly(number) = self.config.policy.voters else { return None };
+        let target = number.max(self.config.policy.min_voters).max(1) as usize;
+        let mut voters: Vec<_> = self.config.voters().collect();
+        let count = voters.len();
+        voters.sort_by_key(|m| {
+            (self.verdict(m).healthy, m.profile.role == Role::Voter, Reverse((m.since, m.name())))
+        });
+        let demote =
+            voters.iter().take(count.saturating_sub(target)).map(|voter| voter.id).collect();
+        Some((
+            Joint { demote, ..self.joint() },
+            format!("autopilot shrinks from {count} to {target} voters"),
+        ))
+    }
+
+    fn swap(&self) -> Option<(Joint, String)> {
+        let (demote, promote) = self.lost_voters().into_iter().zip(self.standbys()).unzip();
+        Some((
+            Joint { demote, promote, ..self.joint() },
+            "autopilot swaps silent voters for standbys".into(),
+        ))
+    }
+
+    /// Demotes the fewest silent voters that give the highest failure tolerance, if that is a gain.
+    fn shed(&self) -> Option<(Joint, String)> {
+        if self.config.policy.voters != Voters::Auto {
+            return None;
+        }
+        let ((voters, healthy), mut demote) = (self.count(), self.lost_voters());
+        let tolerance = |shed: &usize| healthy.checked_sub(majority(voters - shed));
+        let most = demote.len().min(voters.saturating_sub(self.config.policy.min_voters as usize));
+        demote.truncate((0..=most).min_by_key(|shed| Reverse(tolerance(shed)))?);
+        Some((Joint { demote, ..self.joint() }, "autopilot stops counting on silent voters".into()))
+    }
+
+    fn grow(&self) -> Option<(Joint, String)> {
+        let ((voters, healthy), mut promote) = (self.count(), self.standbys());
+        let target = growth_target(self.config.policy.voters, voters + promote.len());
+        promote.truncate(target.saturating_sub(voters));
+        let why = format!("autopilot grows from {voters} to {target} voters");
+        (healthy == voters).then_some((Joint { promote, ..self.joint() }, why))
+    }
+}
+
+/// A learner that autopilot may promote.
+pub fn is_standby(member: &Member) -> bool {
+    !member.votes()
+        && !member.held
+        && member.replaces.is_none()
+        && member.profile.role == Role::Voter
+}
+
+/// How many of `available` nodes should vote. It is an even number only when that was asked for.
+pub fn growth_target(policy: Voters, available: usize) -> usize {
+    let largest_odd = |limit: usize| (available.clamp(1, limit.max(1)) - 1) | 1;
+    match policy {
+        Voters::Auto => largest_odd(MAX_AUTO_VOTERS),
+        Voters::Exactly(number) if available >= number as usize => number as usize,
+        Voters::Exactly(number) => largest_odd(number as usize),
+        Voters::Manual => 0,
+    }
+}
+
+/// Why a learner that has caught up does not vote.
+pub fn explain(
+    config: &ClusterConfig,
+    member: &Member,
+    is_healthy: impl Fn(&Member) -> bool,
+) -> String {
+    let (policy, voters) = (config.policy, config.voters().count());
+    let standbys = config.members().filter(|m| is_standby(m) && is_healthy(m)).count();
+    if let Some(old) = member.replaces.and_then(|id| config.member(id)) {
+        let silence = humantime::format_duration(policy.replace_after);
+        match old.profile.address == member.profile.address {
+            true => format!("replacing its old ID, {}", old.id),
+            false => format!(
+                "replaces the member at {} once that has been silent for {silence}",
+                old.profile.address
+            ),
+        }
+    } else if member.held {
+        format!(
+            "learner by an operator's choice; `raftwright change --promote {}` ends that",
+            member.name()
+        )
+    } else if !is_standby(member) {
+        "learner: its role is learner".into()
+    } else if growth_target(policy.voters, usize::MAX) <= voters {
+        match policy.voters {
+            Voters::Auto => format!("standby: autopilot stops at {MAX_AUTO_VOTERS} voters"),
+            policy => format!("standby: the voters policy is {policy}"),
+        }
+    } else if growth_target(policy.voters, voters + standbys) <= voters {
+        let word = |n: usize| {
+            ["no", "one", "two", "three", "four", "five", "six", "seven", "eight"]
+                .get(n)
+                .map_or(n.to_string(), |w| w.to_string())
+        };
+        format!(
+            "standby: {} voters would survive no more failures than {}; start one more node",
+            word(voters + 1),
+            word(voters)
+        )
+    } else if let Some(voter) = config.voters().find(|voter| !is_healthy(voter)) {
+        format!("standby: autopilot does not grow while {} is unhealthy", voter.name())
+    } else {
+        let probation = humantime::format_duration(policy.stable_for);
+        format!("standby: a learner is promoted after staying caught up for {probation}")
+    }
+}

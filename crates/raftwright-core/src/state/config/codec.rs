@@ -1,0 +1,235 @@
+//! The configuration on the wire and on disk. Whatever is read in is checked.
+
+use std::time::Duration;
+
+use super::{
+    ClusterConfig, Member, Profile, Tombstone,
+    change::{ConfigChange, Joint},
+};
+use crate::{
+    format::{ConfigChangeKind, corrupt, proto as pb},
+    types::limits::{check_address, check_name, check_tags, printable},
+    types::{ClusterId, Error, ErrorCode, HistoryEntry, NodeId, Policy, Role, Voters},
+};
+
+impl From<&Profile> for pb::Profile {
+    fn from(profile: &Profile) -> Self {
+        let tag = |(key, value): (&String, &String)| pb::Tag {
+            key: key.clone(),
+            value: value.clone(),
+            ..Default::default()
+        };
+        Self {
+            name: profile.name.clone(),
+            address: profile.address.clone(),
+            learner_only: profile.role == Role::Learner,
+            tags: profile.tags.iter().map(tag).collect(),
+            feature_level: profile.feature_level,
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<&pb::Profile> for Profile {
+    type Error = Error;
+
+    fn try_from(profile: &pb::Profile) -> Result<Self, Error> {
+        let tags = profile.tags.iter().map(|tag| (tag.key.clone(), tag.value.clone())).collect();
+        check_name(&profile.name)
+            .and(check_address(&profile.address))
+            .and(check_tags(&tags))
+            .map_err(|error| corrupt("a node's profile", error.message()))?;
+        Ok(Self {
+            name: profile.name.clone(),
+            address: profile.address.clone(),
+            role: if profile.learner_only { Role::Learner } else { Role::Voter },
+            tags,
+            feature_level: profile.feature_level,
+        })
+    }
+}
+
+impl From<&Member> for pb::Member {
+    fn from(member: &Member) -> Self {
+        Self {
+            id: member.id.0,
+            profile: Some((&member.profile).into()).into(),
+            since: member.since,
+            voter: member.voter,
+            outgoing: member.outgoing,
+            leaving: member.leaving,
+            held: member.held,
+            replaces: member.replaces.map_or(0, NodeId::get),
+            was_empty: member.was_empty,
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<&pb::Member> for Member {
+    type Error = Error;
+
+    fn try_from(member: &pb::Member) -> Result<Self, Error> {
+        Ok(Self {
+            id: NodeId::new(member.id).ok_or_else(|| corrupt("a member", "it has no ID"))?,
+            profile: member.get_profile().try_into()?,
+            since: member.since,
+            voter: member.voter,
+            outgoing: member.outgoing,
+            leaving: member.leaving,
+            held: member.held,
+            replaces: NodeId::new(member.replaces),
+            was_empty: member.was_empty,
+        })
+    }
+}
+
+impl From<&Policy> for pb::Policy {
+    fn from(policy: &Policy) -> Self {
+        let (mode, voters) = match policy.voters {
+            Voters::Auto => (0, 0),
+            Voters::Manual => (1, 0),
+            Voters::Exactly(count) => (2, count),
+        };
+        let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+        Self {
+            mode,
+            voters,
+            min_voters: policy.min_voters,
+            stable_for_ms: millis(policy.stable_for),
+            replace_after_ms: millis(policy.replace_after),
+            ..Self::default()
+        }
+    }
+}
+
+impl From<&pb::Policy> for Policy {
+    fn from(policy: &pb::Policy) -> Self {
+        Self {
+            voters: match policy.mode {
+                0 => Voters::Auto,
+                2 => Voters::Exactly(policy.voters),
+                _ => Voters::Manual,
+            },
+            min_voters: policy.min_voters,
+            stable_for: Duration::from_millis(policy.stable_for_ms),
+            replace_after: Duration::from_millis(policy.replace_after_ms),
+        }
+    }
+}
+
+impl From<&ClusterConfig> for pb::ClusterConfig {
+    fn from(config: &ClusterConfig) -> Self {
+        let tombstone = |(id, tombstone): (&NodeId, &Tombstone)| pb::Tombstone {
+            id: id.0,
+            name: tombstone.name.clone(),
+            version: tombstone.version,
+            code: tombstone.code.to_string(),
+            ..Default::default()
+        };
+        let change = |(entry, request): &(HistoryEntry, u64)| pb::HistoryEntry {
+            request: *request,
+            version: entry.version,
+            voters: entry.voters.clone().into(),
+            outgoing: entry.outgoing.clone().into(),
+            reason: entry.reason.clone(),
+            ..Default::default()
+        };
+        Self {
+            version: config.version,
+            feature_level: config.feature_level,
+            members: config.members().map(Into::into).collect(),
+            removed: config.removed.iter().map(tombstone).collect(),
+            policy: Some((&config.policy).into()).into(),
+            history: config.history.iter().map(change).collect(),
+            predecessors: config.predecessors.iter().map(|id| id.0).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<&pb::ClusterConfig> for ClusterConfig {
+    type Error = Error;
+
+    fn try_from(stored: &pb::ClusterConfig) -> Result<Self, Error> {
+        let member = |member| Member::try_from(member).map(|member| (member.id, member));
+        let tombstone = |t: &pb::Tombstone| {
+            (
+                NodeId(t.id),
+                Tombstone {
+                    name: printable(&t.name),
+                    version: t.version,
+                    code: ErrorCode::from_peer(&t.code),
+                },
+            )
+        };
+        let change = |entry: &pb::HistoryEntry| HistoryEntry {
+            version: entry.version,
+            voters: entry.voters.iter().map(|name| printable(name)).collect(),
+            outgoing: entry.outgoing.iter().map(|name| printable(name)).collect(),
+            reason: printable(&entry.reason),
+        };
+        let config = Self {
+            version: stored.version,
+            feature_level: stored.feature_level,
+            policy: stored.get_policy().into(),
+            members: stored.members.iter().map(member).collect::<Result<_, _>>()?,
+            removed: stored.removed.iter().map(tombstone).collect(),
+            history: stored.history.iter().map(|entry| (change(entry), entry.request)).collect(),
+            predecessors: stored.predecessors.iter().copied().filter_map(ClusterId::new).collect(),
+        };
+        config.check().map_err(|why| corrupt("a roster", why))?;
+        Ok(config)
+    }
+}
+
+impl From<&ConfigChange> for ConfigChangeKind {
+    fn from(config_change: &ConfigChange) -> Self {
+        let member = |id, profile: &Profile| (&Member::learner(id, profile.clone())).into();
+        let numbers = |ids: &[NodeId]| ids.iter().map(|id| id.0).collect();
+        match config_change {
+            ConfigChange::Admit(member) => Self::admit(member.into()),
+            ConfigChange::Dismiss(id) => Self::dismiss(id.0),
+            ConfigChange::Hold(id) => Self::hold(id.0),
+            ConfigChange::SetPolicy(policy) => Self::set_policy(policy.into()),
+            ConfigChange::EnterJoint(joint) => Self::enter_joint(pb::EnterJoint {
+                version: joint.version,
+                promote: numbers(&joint.promote),
+                demote: numbers(&joint.demote),
+                remove: numbers(&joint.remove),
+                hold: joint.hold,
+                ..Default::default()
+            }),
+            ConfigChange::LeaveJoint => Self::leave_joint(Default::default()),
+            ConfigChange::Update(id, profile) => Self::update(member(*id, profile)),
+            ConfigChange::RaiseFeatureLevel(level) => Self::raise_feature_level(*level),
+        }
+    }
+}
+
+impl TryFrom<&pb::ConfigChange> for ConfigChange {
+    type Error = Error;
+
+    fn try_from(config_change: &pb::ConfigChange) -> Result<Self, Error> {
+        let ids = |numbers: &[u64]| numbers.iter().copied().map(NodeId).collect();
+        Ok(match &config_change.kind {
+            Some(ConfigChangeKind::admit(member)) => Self::Admit(member.try_into()?),
+            Some(ConfigChangeKind::dismiss(id)) => Self::Dismiss(NodeId(*id)),
+            Some(ConfigChangeKind::hold(id)) => Self::Hold(NodeId(*id)),
+            Some(ConfigChangeKind::set_policy(policy)) => Self::SetPolicy(policy.into()),
+            Some(ConfigChangeKind::enter_joint(joint)) => Self::EnterJoint(Joint {
+                version: joint.version,
+                promote: ids(&joint.promote),
+                demote: ids(&joint.demote),
+                remove: ids(&joint.remove),
+                hold: joint.hold,
+            }),
+            Some(ConfigChangeKind::leave_joint(_)) => Self::LeaveJoint,
+            Some(ConfigChangeKind::update(member)) => {
+                Member::try_from(member).map(|m| Self::Update(m.id, m.profile))?
+            }
+            Some(ConfigChangeKind::raise_feature_level(level)) => Self::RaiseFeatureLevel(*level),
+            None => return Err(corrupt("a log entry", "its change is of no known kind")),
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! The replicated state: the configuration, the sessions and the published data.
+//!
+//! All of it is a pure function of the log, so every member computes the same.
+
+mod config;
+mod published;
+mod replicated;
+mod session;
+mod snapshot;
+
+pub use self::{
+    config::{ClusterConfig, ConfigChange, Joint, Member, Profile, majority, names},
+    replicated::{Effect, ReplicatedState, can_apply},
+    session::Session,
+    snapshot::Snapshot,
+};

@@ -1,0 +1,354 @@
+//! Raft's view of the log, served without I/O.
+//!
+//! Every entry's term and kind are in memory. Its bytes are there only while it is in the tail or
+//! in a fetched run; otherwise they are asked for, and whoever wanted them tries again.
+
+use std::{
+    cell::{Cell, RefCell, RefMut},
+    collections::{BTreeMap, VecDeque},
+};
+
+use raft::{
+    GetEntriesContext, RaftState, Storage, StorageError,
+    eraftpb::{self, Entry, EntryType},
+};
+
+use crate::{
+    format::{HeaderKind, LogEntry, proto as pb},
+    io::{Io, Output},
+    types::Error,
+};
+
+/// The newest entries stay in memory up to this weight, which covers what is in flight.
+const TAIL_BYTES: usize = 8 << 20;
+/// What one fetch reads.
+const FETCH_BYTES: usize = 1 << 20;
+/// The fetched runs kept: one for apply, and one for each of a few followers that are catching up.
+const FETCHED_RUNS: usize = 8;
+
+#[derive(Clone, Copy)]
+struct EntrySummary {
+    term: u64,
+    accounted_bytes: u32,
+    commands: u32,
+    changes_configuration: bool,
+}
+
+impl EntrySummary {
+    fn of(entry: &LogEntry) -> Result<Self, Error> {
+        let commands = match entry.header()?.and_then(|header| header.kind) {
+            Some(HeaderKind::commands(commands)) => commands.count,
+            Some(HeaderKind::recovered(count)) => count,
+            _ => 0,
+        };
+        Ok(Self {
+            term: entry.term(),
+            accounted_bytes: entry.accounted_bytes() as u32,
+            commands,
+            changes_configuration: entry.changes_configuration(),
+        })
+    }
+}
+
+struct Fetch {
+    /// The number of truncations when it was first wanted. The disk may answer as of then.
+    truncations: u64,
+    is_sent: bool,
+    /// The appends that wait for it, by what raft's context prints, as it cannot be compared.
+    appends: BTreeMap<String, GetEntriesContext>,
+}
+
+pub struct Log {
+    base: u64,
+    base_term: u64,
+    summaries: VecDeque<EntrySummary>,
+    /// A suffix of the log.
+    tail: VecDeque<LogEntry>,
+    tail_bytes: usize,
+    runs: VecDeque<Vec<LogEntry>>,
+    fetches: RefCell<BTreeMap<u64, Fetch>>,
+    truncations: u64,
+    /// Read once, when raft starts.
+    pub initial: RaftState,
+    /// What a follower that is behind the log is sent.
+    pub snapshot: Option<eraftpb::Snapshot>,
+    /// Set when a follower needs a snapshot and `snapshot` will not do.
+    pub snapshot_wanted: Cell<bool>,
+}
+
+impl Log {
+    pub fn new(base: u64, base_term: u64) -> Self {
+        Self {
+            base,
+            base_term,
+            summaries: VecDeque::new(),
+            tail: VecDeque::new(),
+            tail_bytes: 0,
+            runs: VecDeque::new(),
+            fetches: RefCell::default(),
+            truncations: 0,
+            initial: RaftState::default(),
+            snapshot: None,
+            snapshot_wanted: Cell::new(false),
+        }
+    }
+
+    /// The index just before the first entry.
+    pub fn base(&self) -> u64 {
+        self.base
+    }
+
+    pub fn last(&self) -> u64 {
+        self.base + self.summaries.len() as u64
+    }
+
+    fn summary(&self, index: u64) -> Option<&EntrySummary> {
+        self.summaries.get(index.checked_sub(self.base + 1)? as usize)
+    }
+
+    pub fn term_at(&self, index: u64) -> Option<u64> {
+        if index == self.base { Some(self.base_term) } else { Some(self.summary(index)?.term) }
+    }
+
+    /// Adds an entry that is on disk already.
+    pub fn push_stored(&mut self, entry: &LogEntry) -> Result<(), Error> {
+        self.summaries.push_back(EntrySummary::of(entry)?);
+        Ok(())
+    }
+
+    /// Adds consecutive entries, in place of all from the first one's index on.
+    pub fn append(&mut self, entries: &[LogEntry]) -> Result<(), Error> {
+        let Some(first) = entries.first().map(LogEntry::index) else { return Ok(()) };
+        if first <= self.last() {
+            self.summaries.truncate((first - self.base - 1) as usize);
+            while let Some(entry) = self.tail.pop_back_if(|entry| entry.index() >= first) {
+                self.tail_bytes -= entry.accounted_bytes();
+            }
+            self.runs.clear();
+            self.truncations += 1;
+        }
+        for entry in entries {
+            self.push_stored(entry)?;
+            self.tail_bytes += entry.accounted_bytes();
+            self.tail.push_back(entry.clone());
+        }
+        Ok(())
+    }
+
+    /// Lets go of the oldest bytes, of those that the disk has.
+    pub fn evict(&mut self, persisted: u64) {
+        while self.tail_bytes > TAIL_BYTES && self.drop_oldest(persisted) {}
+    }
+
+    fn drop_oldest(&mut self, up_to: u64) -> bool {
+        let entry = self.tail.pop_front_if(|entry| entry.index() <= up_to);
+        entry.inspect(|entry| self.tail_bytes -= entry.accounted_bytes()).is_some()
+    }
+
+    /// Forgets the entries up to `index`, which is in the log.
+    pub fn trim(&mut self, index: u64) {
+        self.base_term = self.term_at(index).expect("the log is trimmed within its bounds");
+        self.summaries.drain(..(index - self.base) as usize);
+        self.base = index;
+        while self.drop_oldest(index) {}
+        self.runs.retain(|run| run.last().is_some_and(|entry| entry.index() > index));
+    }
+
+    /// Forgets every entry: the log now starts after a snapshot.
+    pub fn reset(&mut self, index: u64, term: u64) {
+        let (fetches, truncations) = (self.fetches.take().into(), self.truncations + 1);
+        *self =
+            Self { fetches, truncations, snapshot: self.snapshot.take(), ..Self::new(index, term) };
+    }
+
+    /// Walks back from `index` while `keep` agrees, given the commands and bytes passed so far.
+    /// Returns the last entry not kept.
+    pub fn keep_back(&self, mut index: u64, keep: impl Fn(u64, u64) -> bool) -> u64 {
+        let (mut commands, mut bytes) = (0, 0);
+        while let Some(summary) = self.summary(index).filter(|_| keep(commands, bytes)) {
+            commands += u64::from(summary.commands);
+            bytes += u64::from(summary.accounted_bytes);
+            index -= 1;
+        }
+        index
+    }
+
+    fn cached(&self, index: u64) -> Option<&LogEntry> {
+        let offset = |first: Option<&LogEntry>| Some(index.checked_sub(first?.index())? as usize);
+        let in_tail = offset(self.tail.front()).and_then(|at| self.tail.get(at));
+        in_tail.or_else(|| self.runs.iter().find_map(|run| run.get(offset(run.first())?)))
+    }
+
+    /// The entry if it is in memory. If not, it will be fetched.
+    pub fn entry(&self, index: u64) -> Option<&LogEntry> {
+        self.cached(index).or_else(|| {
+            self.fetch(index);
+            None
+        })
+    }
+
+    fn fetch(&self, first: u64) -> RefMut<'_, Fetch> {
+        let new = Fetch { truncations: self.truncations, is_sent: false, appends: BTreeMap::new() };
+        RefMut::map(self.fetches.borrow_mut(), |fetches| fetches.entry(first).or_insert(new))
+    }
+
+    pub fn poll_fetches(&mut self, io: &mut Io) {
+        let end = self.tail.front().map_or(self.last() + 1, LogEntry::index);
+        for (&first, fetch) in self.fetches.get_mut().iter_mut().filter(|(_, f)| !f.is_sent) {
+            fetch.is_sent = true;
+            io.emit(Output::Fetch { indexes: first..end.max(first + 1), max_bytes: FETCH_BYTES });
+        }
+    }
+
+    /// Takes a fetch's answer, and returns the appends that waited for it.
+    pub fn handle_fetched(
+        &mut self,
+        first: u64,
+        entries: Vec<LogEntry>,
+    ) -> Result<Vec<GetEntriesContext>, Error> {
+        let Some(fetch) = self.fetches.get_mut().remove(&first) else { return Ok(Vec::new()) };
+        // After a truncation or a trim, the answer may rightly differ from the log.
+        if fetch.truncations == self.truncations && first > self.base && first <= self.last() {
+            let fits = |(entry, index): (&LogEntry, u64)| {
+                entry.index() == index && self.term_at(index) == Some(entry.term())
+            };
+            if entries.is_empty() || !entries.iter().zip(first..).all(fits) {
+                return Err(pb::corrupt("the log", format!("entries from {first} on are missing")));
+            }
+            self.runs.truncate(FETCHED_RUNS - 1);
+            self.runs.push_front(entries);
+        }
+        Ok(fetch.appends.into_values().collect())
+    }
+
+    /// Frees the oldest fetched run. Called now and then, so that none outstays its use.
+    pub fn age_runs(&mut self) {
+        self.runs.pop_back();
+    }
+}
+
+impl Storage for Log {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        Ok(self.initial.clone())
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        context: GetEntriesContext,
+    ) -> raft::Result<Vec<Entry>> {
+        if low <= self.base {
+            return Err(StorageError::Compacted.into());
+        }
+        let mut budget = max_size.into().unwrap_or(u64::MAX);
+        let wanted = (low..high).map_while(|index| Some((index, self.summary(index)?)));
+        let wanted = wanted.take_while(|(index, summary)| {
+            let fits = *index == low || u64::from(summary.accounted_bytes) <= budget;
+            budget = budget.saturating_sub(summary.accounted_bytes.into());
+            fits
+        });
+        // Raft reads without leave to wait only to find configuration changes and to hand out
+        // committed entries. Apply reads the log itself, so neither needs the bytes.
+        if !context.can_async() {
+            let stub = |(index, summary): (u64, &EntrySummary)| Entry {
+                index,
+                term: summary.term,
+                entry_type: match summary.changes_configuration {
+                    true => EntryType::EntryConfChangeV2,
+                    false => EntryType::EntryNormal,
+                },
+                ..Entry::default()
+            };
+            return Ok(wanted.map(stub).collect());
+        }
+        let entries: Vec<_> =
+            wanted.map_while(|(index, _)| Some(self.cached(index)?.0.clone())).collect();
+        if entries.is_empty() {
+            self.fetch(low).appends.insert(format!("{context:?}"), context);
+            return Err(StorageError::LogTemporarilyUnavailable.into());
+        }
+        Ok(entries)
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        let missing =
+            if index < self.base { StorageError::Compacted } else { StorageError::Unavailable };
+        self.term_at(index).ok_or(missing.into())
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.base + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.last())
+    }
+
+    /// A follower refuses a snapshot that does not list it, so a newcomer needs a new one.
+    fn snapshot(&self, _request_index: u64, to: u64) -> raft::Result<eraftpb::Snapshot> {
+        let lists = |snapshot: &&eraftpb::Snapshot| {
+            let state = snapshot.get_metadata().get_conf_state();
+            [&state.voters, &state.learners, &state.voters_outgoing].iter().any(|s| s.contains(&to))
+        };
+        self.snapshot.as_ref().filter(lists).cloned().ok_or_else(|| {
+            self.snapshot_wanted.set(true);
+            StorageError::SnapshotTemporarilyUnavailable.into()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Context;
+
+    fn entry(index: u64, term: u64) -> LogEntry {
+        LogEntry(Entry { index, term, data: vec![0; 1 << 20].into(), ..Entry::default() })
+    }
+
+    fn read(log: &Log, low: u64, can_wait: bool) -> raft::Result<Vec<Entry>> {
+        log.entries(low, log.last() + 1, None, GetEntriesContext::empty(can_wait))
+    }
+
+    #[test]
+    fn evicted_entries_are_fetched_for_appends_and_outlined_for_everything_else() {
+        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        log.append(&(1..=12).map(|index| entry(index, 1)).collect::<Vec<_>>()).unwrap();
+        log.evict(2);
+        assert!(log.cached(2).is_none() && log.cached(3).is_some(), "only what the disk has");
+        assert_eq!(read(&log, 1, false).unwrap().len(), 12);
+        assert_eq!(read(&log, 1, true), Err(StorageError::LogTemporarilyUnavailable.into()));
+        log.poll_fetches(&mut cx.io);
+        assert!(matches!(&cx.io.outputs[0], Output::Fetch { indexes, .. } if *indexes == (1..3)));
+        assert_eq!(log.handle_fetched(1, vec![entry(1, 1), entry(2, 1)]).unwrap().len(), 1);
+        assert_eq!(read(&log, 1, true).unwrap().len(), 12);
+    }
+
+    #[test]
+    fn a_fetch_that_raced_with_a_truncation_is_dropped_and_any_other_gap_is_damage() {
+        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
+        assert!(log.entry(1).is_none());
+        log.poll_fetches(&mut cx.io);
+        log.append(&[entry(2, 2)]).unwrap();
+        log.handle_fetched(1, vec![entry(1, 1), entry(2, 1), entry(3, 1)]).unwrap();
+        assert_eq!((log.last(), log.entry(2).map(LogEntry::term)), (2, Some(2)));
+
+        assert!(log.entry(1).is_none());
+        log.poll_fetches(&mut cx.io);
+        assert!(log.handle_fetched(1, Vec::new()).is_err());
+    }
+
+    #[test]
+    fn a_fetch_may_overtake_the_write_of_a_truncation_in_the_same_turn() {
+        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
+        assert!(log.entry(3).is_none());
+        log.append(&[entry(3, 2)]).unwrap();
+        log.poll_fetches(&mut cx.io);
+        log.handle_fetched(3, vec![entry(3, 1)]).unwrap();
+        assert_eq!(log.entry(3).map(LogEntry::term), Some(2));
+    }
+}

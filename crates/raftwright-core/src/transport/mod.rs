@@ -1,0 +1,331 @@
+//! Connections, and the peers at their other ends.
+//!
+//! Either side may dial, and a link carries frames both ways. Two nodes that dial each other keep
+//! both links, since closing one would lose what is in flight on it.
+
+mod dial;
+mod hello;
+mod identity;
+mod reach;
+mod refusal;
+mod status;
+
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+pub use self::{
+    identity::Identity,
+    reach::{Problem, Reach},
+    refusal::{claim_refusal, original_answers, tombstone_refusal},
+};
+use crate::{
+    format::{Body, JoinState, proto as pb},
+    io::{Closed, Io, Output},
+    state::Profile,
+    types::limits::{MAX_ADMIN_BYTES, MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
+    types::{Error, ErrorCode, LinkId, NodeId, Time},
+};
+
+/// A link is closed after this many election timeouts of silence, or without a hello.
+const SILENT_TIMEOUTS: u32 = 3;
+const ADMIN_IDLE: Duration = Duration::from_secs(60);
+/// The connections that may owe a hello at once. The oldest makes room for the next.
+const MAX_STRANGERS: usize = 128;
+/// All links together; several for each of the most members, and plenty of admin clients.
+const MAX_LINKS: usize = 768;
+/// The chunks of files that one link may be waiting for: twice what a receiver asks for at once.
+const MAX_CHUNK_READS: usize = 64;
+/// Our admin client asks one thing at a time. Another must not turn small requests into gigabytes.
+const MAX_REPLY_BYTES_AT_ONCE: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Origin {
+    Dialled { address: String, socket: SocketAddr },
+    Accepted(SocketAddr),
+}
+
+/// Who is at the other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    /// No hello yet.
+    Stranger,
+    Admin,
+    Node(NodeId),
+}
+
+struct Link {
+    origin: Origin,
+    party: Party,
+    heard: Time,
+    chunk_reads: usize,
+    /// The last instant at which it was sent replies, and their bytes.
+    replied: (Time, usize),
+}
+
+/// A process whose hello was accepted, for as long as there is a link to it.
+pub struct Peer {
+    pub id: NodeId,
+    nonce: u64,
+    claims: Option<NodeId>,
+    pub profile: Profile,
+    pub expect: Option<u32>,
+    pub status: pb::PeerStatus,
+    pub status_at: Time,
+    /// It has asked for this node by its ID.
+    pub knows_this_node: bool,
+    /// Frames go on the first.
+    links: Vec<LinkId>,
+}
+
+impl Peer {
+    /// The ID of its directory, while it is in doubt.
+    pub fn claims(&self) -> Option<NodeId> {
+        self.claims.filter(|_| matches!(self.join_state(), JoinState::InDoubt(_)))
+    }
+
+    pub fn join_state(&self) -> JoinState {
+        JoinState::from_wire(self.status.join_state, self.status.cluster)
+    }
+}
+
+#[derive(Default)]
+pub struct Links {
+    last_id: u64,
+    links: BTreeMap<LinkId, Link>,
+    peers: BTreeMap<NodeId, Peer>,
+    targets: BTreeMap<String, dial::Target>,
+    /// Where members' hellos said that they are. The configuration catches up only once there is a leader.
+    learnt: BTreeMap<NodeId, String>,
+    /// What each peer had applied when its last link closed, and whether it was stopping.
+    parted: BTreeMap<NodeId, (u64, bool)>,
+    /// What this node last announced.
+    status: pb::PeerStatus,
+    announce_at: Time,
+    /// Peers to which frames may have been lost.
+    interrupted: Vec<NodeId>,
+}
+
+impl Links {
+    pub fn peer(&self, id: NodeId) -> Option<&Peer> {
+        self.peers.get(&id)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.values()
+    }
+
+    pub fn route(&self, id: NodeId) -> Option<LinkId> {
+        self.peer(id)?.links.first().copied()
+    }
+
+    /// When anything last arrived from a peer, if only part of a frame.
+    pub fn heard(&self, id: NodeId) -> Option<Time> {
+        self.peer(id)?.links.iter().filter_map(|link| Some(self.links.get(link)?.heard)).max()
+    }
+
+    pub fn party(&self, link: LinkId) -> Option<Party> {
+        self.links.get(&link).map(|link| link.party)
+    }
+
+    pub fn frame_limit(&self, link: LinkId) -> usize {
+        match self.party(link) {
+            Some(Party::Node(_)) => MAX_FRAME_BYTES,
+            Some(Party::Admin) => MAX_ADMIN_BYTES,
+            _ => MAX_HELLO_BYTES,
+        }
+    }
+
+    pub fn learnt_address(&self, id: NodeId) -> Option<&str> {
+        self.learnt.get(&id).map(String::as_str)
+    }
+
+    /// Every member whose hello this process has seen, with its address.
+    pub fn learnt(&self) -> impl Iterator<Item = (NodeId, &String)> {
+        self.learnt.iter().map(|(id, address)| (*id, address))
+    }
+
+    /// What a member last said that it had applied, even if it is out of touch now.
+    pub fn last_applied(&self, id: NodeId) -> Option<u64> {
+        self.peer(id).map(|peer| peer.status.applied).or_else(|| Some(self.parted.get(&id)?.0))
+    }
+
+    /// Whether a peer is gone, having said that it would stop.
+    pub fn has_stopped(&self, id: NodeId) -> bool {
+        self.peer(id).is_none() && self.parted.get(&id).is_some_and(|(_, stopping)| *stopping)
+    }
+
+    pub fn take_interrupted(&mut self) -> Vec<NodeId> {
+        std::mem::take(&mut self.interrupted)
+    }
+
+    fn open(&mut self, io: &Io, origin: Origin) -> LinkId {
+        self.last_id += 1;
+        let (party, heard, replied) = (Party::Stranger, io.now, (io.now, 0));
+        let link = Link { origin, party, heard, chunk_reads: 0, replied };
+        self.links.insert(LinkId(self.last_id), link);
+        LinkId(self.last_id)
+    }
+
+    pub fn handle_accepted(&mut self, io: &mut Io, from: SocketAddr) -> LinkId {
+        let id = self.open(io, Origin::Accepted(from));
+        let strangers = self.links.iter().filter(|(_, link)| {
+            link.party == Party::Stranger && matches!(link.origin, Origin::Accepted(_))
+        });
+        let strangers: Vec<LinkId> = strangers.map(|(id, _)| *id).collect();
+        if strangers.len() > MAX_STRANGERS {
+            self.close(io, strangers[0], Problem::Silent);
+        }
+        id
+    }
+
+    /// Notes that a link is alive. Until its hello is accepted, that buys it no time.
+    pub fn touch(&mut self, io: &Io, link: LinkId) {
+        if let Some(link) = self.links.get_mut(&link).filter(|link| link.party != Party::Stranger) {
+            link.heard = io.now;
+        }
+    }
+
+    /// Whether a chunk may be read for this link. If so, it counts until [`Self::end_chunk_read`].
+    pub fn begin_chunk_read(&mut self, link: LinkId) -> bool {
+        let link = self.links.get_mut(&link).filter(|link| link.chunk_reads < MAX_CHUNK_READS);
+        link.map(|link| link.chunk_reads += 1).is_some()
+    }
+
+    pub fn end_chunk_read(&mut self, link: LinkId) {
+        if let Some(link) = self.links.get_mut(&link) {
+            link.chunk_reads = link.chunk_reads.saturating_sub(1);
+        }
+    }
+
+    /// Sends an admin client a reply. One that is gone costs no work.
+    pub fn reply(&mut self, io: &mut Io, id: LinkId, body: impl FnOnce() -> Body) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let before = if link.replied.0 == io.now { link.replied.1 } else { 0 };
+        if before > MAX_REPLY_BYTES_AT_ONCE {
+            return self.handle_dropped(io, id);
+        }
+        let frame = pb::frame(body());
+        link.replied = (io.now, before + frame.len());
+        io.emit(Output::Send { link: id, frame });
+    }
+
+    /// Nodes send again what was lost. An admin client would wait for it in vain.
+    pub fn handle_dropped(&mut self, io: &mut Io, link: LinkId) {
+        match self.party(link) {
+            Some(Party::Node(id)) => self.interrupted.push(id),
+            _ => self.close(io, link, Problem::Junk("it asks for more than it reads".into())),
+        }
+    }
+
+    pub fn handle_closed(&mut self, io: &mut Io, link: LinkId, why: Closed) {
+        self.forget(io, link, why.into());
+    }
+
+    pub fn close(&mut self, io: &mut Io, link: LinkId, problem: Problem) {
+        if self.links.contains_key(&link) {
+            io.emit(Output::Close(link));
+            self.forget(io, link, problem);
+        }
+    }
+
+    /// The peers that this node has dialled, as against those that only dialled it.
+    pub fn dialled(&self) -> impl Iterator<Item = NodeId> {
+        self.links.values().filter_map(|link| match (&link.origin, link.party) {
+            (Origin::Dialled { .. }, Party::Node(id)) => Some(id),
+            _ => None,
+        })
+    }
+
+    /// Closes every link on which this node has given its ID, which is about to change.
+    pub fn close_peers(&mut self, io: &mut Io) {
+        let knows_id = |link: &Link| {
+            matches!((&link.origin, link.party), (Origin::Dialled { .. }, _) | (_, Party::Node(_)))
+        };
+        let links: Vec<_> =
+            self.links.iter().filter(|(_, link)| knows_id(link)).map(|(id, _)| *id).collect();
+        for link in links {
+            self.close(io, link, Problem::Silent);
+        }
+        self.targets.clear();
+        io.needs_reconcile = true;
+    }
+
+    /// Closes every link to a peer, and tells it why. A final refusal stops it.
+    pub fn dismiss(&mut self, io: &mut Io, id: NodeId, error: &Error, is_final: bool) {
+        for link in self.peer(id).map(|peer| peer.links.clone()).unwrap_or_default() {
+            let goodbye = Body::goodbye(pb::Refusal { is_final, ..error.into() });
+            io.emit(Output::Send { link, frame: pb::frame(goodbye) });
+            self.close(io, link, Problem::Refusal(error.clone()));
+        }
+    }
+
+    fn forget(&mut self, io: &mut Io, id: LinkId, problem: Problem) {
+        let Some(link) = self.links.remove(&id) else { return };
+        if let Party::Node(node) = link.party
+            && let Some(peer) = self.peers.get_mut(&node)
+        {
+            io.needs_reconcile = true;
+            if peer.links.first() == Some(&id) {
+                self.interrupted.push(node);
+            }
+            peer.links.retain(|other| *other != id);
+            if peer.links.is_empty() {
+                if self.parted.len() >= 2 * MAX_MEMBERS {
+                    self.parted.pop_first();
+                }
+                self.parted.insert(node, (peer.status.applied, peer.status.stopping));
+                self.peers.remove(&node);
+            }
+        }
+        match link.origin {
+            Origin::Dialled { address, socket } => self.dial_ended(io, &address, socket, problem),
+            Origin::Accepted(from) => report_accepted(io, from, link.party, problem),
+        }
+    }
+
+    /// Closes the links that have gone silent, and stops sending on those that are about to.
+    pub fn expire(&mut self, io: &mut Io) {
+        let (now, timeout) = (io.now, io.settings.election_timeout);
+        let is_dead = |link: &Link| match link.party {
+            Party::Admin => now.since(link.heard) > ADMIN_IDLE,
+            _ => now.since(link.heard) > timeout * SILENT_TIMEOUTS,
+        };
+        let dead: Vec<_> =
+            self.links.iter().filter(|(_, l)| is_dead(l)).map(|(id, _)| *id).collect();
+        for link in dead {
+            self.close(io, link, Problem::Silent);
+        }
+        for peer in self.peers.values_mut() {
+            let is_live =
+                |id: &LinkId| self.links.get(id).is_some_and(|l| now.since(l.heard) < timeout);
+            if let Some(live @ 1..) = peer.links.iter().position(is_live) {
+                peer.links.swap(0, live);
+                self.interrupted.push(peer.id);
+            }
+        }
+    }
+
+    fn check_room(&self) -> Result<(), Error> {
+        if self.links.len() > MAX_LINKS {
+            let message = format!("the node has {MAX_LINKS} connections, which is the limit");
+            return Err(Error::new(ErrorCode::Overloaded, message));
+        }
+        Ok(())
+    }
+}
+
+/// Says why a connection that someone else made has ended, if that was their fault.
+fn report_accepted(io: &mut Io, from: SocketAddr, party: Party, problem: Problem) {
+    let whom = format!("a connection from {}", from.ip());
+    match (problem, party) {
+        (Problem::Junk(what), _) => io.warn(format!(
+            "closed {whom}: {what}. This is the Raft port, which only Raftwright nodes and the \
+             raftwright command can use."
+        )),
+        // It looked for the member that had this address before, which is no fault.
+        (Problem::Refusal(error), Party::Stranger) if error.code() == ErrorCode::Unreachable => {
+            io.warn(format!("refused {whom}: {error}"));
+        }
+        (Problem::Refusal(error), Party::Stranger) => io.report_refusal(&whom, error),
+        _ => {}
+    }
+}

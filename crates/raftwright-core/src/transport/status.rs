@@ -1,0 +1,65 @@
+//! What each node keeps telling its peers about itself. It doubles as the links' keep-alive.
+
+use super::{Links, Party, hello::check_cluster, identity::Identity};
+use crate::{
+    format::{Body, proto as pb},
+    io::{Io, Output},
+    types::NodeId,
+    types::limits::check_address,
+};
+
+/// Heartbeats between announcements while nothing changes.
+const PERIOD: u32 = 2;
+
+/// Whether peers should hear of the difference at once. Counters that move with every write wait.
+fn is_news(old: &pb::PeerStatus, new: &pb::PeerStatus) -> bool {
+    let facts = |p: &pb::PeerStatus| {
+        let flags = (p.drained, p.stopping, p.hears_original);
+        (p.join_state, p.cluster, p.term, p.leader, p.config_version, p.stall, flags)
+    };
+    let verdict = |h: &pb::Health| (h.id, h.healthy, h.caught_up, h.stall);
+    facts(old) != facts(new) || !old.health.iter().map(verdict).eq(new.health.iter().map(verdict))
+}
+
+impl Links {
+    /// What this node last announced.
+    pub fn status(&self) -> &pb::PeerStatus {
+        &self.status
+    }
+
+    /// Sends `status` on every link if it is news, or if it is time to.
+    pub fn announce(&mut self, io: &mut Io, status: pb::PeerStatus) {
+        if io.now < self.announce_at && !is_news(&self.status, &status) {
+            return;
+        }
+        self.announce_at = io.now + io.settings.heartbeat * PERIOD;
+        self.status = pb::PeerStatus { sequence: self.status.sequence + 1, ..status };
+        let frame = pb::frame(Body::status(self.status.clone()));
+        for (&link, _) in self.links.iter().filter(|(_, link)| matches!(link.party, Party::Node(_)))
+        {
+            io.emit(Output::Send { link, frame: frame.clone() });
+        }
+    }
+
+    pub fn handle_status(&mut self, io: &mut Io, me: &Identity, from: NodeId, new: pb::PeerStatus) {
+        let Some(peer) = self.peers.get_mut(&from) else { return };
+        if new.sequence <= peer.status.sequence {
+            return;
+        }
+        io.needs_reconcile |= is_news(&peer.status, &new);
+        (peer.status, peer.status_at) = (new, io.now);
+        let theirs = (&peer.profile, &peer.status);
+        if let Err(error) = check_cluster((&me.profile, &self.status), theirs) {
+            self.dismiss(io, from, &error, false);
+        }
+    }
+
+    /// Where peers say that their leader is, unless there is a link to it.
+    pub fn leader_hints(&self, me: NodeId) -> impl Iterator<Item = (NodeId, &str)> {
+        self.peers().filter_map(move |peer| {
+            let (leader, address) = (NodeId::new(peer.status.leader)?, &peer.status.leader_address);
+            let is_new = leader != me && self.peer(leader).is_none();
+            (is_new && check_address(address).is_ok()).then_some((leader, address.as_str()))
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! Changes that an operator asks for: what they say, and what they would do.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{duration_text, error::Error, ids::NodeId, policy::Voters};
+
+/// Any mix of additions, promotions, demotions and removals, made as one joint change.
+///
+/// Members are named by name or by ID. A step that already holds, such as promoting a voter, is
+/// left out, so a change that failed halfway can be made again as it is. A removal that went through
+/// is the exception: its name is then unknown, or belongs to a node that has joined since. Repeat it
+/// with [`if_version`](Self::if_version).
+///
+/// Its serde form is not part of the API, and may change in any release.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Change {
+    pub(crate) add: Vec<String>,
+    pub(crate) add_learner: Vec<String>,
+    pub(crate) promote: Vec<String>,
+    pub(crate) demote: Vec<String>,
+    pub(crate) remove: Vec<String>,
+    pub(crate) if_version: Option<u64>,
+    pub(crate) force: bool,
+}
+
+impl Change {
+    /// A change with no steps.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Admits the node that runs at `host:port`, and makes it a voter once it has caught up.
+    #[allow(clippy::should_implement_trait)]
+    pub fn add(mut self, address: impl AsRef<str>) -> Self {
+        self.add.push(address.as_ref().trim().into());
+        self
+    }
+
+    /// Admits the node that runs at `host:port` as a learner, which autopilot leaves a learner.
+    pub fn add_learner(mut self, address: impl AsRef<str>) -> Self {
+        self.add_learner.push(address.as_ref().trim().into());
+        self
+    }
+
+    /// Makes a learner a voter, once it has caught up.
+    pub fn promote(mut self, member: impl AsRef<str>) -> Self {
+        self.promote.push(member.as_ref().trim().into());
+        self
+    }
+
+    /// Makes a member a learner, which autopilot leaves a learner.
+    pub fn demote(mut self, member: impl AsRef<str>) -> Self {
+        self.demote.push(member.as_ref().trim().into());
+        self
+    }
+
+    /// Removes a member for good. Its ID never returns.
+    pub fn remove(mut self, member: impl AsRef<str>) -> Self {
+        self.remove.push(member.as_ref().trim().into());
+        self
+    }
+
+    /// Fails with `version_conflict` if anything else has changed the membership since this version.
+    pub fn if_version(mut self, version: u64) -> Self {
+        self.if_version = Some(version);
+        self
+    }
+
+    /// Allows going below `min_voters`, or to a failure tolerance of zero. Nothing allows a change
+    /// that would lose the quorum, or promote a node that has not caught up.
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+}
+
+/// The settings of the policy to change. Those left out stay as they are.
+///
+/// Its serde form is not part of the API, and may change in any release.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct PolicyChange {
+    pub(crate) voters: Option<Voters>,
+    pub(crate) min_voters: Option<u32>,
+    #[serde(with = "duration_text::optional")]
+    pub(crate) stable_for: Option<Duration>,
+    #[serde(with = "duration_text::optional")]
+    pub(crate) replace_after: Option<Duration>,
+    pub(crate) force: bool,
+}
+
+impl PolicyChange {
+    /// A change of nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how many voters to have.
+    pub fn voters(self, voters: Voters) -> Self {
+        Self { voters: Some(voters), ..self }
+    }
+
+    /// Sets the floor.
+    pub fn min_voters(self, count: u32) -> Self {
+        Self { min_voters: Some(count), ..self }
+    }
+
+    /// Sets a learner's probation.
+    pub fn stable_for(self, time: Duration) -> Self {
+        Self { stable_for: Some(time), ..self }
+    }
+
+    /// Sets how long a voter may be silent before another node takes its vote.
+    pub fn replace_after(self, time: Duration) -> Self {
+        Self { replace_after: Some(time), ..self }
+    }
+
+    /// Allows a number of voters that survives no failure, or that is below the floor, which then
+    /// drops to it.
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+}
+
+/// What a [`Change`] would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The membership version that the plan is for. [`Change::if_version`] takes it.
+    pub version: u64,
+    /// The steps, in order.
+    pub steps: Vec<String>,
+    /// The voters' names now.
+    pub voters_before: Vec<String>,
+    /// The voters' names afterwards.
+    pub voters_after: Vec<String>,
+    /// How many more voters could fail now.
+    pub failure_tolerance_before: u32,
+    /// How many more could fail afterwards.
+    pub failure_tolerance_after: u32,
+    /// What is allowed, and may be unintended.
+    pub warnings: Vec<String>,
+    /// Why the change would be refused, if it would.
+    pub refusal: Option<Error>,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "From membership version {}:", self.version)?;
+        for (step, number) in self.steps.iter().zip(1..) {
+            writeln!(f, "  {number}. {step}")?;
+        }
+        if self.steps.is_empty() {
+            writeln!(f, "  no steps")?;
+        }
+        writeln!(
+            f,
+            "Voters: {} -> {}",
+            self.voters_before.join(", "),
+            self.voters_after.join(", ")
+        )?;
+        let (before, after) = (self.failure_tolerance_before, self.failure_tolerance_after);
+        write!(f, "Failure tolerance: {before} -> {after}")?;
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nWarning: {warning}"))?;
+        self.refusal.iter().try_for_each(|error| write!(f, "\nWould be refused: {error}"))
+    }
+}
+
+/// What a change is waiting for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The step, in words. It changes only when the step does.
+    pub step: String,
+    /// How much of `total` is done.
+    pub done: u64,
+    /// The bytes of a snapshot or the entries of the log that the step needs; 0 if it has no measure.
+    pub total: u64,
+}
+
+impl Progress {
+    pub(crate) fn step(step: impl Into<String>) -> Self {
+        Self { step: step.into(), done: 0, total: 0 }
+    }
+}
+
+/// Where leadership is to go.
+///
+/// Its serde form is not part of the API, and may change in any release.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Transfer {
+    pub(crate) to: Option<String>,
+    /// The first leader to be asked. The asking node fills it in.
+    pub(crate) from: Option<NodeId>,
+}
+
+impl Transfer {
+    /// To the voter of this name or ID. If it leads already, that is a success.
+    pub fn to(member: impl AsRef<str>) -> Self {
+        Self { to: Some(member.as_ref().trim().into()), from: None }
+    }
+
+    /// To the other healthy voter with the most of the log.
+    pub fn best() -> Self {
+        Self::default()
+    }
+}

@@ -1,0 +1,72 @@
+//! The limits, and the checks of what people configure. `raftwright::limits` lists those that users
+//! can meet.
+
+mod text;
+
+use std::time::Duration;
+
+pub use self::text::{check_address, check_name, check_tags, same_name};
+pub(crate) use self::text::{folded, printable};
+use super::{
+    error::{Error, ErrorCode},
+    policy::{Policy, Voters},
+};
+
+/// The largest command.
+pub const MAX_COMMAND_BYTES: usize = 8 << 20;
+/// The bytes of commands that may wait on one node before it answers `overloaded`.
+/// Each counts 256 bytes more than its length.
+pub const MAX_WAITING_BYTES: usize = 64 << 20;
+/// About what a waiting request costs besides its command.
+pub const REQUEST_OVERHEAD: usize = 256;
+/// The largest frame from a node whose hello was accepted: a command, with room for its wrapping.
+pub const MAX_FRAME_BYTES: usize = MAX_COMMAND_BYTES + (1 << 20);
+/// The largest frame from an admin client: a publication, however much of it JSON must escape.
+pub const MAX_ADMIN_BYTES: usize = 2 << 20;
+/// The largest frame from anyone else.
+pub const MAX_HELLO_BYTES: usize = 64 << 10;
+/// The most members, learners included.
+pub const MAX_MEMBERS: usize = 64;
+/// The highest number of voters that a policy may hold, or have as its floor.
+pub const MAX_POLICY_VOTERS: u32 = 9;
+/// The most seeds.
+pub const MAX_SEEDS: usize = 64;
+/// The longest name of a node or cluster, in bytes. A host name fits.
+pub const MAX_NAME_BYTES: usize = 253;
+/// The most bytes in the keys and values of one node's tags.
+pub const MAX_TAG_BYTES: usize = 4096;
+/// The most bytes in all published keys and values.
+pub const MAX_PUBLISHED_BYTES: usize = 256 << 10;
+/// The most published keys.
+pub const MAX_PUBLISHED_KEYS: usize = 1024;
+/// The longest published key, in bytes.
+pub const MAX_PUBLISHED_KEY_BYTES: usize = 256;
+/// Terms and indexes stay below this, so that raft's arithmetic cannot overflow.
+pub(crate) const MAX_COUNTER: u64 = 1 << 62;
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorCode::InvalidConfig, message)
+}
+
+/// Checks a policy.
+pub fn check_policy(policy: &Policy) -> Result<(), Error> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    let (floor, range) = (policy.min_voters, 1..=MAX_POLICY_VOTERS);
+    Err(invalid(match policy.voters {
+        Voters::Exactly(count) if !range.contains(&count) => {
+            format!("`voters` is {count}; use auto, manual, or 1 to {MAX_POLICY_VOTERS}")
+        }
+        _ if !range.contains(&floor) => {
+            format!("`min_voters` is {floor}; use 1 to {MAX_POLICY_VOTERS}")
+        }
+        Voters::Exactly(count) if count < floor => {
+            format!(
+                "`min_voters` is {floor}, above `voters`, which is {count}; change both at once"
+            )
+        }
+        _ if policy.stable_for.max(policy.replace_after) > YEAR => {
+            "`stable_for` and `replace_after` are at most a year".into()
+        }
+        _ => return Ok(()),
+    }))
+}

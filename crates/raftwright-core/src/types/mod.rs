@@ -1,0 +1,40 @@
+//! The plain values that every layer shares, and that users see.
+
+mod change;
+pub(crate) mod duration_text;
+mod error;
+mod event;
+mod ids;
+pub mod limits;
+mod policy;
+mod position;
+mod published;
+mod request;
+mod roles;
+mod route;
+mod settings;
+mod snapshot_file;
+mod stall;
+mod status;
+mod time;
+mod token;
+
+pub(crate) use self::published::check_published_size;
+pub use self::{
+    change::{Change, Plan, PolicyChange, Progress, Transfer},
+    error::{Error, ErrorCode},
+    event::{Event, not_leading},
+    ids::{ClusterId, FileId, LinkId, NodeId, RequestId},
+    policy::{Policy, Voters},
+    position::Position,
+    published::{Publication, Published, PublishedValue, check_publication},
+    request::{Reply, Request},
+    roles::Roles,
+    route::Route,
+    settings::{OnRemoved, Role, Settings, Versions},
+    snapshot_file::{CHUNK_BYTES, SnapshotFile},
+    stall::Stall,
+    status::{HistoryEntry, Member, Membership, State, Status},
+    time::Time,
+    token::Token,
+};

@@ -1,0 +1,127 @@
+//! What a node reports. These types are also the JSON that the command prints.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::{ClusterId, NodeId};
+
+/// One node's state, and its view of the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The node's name.
+    pub name: String,
+    /// The node's ID.
+    pub id: NodeId,
+    /// The address that it advertises.
+    pub address: String,
+    /// Its cluster, once it is a member.
+    pub cluster_id: Option<ClusterId>,
+    /// Its Raft term.
+    pub term: u64,
+    /// What it is doing.
+    pub state: State,
+    /// Why, whenever the state is not `Ready`.
+    pub reason: Option<String>,
+    /// The leader's name, if the node is in touch with one.
+    pub leader: Option<String>,
+    /// The last log entry that the node knows to be committed.
+    pub commit_index: u64,
+    /// The last log entry that its state machine has applied.
+    pub applied_index: u64,
+    /// The members, once it knows them.
+    pub membership: Option<Membership>,
+}
+
+/// What a node is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// It has found no cluster, and waits for its seeds.
+    Forming,
+    /// It waits to be admitted, or is catching up, or has stalled.
+    Joining,
+    /// Its data directory may have been moved, copied or restored, so it does not vote.
+    InDoubt,
+    /// It is a member, in touch with a leader, and caught up.
+    Ready,
+    /// It is a member, and in touch with no leader.
+    NoLeader,
+    /// It was stopped.
+    Stopped,
+    /// An error stopped it.
+    Failed,
+    /// A state of a later release, which this one does not know. The reason describes it.
+    /// No node reports this of itself.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Forming => "forming",
+            Self::Joining => "joining",
+            Self::InDoubt => "in_doubt",
+            Self::Ready => "ready",
+            Self::NoLeader => "no_leader",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+/// The members and their health.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Membership {
+    /// Grows with every change.
+    pub version: u64,
+    /// Whether the cluster is between two sets of voters, and needs a majority of each.
+    pub joint: bool,
+    /// How many more healthy voters could fail with a quorum left.
+    pub failure_tolerance: u32,
+    /// The members, by name.
+    pub members: Vec<Member>,
+}
+
+/// One member.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name.
+    pub name: String,
+    /// Its ID.
+    pub id: NodeId,
+    /// The address that it advertises.
+    pub address: String,
+    /// Whether it votes; while joint, whether it is in the new set.
+    pub voter: bool,
+    /// Whether it leads.
+    pub leader: bool,
+    /// Whether it answers the leader and keeps up.
+    pub healthy: bool,
+    /// The committed log entries that it had not applied when it last reported.
+    pub lag: u64,
+    /// Why it is unhealthy, or why it does not vote.
+    pub note: Option<String>,
+    /// Its tags.
+    pub tags: BTreeMap<String, String>,
+}
+
+/// One past change of membership.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// The membership version that the change made.
+    pub version: u64,
+    /// The voters' names after it.
+    pub voters: Vec<String>,
+    /// The old voters' names, if it entered the joint state.
+    pub outgoing: Vec<String>,
+    /// Why it was made.
+    pub reason: String,
+}
