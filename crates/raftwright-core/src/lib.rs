@@ -6,7 +6,6 @@
 
 mod client;
 mod consensus;
-mod context;
 mod format;
 mod io;
 mod leader;

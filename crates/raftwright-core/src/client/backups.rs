@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{caller::Caller, reads::Reads};
 use crate::{
-    context::Context,
     format::proto as pb,
+    io::Io,
     snapshot::read_chunk,
+    transport::Links,
     types::{Error, ErrorCode, FileId, LinkId, Reply, SnapshotFile, Time},
 };
 
@@ -47,22 +48,23 @@ impl Backups {
     /// lowest index that another is waiting for.
     pub fn advance(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        links: &mut Links,
         reads: &Reads,
         current: Option<(u64, SnapshotFile)>,
     ) -> Option<u64> {
-        let now = cx.io.now;
+        let now = io.now();
         self.kept.retain(|(_, asked)| now.since(*asked) < KEEP);
         self.open.retain_mut(|backup| {
             backup.index = backup.index.or(reads.confirmed_since(backup.round));
             let Some((_, file)) =
                 current.filter(|(at, _)| backup.index.is_some_and(|index| *at >= index))
             else {
-                return backup.caller.is_waiting(cx);
+                return backup.caller.keep_alive(io, links);
             };
             self.kept.retain(|(kept, _)| *kept != file);
             self.kept.push((file, now));
-            backup.caller.answer(cx, Ok(Reply::Backup(file)));
+            backup.caller.answer(io, links, Ok(Reply::Backup(file)));
             false
         });
         self.open.iter().filter_map(|backup| backup.index).min()
@@ -74,7 +76,8 @@ impl Backups {
 
     pub fn handle_chunk_request(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        links: &mut Links,
         link: LinkId,
         ask: &pb::ChunkRequest,
     ) -> Result<(), Error> {
@@ -83,14 +86,14 @@ impl Backups {
             let message = "the backup was not read for a minute, and is gone. Take another.";
             return Err(Error::new(ErrorCode::Timeout, message));
         };
-        *asked = cx.io.now;
-        read_chunk(cx, *file, ask.offset, link);
+        *asked = io.now();
+        read_chunk(io, links, *file, ask.offset, link);
         Ok(())
     }
 
-    pub fn fail(&mut self, cx: &mut Context, time: Time, error: &Error) {
+    pub fn fail(&mut self, io: &mut Io, links: &mut Links, time: Time, error: &Error) {
         for backup in self.open.extract_if(.., |backup| backup.deadline <= time) {
-            backup.caller.answer(cx, Err(error.clone()));
+            backup.caller.answer(io, links, Err(error.clone()));
         }
     }
 }

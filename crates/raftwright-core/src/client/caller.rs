@@ -1,9 +1,9 @@
 //! Whoever waits for the answer to an operator's request.
 
 use crate::{
-    context::Context,
     format::{Body, admin},
-    io::Output,
+    io::{Io, Output},
+    transport::Links,
     types::{Error, LinkId, Reply, RequestId},
 };
 
@@ -15,22 +15,22 @@ pub enum Caller {
 }
 
 impl Caller {
-    pub fn answer(self, cx: &mut Context, result: Result<Reply, Error>) {
+    pub fn answer(self, io: &mut Io, links: &mut Links, result: Result<Reply, Error>) {
         match (self, result) {
             (Self::Driver(request), Ok(Reply::Progress(progress))) => {
-                cx.io.emit(Output::Progress { request, progress });
+                io.emit(Output::Progress { request, progress });
             }
-            (Self::Driver(request), result) => cx.io.emit(Output::Answer { request, result }),
+            (Self::Driver(request), result) => io.emit(Output::Answer { request, result }),
             (Self::Admin { link, id }, result) => {
-                cx.links.reply(&mut cx.io, link, || Body::reply(admin::call(id, &result)))
+                links.reply(io, link, || Body::reply(admin::call(id, &result)))
             }
         }
     }
 
-    /// Whether anyone still waits. An admin link stays open for as long as someone does.
-    pub fn is_waiting(self, cx: &mut Context) -> bool {
+    /// Keeps an admin client's link from counting as idle. Returns whether the caller is still there.
+    pub fn keep_alive(self, io: &Io, links: &mut Links) -> bool {
         let Self::Admin { link, .. } = self else { return true };
-        cx.links.touch(&cx.io, link);
-        cx.links.party(link).is_some()
+        links.mark_alive(io, link);
+        links.party(link).is_some()
     }
 }

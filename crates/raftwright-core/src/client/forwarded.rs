@@ -4,15 +4,24 @@ use std::time::Duration;
 
 use super::caller::Caller;
 use crate::{
-    context::Context,
+    io::Io,
     state::ClusterConfig,
-    types::{Error, ErrorCode, Reply, Request, Route, Time},
+    transport::Links,
+    types::{Error, ErrorCode, NodeId, Reply, Request, Route, Time},
 };
 
 /// The requests that may be open on one node.
 const MAX_FORWARDED: usize = 256;
 
-struct ForwardedRequest {
+/// An operator's request on its way to the leader.
+pub struct ForwardedRequest {
+    pub id: u64,
+    /// How long the leader may take.
+    pub timeout: Duration,
+    pub request: Request,
+}
+
+struct Open {
     /// Random, since the configuration's history keeps it.
     id: u64,
     caller: Caller,
@@ -25,15 +34,16 @@ struct ForwardedRequest {
 
 #[derive(Default)]
 pub struct ForwardedRequests {
-    open: Vec<ForwardedRequest>,
+    open: Vec<Open>,
     /// Whether this node has asked to leave, and was not refused.
     is_leaving: bool,
+    has_changed: bool,
 }
 
 impl ForwardedRequests {
     pub fn push(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
         caller: Caller,
         request: Request,
         deadline: Time,
@@ -45,16 +55,21 @@ impl ForwardedRequests {
             return Err(Error::new(ErrorCode::Overloaded, message));
         }
         self.is_leaving |= matches!(request, Request::Leave { .. });
-        self.open.push(ForwardedRequest {
-            id: cx.io.mint(),
+        self.open.push(Open {
+            id: io.mint(),
             caller,
             request,
             deadline,
             sent: None,
             outcome: None,
         });
-        cx.io.needs_reconcile = true;
+        self.has_changed = true;
         Ok(())
+    }
+
+    /// Whether a request has come, or has had its answer, since the last open.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -62,60 +77,69 @@ impl ForwardedRequests {
     }
 
     pub fn earliest_deadline(&self) -> Time {
-        self.open.iter().map(|call| call.deadline).min().unwrap_or(Time::NEVER)
+        self.open.iter().map(|open| open.deadline).min().unwrap_or(Time::NEVER)
     }
 
-    /// The requests to send now, each with its ID and the time that the leader may take.
-    pub fn due(&mut self, cx: &Context, route: Route) -> Vec<(u64, Duration, Request)> {
-        let (now, pause) = (cx.io.now, cx.io.settings.heartbeat * 2);
-        let is_due = |call: &&mut ForwardedRequest| {
-            call.outcome.is_none()
-                && call.sent.is_none_or(|(way, at)| way != route || now >= at + pause)
-        };
-        let send = |call: &mut ForwardedRequest| {
-            call.sent = Some((route, now));
-            if let Request::Transfer(transfer) = &mut call.request {
+    /// The requests to send along `route` now.
+    pub fn take_due(&mut self, io: &Io, route: Route) -> Vec<ForwardedRequest> {
+        let (now, pause) = (io.now(), io.heartbeat() * 2);
+        let mut due = Vec::new();
+        for open in &mut self.open {
+            let is_on_its_way = open.sent.is_some_and(|(way, at)| way == route && now < at + pause);
+            if open.outcome.is_some() || is_on_its_way {
+                continue;
+            }
+            open.sent = Some((route, now));
+            if let Request::Transfer(transfer) = &mut open.request {
                 transfer.from.get_or_insert(route.leader);
             }
             // The leader gives up a little sooner, so that its reason arrives in time.
-            let left = call.deadline.since(now);
-            (call.id, left - (left / 2).min(pause), call.request.clone())
-        };
-        self.open.iter_mut().filter(is_due).map(send).collect()
+            let left = open.deadline.since(now);
+            let timeout = left - (left / 2).min(pause);
+            due.push(ForwardedRequest { id: open.id, timeout, request: open.request.clone() });
+        }
+        due
     }
 
     /// Takes an answer from the leader of `term`. Once a later leader has been asked, an earlier
     /// one's refusal no longer means that the change will not be made.
     pub fn handle_answer(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        links: &mut Links,
         (id, term): (u64, u64),
         answer: Result<Reply, Error>,
     ) {
-        let is_awaited = |call: &ForwardedRequest| {
-            call.id == id
-                && call.outcome.is_none()
-                && call.sent.is_some_and(|(route, _)| route.term == term)
+        let is_awaited = |open: &Open| {
+            open.id == id
+                && open.outcome.is_none()
+                && open.sent.is_some_and(|(route, _)| route.term == term)
         };
         let Some(at) = self.open.iter().position(is_awaited) else { return };
         match answer {
-            Ok(Reply::Progress(_)) => self.open[at].caller.answer(cx, answer),
+            Ok(Reply::Progress(_)) => self.open[at].caller.answer(io, links, answer),
             Ok(reply) => {
                 self.open[at].outcome = Some(reply);
-                cx.io.needs_reconcile = true;
+                self.has_changed = true;
             }
             Err(_) => {
-                let call = self.open.remove(at);
-                self.is_leaving &= !matches!(call.request, Request::Leave { .. });
-                call.caller.answer(cx, answer);
+                let open = self.open.remove(at);
+                self.is_leaving &= !matches!(open.request, Request::Leave { .. });
+                open.caller.answer(io, links, answer);
             }
         }
     }
 
     /// Gives the answers that this node's own `config` would not contradict.
-    pub fn release(&mut self, cx: &mut Context, config: Option<&ClusterConfig>) {
-        self.open.retain_mut(|call| {
-            let (me, id) = (cx.me.id, call.id);
+    pub fn release(
+        &mut self,
+        io: &mut Io,
+        links: &mut Links,
+        me: NodeId,
+        config: Option<&ClusterConfig>,
+    ) {
+        self.open.retain_mut(|open| {
+            let id = open.id;
             let is_ahead = |reply: &Reply| match reply {
                 Reply::Membership(after) => {
                     after.version > config.map_or(0, |config| config.version)
@@ -125,25 +149,29 @@ impl ForwardedRequests {
                     .is_some_and(|own| own.policy != *policy && own.made_by(id).next().is_none()),
                 _ => false,
             };
-            let reply = call.outcome.take_if(|reply| !is_ahead(reply));
-            reply.map(|reply| call.caller.answer(cx, Ok(reply))).is_none()
-                && call.caller.is_waiting(cx)
+            match open.outcome.take_if(|reply| !is_ahead(reply)) {
+                Some(reply) => {
+                    open.caller.answer(io, links, Ok(reply));
+                    false
+                }
+                None => open.caller.keep_alive(io, links),
+            }
         });
     }
 
     /// Ends the requests that `succeeded` has an answer for.
     pub fn complete(&mut self, succeeded: impl Fn(u64, &Request) -> Option<Reply>) {
-        for call in self.open.iter_mut().filter(|call| call.outcome.is_none()) {
-            call.outcome = succeeded(call.id, &call.request);
+        for open in self.open.iter_mut().filter(|open| open.outcome.is_none()) {
+            open.outcome = succeeded(open.id, &open.request);
         }
     }
 
     /// Ends the requests whose deadline is at or before `time`.
-    pub fn fail(&mut self, cx: &mut Context, time: Time, error: &Error) {
-        for call in self.open.extract_if(.., |call| call.deadline <= time) {
-            let result = match call.outcome {
+    pub fn fail(&mut self, io: &mut Io, links: &mut Links, time: Time, error: &Error) {
+        for open in self.open.extract_if(.., |open| open.deadline <= time) {
+            let result = match open.outcome {
                 Some(reply) => Ok(reply),
-                None if call.sent.is_some() && call.request.changes_members() => {
+                None if open.sent.is_some() && open.request.changes_members() => {
                     let message = format!(
                         "the change reached a leader, and may or may not be made. See `raftwright \
                          history` before repeating it, or repeat it with `--if-version`. Cause: {}",
@@ -152,11 +180,11 @@ impl ForwardedRequests {
                     Err(Error::new(ErrorCode::OutcomeUnknown, message))
                 }
                 None => {
-                    self.is_leaving &= !matches!(call.request, Request::Leave { .. });
+                    self.is_leaving &= !matches!(open.request, Request::Leave { .. });
                     Err(error.clone())
                 }
             };
-            call.caller.answer(cx, result);
+            open.caller.answer(io, links, result);
         }
     }
 }

@@ -8,16 +8,19 @@ mod reads;
 mod waiters;
 mod writes;
 
-use self::{backups::Backups, forwarded::ForwardedRequests, published::PublishedRequests};
+use self::published::PublishedRequests;
 pub use self::{
+    backups::Backups,
     caller::Caller,
+    forwarded::{ForwardedRequest, ForwardedRequests},
     published::Access,
     reads::Reads,
     waiters::Waiters,
     writes::{WriteOptions, Writes},
 };
 use crate::{
-    context::Context,
+    io::Io,
+    transport::Links,
     types::{Error, Time},
 };
 
@@ -31,6 +34,16 @@ pub struct Requests {
 }
 
 impl Requests {
+    pub fn new(io: &mut Io) -> Self {
+        Self {
+            writes: Writes::new(io),
+            reads: Reads::default(),
+            forwarded: ForwardedRequests::default(),
+            backups: Backups::default(),
+            published: PublishedRequests::default(),
+        }
+    }
+
     /// Whether nobody waits for a write or a read.
     pub fn is_idle(&self) -> bool {
         self.writes.is_idle() && self.reads.is_idle()
@@ -42,10 +55,10 @@ impl Requests {
     }
 
     /// Fails those whose deadline is at or before `time`.
-    pub fn fail(&mut self, cx: &mut Context, time: Time, error: &Error) {
-        self.writes.fail(&mut cx.io, time, error);
-        self.reads.fail(&mut cx.io, time, error);
-        self.forwarded.fail(cx, time, error);
-        self.backups.fail(cx, time, error);
+    pub fn fail(&mut self, io: &mut Io, links: &mut Links, time: Time, error: &Error) {
+        self.writes.fail(io, time, error);
+        self.reads.fail(io, time, error);
+        self.forwarded.fail(io, links, time, error);
+        self.backups.fail(io, links, time, error);
     }
 }

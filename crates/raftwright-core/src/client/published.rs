@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{caller::Caller, reads::Reads};
 use crate::{
-    context::Context,
+    io::Io,
+    transport::Links,
     types::{Error, ErrorCode, Published, Reply, RequestId, Time},
 };
 
@@ -49,10 +50,16 @@ impl PublishedRequests {
     }
 
     /// Answers those whose write or read has ended.
-    pub fn answer(&mut self, cx: &mut Context, published: &Published, reads: &Reads) {
-        for (request, result) in std::mem::take(&mut cx.io.ended) {
+    pub fn answer(
+        &mut self,
+        io: &mut Io,
+        links: &mut Links,
+        published: Option<&Published>,
+        reads: &Reads,
+    ) {
+        for (request, result) in io.take_finished() {
             let Some((caller, access)) = self.open.remove(&request) else { continue };
-            let data = || Reply::Published(published.clone());
+            let data = || Reply::Published(published.cloned().unwrap_or_default());
             let answer = match (access, result) {
                 (Access::Write, result) => result.map(|()| Reply::Done),
                 (Access::Refresh { began, limit }, Err(why)) => match reads.age_at(began) {
@@ -62,12 +69,14 @@ impl PublishedRequests {
                 },
                 (_, result) => result.map(|()| data()),
             };
-            caller.answer(cx, answer);
+            caller.answer(io, links, answer);
         }
     }
 
     /// Keeps the admin clients' links open while they wait.
-    pub fn keep_waiting(&self, cx: &mut Context) {
-        self.open.values().for_each(|(caller, _)| _ = caller.is_waiting(cx));
+    pub fn keep_alive(&self, io: &Io, links: &mut Links) {
+        for (caller, _) in self.open.values() {
+            caller.keep_alive(io, links);
+        }
     }
 }

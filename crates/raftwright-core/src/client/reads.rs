@@ -8,9 +8,8 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::waiters::Waiters;
 use crate::{
-    context::Context,
     format::proto as pb,
-    io::{Io, Job, Output},
+    io::{Io, Job, Output, Timer},
     types::{Error, NodeId, RequestId, Route, Time},
 };
 
@@ -50,7 +49,6 @@ pub struct Reads {
     answered: (u64, u64),
     demanded: u64,
     rounds: u64,
-    refresh_at: Time,
     /// The start of the last round whose index this node has reached.
     fresh_as_of: Option<Time>,
 }
@@ -93,8 +91,13 @@ impl Reads {
     }
 
     /// The round to ask the leader for, if one is due.
-    pub fn next_round(&mut self, cx: &Context, route: Route) -> Option<pb::ReadRequest> {
-        let (now, timeout) = (cx.io.now, cx.io.settings.election_timeout);
+    pub fn next_round(
+        &mut self,
+        io: &mut Io,
+        route: Route,
+        is_stalled: bool,
+    ) -> Option<pb::ReadRequest> {
+        let (now, timeout) = (io.now(), io.election_timeout());
         let end = self.readers.len();
         let has_readers = end > self.confirmed.back().map_or(0, |round| round.end);
         let is_awaited = has_readers || self.demanded > self.answered.0;
@@ -103,12 +106,12 @@ impl Reads {
             now < round.began + timeout && !(round.is_background && is_awaited)
         });
         // A stalled state machine's queue would only grow.
-        let is_old = now >= self.refresh_at && cx.stalls.current().is_none();
+        let is_old = !io.timers.is_running(Timer::RefreshReads) && !is_stalled;
         if is_waiting || !(is_awaited || is_old) {
             return None;
         }
         self.rounds += 1;
-        self.refresh_at = now + timeout / 2;
+        io.timers.start(Timer::RefreshReads, timeout / 2);
         let (round, background) = (self.rounds, !is_awaited);
         if self.open.len() == MAX_OPEN_ROUNDS {
             self.open.pop_front();
@@ -138,6 +141,7 @@ impl Reads {
         let is_asked = |round: &Round| (round.number, round.route.leader) == (number, from);
         let Some(at) = self.open.iter().position(is_asked) else { return };
         let Round { began, end, .. } = self.open[at];
+        debug_assert!(end <= self.readers.len(), "a round's boundary follows its readers");
         self.open.drain(..=at);
         self.answered = (number, index);
         // Of the rounds that have no readers left, a node that lags keeps only the oldest.
@@ -178,14 +182,14 @@ mod tests {
         Time::from_start(Duration::from_millis(millis))
     }
 
-    fn ask(reads: &mut Reads, cx: &Context, route: Route) -> Option<u64> {
-        reads.next_round(cx, route).map(|request| request.round)
+    fn ask(reads: &mut Reads, io: &mut Io, route: Route) -> Option<u64> {
+        reads.next_round(io, route, false).map(|request| request.round)
     }
 
-    fn released(reads: &mut Reads, cx: &mut Context, handed: u64) -> Option<(Vec<u64>, Time)> {
-        cx.io.outputs.clear();
-        reads.release(&mut cx.io, handed);
-        let Output::Apply(Job::Barrier { reads, as_of }) = cx.io.outputs.pop_front()? else {
+    fn released(reads: &mut Reads, io: &mut Io, handed: u64) -> Option<(Vec<u64>, Time)> {
+        io.take_outputs();
+        reads.release(io, handed);
+        let Output::Apply(Job::Barrier { reads, as_of }) = io.next_output()? else {
             panic!("a release gives nothing but a barrier");
         };
         Some((reads.iter().map(|read| read.0).collect(), as_of))
@@ -193,80 +197,80 @@ mod tests {
 
     #[test]
     fn a_reader_never_uses_a_round_that_began_before_it_even_when_others_expire() {
-        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        let (mut reads, io) = (Reads::default(), &mut Io::for_test());
         reads.push(RequestId(1), at(1)).unwrap();
         reads.push(RequestId(2), Time::NEVER).unwrap();
-        assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
+        assert_eq!(ask(&mut reads, io, ROUTE), Some(1));
         reads.push(RequestId(3), Time::NEVER).unwrap();
-        assert_eq!(ask(&mut reads, cx, ROUTE), None);
-        reads.fail(&mut cx.io, at(1), &Error::new(ErrorCode::Timeout, ""));
+        assert_eq!(ask(&mut reads, io, ROUTE), None);
+        reads.fail(io, at(1), &Error::new(ErrorCode::Timeout, ""));
         reads.handle_answer(ROUTE.leader, 1, 10);
-        assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
-        assert_eq!(released(&mut reads, cx, 9), None);
-        assert_eq!(released(&mut reads, cx, 20), Some((vec![2], at(0))));
+        assert_eq!(ask(&mut reads, io, ROUTE), Some(2));
+        assert_eq!(released(&mut reads, io, 9), None);
+        assert_eq!(released(&mut reads, io, 20), Some((vec![2], at(0))));
 
-        assert_eq!(ask(&mut reads, cx, Route { term: 2, ..ROUTE }), Some(3));
+        assert_eq!(ask(&mut reads, io, Route { term: 2, ..ROUTE }), Some(3));
         reads.handle_answer(ROUTE.leader, 2, 10);
-        assert_eq!(released(&mut reads, cx, 20), None);
+        assert_eq!(released(&mut reads, io, 20), None);
         reads.handle_answer(ROUTE.leader, 3, 20);
-        assert_eq!(released(&mut reads, cx, 20), Some((vec![3], at(0))));
+        assert_eq!(released(&mut reads, io, 20), Some((vec![3], at(0))));
         assert!(reads.is_idle());
     }
 
     #[test]
     fn age_counts_from_the_start_of_the_last_round_that_the_state_has_reached() {
-        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        let (mut reads, io) = (Reads::default(), &mut Io::for_test());
         for round in 1..=100 {
-            cx.io.now = at(round * 500);
-            assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
-            cx.io.now = at(round * 500 + 499);
+            io.set_time(at(round * 500));
+            assert_eq!(ask(&mut reads, io, ROUTE), Some(round));
+            io.set_time(at(round * 500 + 499));
             reads.handle_answer(ROUTE.leader, round, round * 10);
-            assert_eq!(ask(&mut reads, cx, ROUTE), None);
+            assert_eq!(ask(&mut reads, io, ROUTE), None);
         }
         assert_eq!(reads.confirmed.len(), 2);
-        assert_eq!(released(&mut reads, cx, 999), Some((vec![], at(500))));
-        assert_eq!(released(&mut reads, cx, 1000), Some((vec![], at(50_000))));
+        assert_eq!(released(&mut reads, io, 999), Some((vec![], at(500))));
+        assert_eq!(released(&mut reads, io, 1000), Some((vec![], at(50_000))));
     }
 
     #[test]
     fn an_answer_that_comes_after_the_repeat_serves_its_own_readers_only() {
-        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        let (mut reads, io) = (Reads::default(), &mut Io::for_test());
         for round in 1..=3 {
-            cx.io.now = at(round * 1000);
+            io.set_time(at(round * 1000));
             reads.push(RequestId(round), Time::NEVER).unwrap();
-            assert_eq!(ask(&mut reads, cx, ROUTE), Some(round));
+            assert_eq!(ask(&mut reads, io, ROUTE), Some(round));
         }
         reads.handle_answer(ROUTE.leader, 2, 10);
-        assert_eq!(released(&mut reads, cx, 10), Some((vec![1, 2], at(2000))));
+        assert_eq!(released(&mut reads, io, 10), Some((vec![1, 2], at(2000))));
         reads.handle_answer(ROUTE.leader, 1, 10);
-        assert_eq!(released(&mut reads, cx, 10), None);
+        assert_eq!(released(&mut reads, io, 10), None);
         reads.handle_answer(ROUTE.leader, 3, 10);
-        assert_eq!(released(&mut reads, cx, 10), Some((vec![3], at(3000))));
+        assert_eq!(released(&mut reads, io, 10), Some((vec![3], at(3000))));
     }
 
     #[test]
     fn only_the_leader_is_believed_and_its_wild_answer_blocks_nothing() {
-        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        let (mut reads, io) = (Reads::default(), &mut Io::for_test());
         reads.push(RequestId(1), Time::NEVER).unwrap();
-        assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
+        assert_eq!(ask(&mut reads, io, ROUTE), Some(1));
         reads.handle_answer(NodeId(8), 1, 0);
-        assert_eq!(released(&mut reads, cx, 10), None);
+        assert_eq!(released(&mut reads, io, 10), None);
         reads.handle_answer(ROUTE.leader, 1, u64::MAX);
         reads.push(RequestId(2), Time::NEVER).unwrap();
-        assert_eq!(ask(&mut reads, cx, ROUTE), Some(2));
+        assert_eq!(ask(&mut reads, io, ROUTE), Some(2));
         reads.handle_answer(ROUTE.leader, 2, 10);
-        assert_eq!(released(&mut reads, cx, 10), Some((vec![1, 2], at(0))));
+        assert_eq!(released(&mut reads, io, 10), Some((vec![1, 2], at(0))));
     }
 
     #[test]
     fn readers_count_towards_the_limit_until_the_state_machine_has_reached_them() {
-        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
+        let (mut reads, io) = (Reads::default(), &mut Io::for_test());
         let push = |reads: &mut Reads| reads.push(RequestId(1), Time::NEVER).map_err(|e| e.code());
         (0..MAX_WAITERS).for_each(|_| push(&mut reads).unwrap());
         assert_eq!(push(&mut reads), Err(ErrorCode::Overloaded));
-        assert_eq!(ask(&mut reads, cx, ROUTE), Some(1));
+        assert_eq!(ask(&mut reads, io, ROUTE), Some(1));
         reads.handle_answer(ROUTE.leader, 1, 10);
-        assert!(released(&mut reads, cx, 10).is_some());
+        assert!(released(&mut reads, io, 10).is_some());
         reads.handle_jobs_done(0);
         assert_eq!(push(&mut reads), Err(ErrorCode::Overloaded));
         reads.handle_jobs_done(1);
@@ -275,9 +279,9 @@ mod tests {
 
     #[test]
     fn a_reader_does_not_wait_for_a_round_that_nobody_needed() {
-        let (mut reads, cx) = (Reads::default(), &mut Context::for_test());
-        assert!(reads.next_round(cx, ROUTE).unwrap().background);
+        let (mut reads, io) = (Reads::default(), &mut Io::for_test());
+        assert!(reads.next_round(io, ROUTE, false).unwrap().background);
         reads.push(RequestId(1), Time::NEVER).unwrap();
-        assert!(!reads.next_round(cx, ROUTE).unwrap().background);
+        assert!(!reads.next_round(io, ROUTE, false).unwrap().background);
     }
 }

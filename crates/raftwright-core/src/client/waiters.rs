@@ -55,7 +55,9 @@ impl Waiters {
     pub fn take(&mut self, count: usize) -> Vec<RequestId> {
         let taken = self.requests.drain(..count.min(self.requests.len()));
         let taken = taken.map(|(request, _)| request).collect();
-        self.earliest.take_if(|_| self.requests.is_empty());
+        if self.requests.is_empty() {
+            self.earliest = None;
+        }
         taken
     }
 

@@ -10,12 +10,11 @@ use std::{collections::VecDeque, time::Duration};
 use bytes::Bytes;
 
 use crate::{
-    context::Context,
     format::{HeaderKind, pack_command, proto as pb, unpack},
-    io::Io,
+    io::{Io, Timer},
     state::Session,
     types::limits::{MAX_COMMAND_BYTES, MAX_WAITING_BYTES, REQUEST_OVERHEAD},
-    types::{Error, ErrorCode, RequestId, Route, Time, Token},
+    types::{Error, ErrorCode, NodeId, RequestId, Route, Time, Token},
 };
 
 /// A batch takes no more commands past this size or count.
@@ -109,7 +108,6 @@ pub struct Writes {
     /// would make slower still, so it falls to one then, and grows as batches apply.
     window: usize,
     route: Option<Route>,
-    resend_at: Time,
     retransmit_timeout: Duration,
     accounted_bytes: usize,
     /// The part of `accounted_bytes` that is in `numbered`.
@@ -129,7 +127,6 @@ impl Writes {
             sent: 0,
             window: usize::MAX,
             route: None,
-            resend_at: Time::NEVER,
             retransmit_timeout: Duration::ZERO,
             accounted_bytes: 0,
             in_flight: 0,
@@ -216,26 +213,34 @@ impl Writes {
     }
 
     /// Takes note that commands of this node have applied, and returns who waits for them.
-    pub fn applied(&mut self, commands: &pb::Commands) -> Vec<Option<RequestId>> {
+    pub fn applied(&mut self, io: &mut Io, commands: &pb::Commands) -> Vec<Option<RequestId>> {
         let is_next = commands.session == self.session && commands.number == self.oldest;
         // An entry that a faulty leader has altered must not give these requests another's results.
         let is_as_sent = self.numbered.front().is_some_and(|batch| {
             batch.requests.len() == commands.count as usize
                 && batch.options.publishes == commands.publishes
         });
-        let batch = (is_next && is_as_sent).then(|| self.retire()).flatten();
-        batch.map(|batch| batch.requests).unwrap_or_default()
+        if !(is_next && is_as_sent) {
+            return Vec::new();
+        }
+        self.retire(io).map(|batch| batch.requests).unwrap_or_default()
     }
 
-    fn retire(&mut self) -> Option<ProposalBatch<Bytes>> {
+    fn retire(&mut self, io: &mut Io) -> Option<ProposalBatch<Bytes>> {
         let batch = self.numbered.pop_front()?;
         self.accounted_bytes -= batch.accounted_bytes();
         self.in_flight -= batch.accounted_bytes();
+        debug_assert!(self.in_flight <= self.accounted_bytes);
         self.oldest += 1;
         self.sent = self.sent.saturating_sub(1);
         self.window = self.window.saturating_add(1);
-        (self.resend_at, self.retransmit_timeout) = (Time::NEVER, Duration::ZERO);
+        self.reset_retransmission(io);
         Some(batch)
+    }
+
+    fn reset_retransmission(&mut self, io: &mut Io) {
+        io.timers.stop(Timer::RetransmitWrites);
+        self.retransmit_timeout = Duration::ZERO;
     }
 
     /// Compares this node's session with the replicated one, as of `index`.
@@ -246,10 +251,10 @@ impl Writes {
         }
         if self.opened_at.is_none() {
             self.opened_at = Some(index);
-            (self.resend_at, self.retransmit_timeout) = (Time::NEVER, Duration::ZERO);
+            self.reset_retransmission(io);
         }
         while (!is_current || self.oldest < current.next)
-            && let Some(mut batch) = self.retire()
+            && let Some(mut batch) = self.retire(io)
         {
             let why = "the node caught up by a snapshot, which skipped the write's result";
             let why = if is_current { why } else { "the node's session was closed" };
@@ -263,18 +268,20 @@ impl Writes {
     /// Sends what is due along `route`. `deliver` says whether it took the entry.
     pub fn send(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        node: NodeId,
         route: Route,
         current: Session,
-        mut deliver: impl FnMut(&mut Context, pb::Forward) -> bool,
+        mut deliver: impl FnMut(&mut Io, pb::Forward) -> bool,
     ) {
-        let (now, timeout, node) = (cx.io.now, cx.io.settings.election_timeout, cx.me.id.0);
+        let (timeout, node) = (io.election_timeout(), node.0);
         let is_new_route = self.route.replace(route) != Some(route);
-        if is_new_route || now >= self.resend_at {
+        if is_new_route || io.timers.has_expired(Timer::RetransmitWrites) {
             self.retransmit_timeout =
                 if is_new_route { Duration::ZERO } else { self.retransmit_timeout * 2 };
             self.window = if is_new_route || self.sent == 0 { usize::MAX } else { 1 };
-            (self.sent, self.replaces, self.resend_at) = (0, None, Time::NEVER);
+            (self.sent, self.replaces) = (0, None);
+            io.timers.stop(Timer::RetransmitWrites);
         }
         let (session, oldest) = (self.session, self.oldest);
         let forward = |kind, data| {
@@ -285,7 +292,7 @@ impl Writes {
             let open =
                 pb::OpenSession { node, session, replaces: current.id, ..Default::default() };
             if self.replaces != Some(current.id)
-                && deliver(cx, forward(HeaderKind::open_session(open), Bytes::new()))
+                && deliver(io, forward(HeaderKind::open_session(open), Bytes::new()))
             {
                 self.replaces = Some(current.id);
             }
@@ -305,18 +312,19 @@ impl Writes {
                     publishes,
                     ..Default::default()
                 };
-                if !deliver(cx, forward(HeaderKind::commands(commands), batch.data.clone())) {
+                if !deliver(io, forward(HeaderKind::commands(commands), batch.data.clone())) {
                     break;
                 }
                 self.sent += 1;
             }
         }
-        if self.resend_at == Time::NEVER && (self.opened_at.is_none() || self.sent > 0) {
+        if !io.timers.is_set(Timer::RetransmitWrites) && (self.opened_at.is_none() || self.sent > 0)
+        {
             let bytes = self.numbered.front().map_or(0, |batch| batch.data.len());
             let crossing = Duration::from_secs((bytes / SLOW_LINK_BYTES_PER_SECOND) as u64);
             self.retransmit_timeout =
                 self.retransmit_timeout.clamp(timeout / 2, timeout * 2 + crossing);
-            self.resend_at = now + self.retransmit_timeout;
+            io.timers.start(Timer::RetransmitWrites, self.retransmit_timeout);
         }
     }
 
@@ -353,24 +361,25 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{io::Output, types::NodeId};
+    use crate::io::Output;
 
     fn at(seconds: u64) -> Time {
         Time::from_start(Duration::from_secs(seconds))
     }
 
-    fn open() -> (Writes, Context) {
-        let mut cx = Context::for_test();
-        let mut writes = Writes::new(&mut cx.io);
-        writes.observe(&mut cx.io, Session { id: writes.session, next: 1 }, 2);
-        (writes, cx)
+    fn open() -> (Writes, Io) {
+        let mut io = Io::for_test();
+        let mut writes = Writes::new(&mut io);
+        writes.observe(&mut io, Session { id: writes.session, next: 1 }, 2);
+        (writes, io)
     }
 
     /// The number and the commands of each entry that is sent to the leader of `term`.
-    fn send(writes: &mut Writes, cx: &mut Context, term: u64) -> Vec<(u64, String)> {
+    fn send(writes: &mut Writes, io: &mut Io, term: u64) -> Vec<(u64, String)> {
         let mut sent = Vec::new();
         writes.send(
-            cx,
+            io,
+            NodeId(1),
             Route { leader: NodeId(9), term, link: None },
             Session::default(),
             |_, f| {
@@ -382,60 +391,60 @@ mod tests {
         sent
     }
 
-    fn failures(cx: &mut Context) -> Vec<(u64, ErrorCode)> {
+    fn failures(io: &mut Io) -> Vec<(u64, ErrorCode)> {
         let failure = |output| match output {
             Output::Done { request, result: Err(error) } => (request.0, error.code()),
             other => panic!("{other:?}"),
         };
-        cx.io.outputs.drain(..).map(failure).collect()
+        io.take_outputs().into_iter().map(failure).collect()
     }
 
     #[test]
     fn an_expired_write_is_dropped_before_numbering_and_sent_on_after_it() {
-        let (mut writes, mut cx) = open();
+        let (mut writes, mut io) = open();
         writes.push(RequestId(1), b"a", WriteOptions::default(), at(1)).unwrap();
-        assert_eq!(send(&mut writes, &mut cx, 1), [(1, "a".into())]);
+        assert_eq!(send(&mut writes, &mut io, 1), [(1, "a".into())]);
         writes.push(RequestId(2), b"b", WriteOptions::default(), at(9)).unwrap();
         writes.push(RequestId(3), b"c", WriteOptions::default(), at(1)).unwrap();
         writes.push(RequestId(4), b"d", WriteOptions::default(), at(9)).unwrap();
-        writes.fail(&mut cx.io, at(1), &Error::new(ErrorCode::NoLeader, ""));
-        assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown), (3, ErrorCode::NoLeader)]);
-        assert_eq!(send(&mut writes, &mut cx, 2), [(1, "a".into()), (2, "bd".into())]);
-        assert_eq!(send(&mut writes, &mut cx, 2), []);
+        writes.fail(&mut io, at(1), &Error::new(ErrorCode::NoLeader, ""));
+        assert_eq!(failures(&mut io), [(1, ErrorCode::OutcomeUnknown), (3, ErrorCode::NoLeader)]);
+        assert_eq!(send(&mut writes, &mut io, 2), [(1, "a".into()), (2, "bd".into())]);
+        assert_eq!(send(&mut writes, &mut io, 2), []);
     }
 
     #[test]
     fn an_entry_that_is_not_the_batch_that_was_sent_gives_nobody_its_results() {
         for (count, publishes) in [(0, false), (2, false), (1, true)] {
-            let (mut writes, mut cx) = open();
+            let (mut writes, mut io) = open();
             writes.push(RequestId(1), b"x", WriteOptions::default(), at(9)).unwrap();
-            send(&mut writes, &mut cx, 1);
+            send(&mut writes, &mut io, 1);
             let (session, number) = (writes.session, 1);
             let other = pb::Commands { session, number, count, publishes, ..Default::default() };
-            assert_eq!(writes.applied(&other), []);
-            writes.observe(&mut cx.io, Session { id: session, next: 2 }, 3);
-            assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
+            assert_eq!(writes.applied(&mut io, &other), []);
+            writes.observe(&mut io, Session { id: session, next: 2 }, 3);
+            assert_eq!(failures(&mut io), [(1, ErrorCode::OutcomeUnknown)]);
         }
     }
 
     #[test]
     fn a_result_that_a_snapshot_skipped_is_unknown() {
-        let (mut writes, mut cx) = open();
+        let (mut writes, mut io) = open();
         for request in 1..=2 {
             writes.push(RequestId(request), b"x", WriteOptions::default(), at(9)).unwrap();
-            send(&mut writes, &mut cx, 1);
+            send(&mut writes, &mut io, 1);
         }
-        writes.observe(&mut cx.io, Session { id: writes.session, next: 2 }, 50);
-        assert_eq!(failures(&mut cx), [(1, ErrorCode::OutcomeUnknown)]);
+        writes.observe(&mut io, Session { id: writes.session, next: 2 }, 50);
+        assert_eq!(failures(&mut io), [(1, ErrorCode::OutcomeUnknown)]);
         let second =
             pb::Commands { session: writes.session, number: 2, count: 1, ..Default::default() };
-        assert_eq!(writes.applied(&second), [Some(RequestId(2))]);
+        assert_eq!(writes.applied(&mut io, &second), [Some(RequestId(2))]);
         assert_eq!((writes.accounted_bytes, writes.in_flight), (0, 0));
     }
 
     #[test]
     fn only_commands_with_one_token_share_a_batch() {
-        let (mut writes, mut cx) = open();
+        let (mut writes, mut io) = open();
         let fenced = |fence| WriteOptions { token: Token::new(fence), publishes: false };
         let publishing = WriteOptions { publishes: true, ..fenced(2) };
         for options in
@@ -444,7 +453,7 @@ mod tests {
             writes.push(RequestId(0), b"x", options, at(9)).unwrap();
         }
         let batches: Vec<_> =
-            send(&mut writes, &mut cx, 1).into_iter().map(|batch| batch.1).collect();
+            send(&mut writes, &mut io, 1).into_iter().map(|batch| batch.1).collect();
         assert_eq!(batches, ["x", "xx", "x", "x", "x"]);
         assert_eq!(writes.waiting.len(), 1);
     }

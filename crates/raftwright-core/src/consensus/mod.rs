@@ -1,6 +1,7 @@
 //! Raft itself: the Ready loop, and the guards that keep `raft` on its safe paths.
 
 mod guard;
+mod ready;
 #[cfg(test)]
 pub mod tests;
 
@@ -11,45 +12,30 @@ use std::{
 
 use bytes::Bytes;
 use raft::{
-    Config, Progress, Raft, RaftState, RawNode, ReadState, SnapshotStatus, StateRole,
+    Config, Progress, Raft, RaftState, RawNode, SnapshotStatus, StateRole,
     eraftpb::{self, ConfChangeV2, ConfState, Entry, EntryType, Message, MessageType},
 };
 use slog::{Drain, Level, Logger, o};
 
-pub use self::guard::Rejected;
+use self::ready::Held;
+pub use self::{guard::Rejected, ready::Outbox};
 use crate::{
-    context::Context,
     format::{LogEntry, proto as pb},
-    state::ReplicatedState,
-    store::Log,
-    types::{Error, ErrorCode, NodeId, Settings, Time},
+    io::Io,
+    state::{ReplicatedState, Snapshot},
+    store::{Log, Store},
+    transport::Peers,
+    types::{Error, ErrorCode, NodeId, Route, Settings, Time},
 };
 
 const TICKS_PER_HEARTBEAT: u32 = 2;
 /// With the next, this bounds what a leader queues for one follower to 16 MiB.
 const APPEND_BYTES: u64 = 256 << 10;
 const APPENDS_IN_FLIGHT: usize = 64;
-/// Before a campaign raft lists every unapplied entry, so a node further behind does not stand.
+/// Before a campaign raft lists every unapplied entry, so a node further behind does not campaign.
 const MAX_UNAPPLIED_TO_CAMPAIGN: u64 = 200_000;
-/// The messages that may wait for one write.
-const MAX_HELD_MESSAGES: usize = 4096;
-
 pub fn tick_interval(settings: &Settings) -> Duration {
     settings.heartbeat / TICKS_PER_HEARTBEAT
-}
-
-/// What a Ready may do only once a write is done.
-struct Held {
-    write: u64,
-    ready: u64,
-    messages: Vec<Message>,
-}
-
-/// What raft has for the rest of the core.
-#[derive(Default)]
-pub struct Outbox {
-    pub messages: Vec<Message>,
-    pub reads: Vec<ReadState>,
 }
 
 pub struct Consensus {
@@ -68,12 +54,18 @@ pub struct Consensus {
 }
 
 impl Consensus {
-    pub fn new(cx: &Context, mut log: Log, applied: &ReplicatedState) -> Result<Self, Error> {
-        let (settings, hard) = (&cx.io.settings, &cx.disk.hard);
+    pub fn new(
+        io: &Io,
+        id: NodeId,
+        store: &Store,
+        mut log: Log,
+        applied: &ReplicatedState,
+    ) -> Result<Self, Error> {
+        let (settings, hard) = (io.settings(), store.hard_state());
         let tick = tick_interval(settings).as_nanos().max(1);
         let election_ticks = (settings.election_timeout.as_nanos() / tick) as usize;
         let raft_config = Config {
-            id: cx.me.id.0,
+            id: id.0,
             applied: applied.index,
             heartbeat_tick: TICKS_PER_HEARTBEAT as usize,
             election_tick: election_ticks,
@@ -88,9 +80,9 @@ impl Consensus {
         };
         let (term, vote, commit) = (hard.term, hard.vote, hard.commit);
         let hard = eraftpb::HardState { term, vote, commit, ..Default::default() };
-        log.initial = RaftState::new(hard, applied.config.conf_state());
+        log.set_initial_state(RaftState::new(hard, applied.config.conf_state()));
         // Raft's own log names nodes by number and repeats itself; the core tells the story.
-        let logger = Logger::root(cx.io.logger.clone().filter_level(Level::Error).fuse(), o!());
+        let logger = Logger::root(io.logger().clone().filter_level(Level::Error).fuse(), o!());
         let raw = RawNode::new(&raft_config, log, &logger).map_err(|error| {
             Error::new(ErrorCode::InvalidConfig, format!("raft refused its settings: {error}"))
         })?;
@@ -100,7 +92,7 @@ impl Consensus {
             timeout: election_ticks,
             drawn_for: (StateRole::Follower, 0),
             held: VecDeque::new(),
-            vote_write: cx.disk.last_sync(),
+            vote_write: store.last_sync(),
             heard: BTreeMap::new(),
             probed: BTreeMap::new(),
         })
@@ -114,8 +106,68 @@ impl Consensus {
         self.raw.store()
     }
 
-    pub fn log_mut(&mut self) -> &mut Log {
+    fn log_mut(&mut self) -> &mut Log {
         self.raw.mut_store()
+    }
+
+    /// Starts raft again under another ID, with the same log.
+    pub fn restart_as(
+        &mut self,
+        io: &Io,
+        id: NodeId,
+        store: &Store,
+        applied: &ReplicatedState,
+    ) -> Result<(), Error> {
+        let log = std::mem::replace(self.log_mut(), Log::new(0, 0));
+        *self = Self::new(io, id, store, log, applied)?;
+        Ok(())
+    }
+
+    /// Drops the entries up to `index`, which a snapshot covers.
+    pub fn trim(&mut self, store: &mut Store, index: u64) {
+        debug_assert!(index <= self.committed(), "only committed entries are trimmed");
+        let log = self.log_mut();
+        store.delete_entries(log.base() + 1..index + 1);
+        log.trim(index);
+        store.move_log_start(index, log.term_at(index).unwrap_or_default());
+    }
+
+    pub fn offer_snapshot(&mut self, snapshot: &Snapshot) {
+        self.log_mut().offer_snapshot(snapshot.to_raft());
+    }
+
+    pub fn withdraw_snapshot(&mut self) {
+        self.log_mut().withdraw_snapshot();
+    }
+
+    /// Asks the driver for the entries that were wanted and are not in memory.
+    pub fn fetch_missing(&mut self, io: &mut Io) {
+        self.log_mut().poll_fetches(io);
+    }
+
+    /// Frees some of the entries that were fetched.
+    pub fn shrink_cache(&mut self) {
+        self.log_mut().age_runs();
+    }
+
+    /// The leader that raft follows, or this node if it leads.
+    pub fn leader(&self) -> Option<NodeId> {
+        NodeId::new(self.raft().leader_id)
+    }
+
+    /// The way to a leader that this node is in touch with.
+    pub fn route(&self, io: &Io, peers: Peers) -> Option<Route> {
+        let (leader, term) = (self.leader()?, self.term());
+        if leader == peers.me.id {
+            return Some(Route { leader, term, link: None });
+        }
+        let is_recent = |at: &Time| io.now().since(*at) <= io.election_timeout();
+        self.heard(leader).filter(is_recent)?;
+        Some(Route { leader, term, link: Some(peers.links.route(leader)?) })
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.raft().raft_log.last_index()
     }
 
     pub fn term(&self) -> u64 {
@@ -162,12 +214,12 @@ impl Consensus {
         self.raw.raft.become_follower(self.raw.raft.term, raft::INVALID_ID);
     }
 
-    pub fn tick(&mut self, cx: &mut Context) {
+    pub fn tick(&mut self, io: &mut Io) {
         let raft = &self.raw.raft;
         let key = (raft.state, raft.term);
         if self.drawn_for != key || raft.election_elapsed == 0 {
             self.drawn_for = key;
-            self.timeout = self.election_ticks + cx.io.mint() as usize % self.election_ticks;
+            self.timeout = self.election_ticks + io.mint() as usize % self.election_ticks;
         }
         self.raw.raft.set_randomized_election_timeout(self.timeout);
         if self.is_leading() || self.can_campaign() {
@@ -192,13 +244,13 @@ impl Consensus {
     }
 
     /// Steps a message that has passed [`check`](Self::check).
-    pub fn step(&mut self, cx: &Context, message: Message) {
+    pub fn step(&mut self, io: &Io, store: &Store, message: Message) {
         use MessageType::*;
         let (from, term, kind) = (NodeId(message.from), message.term, message.msg_type);
         let is_unwelcome = match kind {
             MsgTimeoutNow => !self.can_campaign(),
             // The leader sends these again, once a later append shows the gap.
-            MsgAppend => !message.entries.is_empty() && cx.disk.is_backed_up(),
+            MsgAppend => !message.entries.is_empty() && store.is_backed_up(),
             _ => false,
         };
         let queued = self.raft().msgs.len();
@@ -207,7 +259,7 @@ impl Consensus {
             return;
         }
         if kind == MsgHeartbeatResponse {
-            self.pace_probe(cx, from, queued);
+            self.pace_probe(io, from, queued);
         }
         let is_contact = match kind {
             MsgAppend | MsgHeartbeat | MsgSnapshot => self.raft().leader_id == from.0,
@@ -216,22 +268,22 @@ impl Consensus {
         };
         if is_contact && term == self.term() {
             self.heard.retain(|_, (heard_in, _)| *heard_in == term);
-            self.heard.insert(from, (term, cx.io.now));
+            self.heard.insert(from, (term, io.now()));
         }
     }
 
     /// Raft repeats its probe of a follower, entries and all, for every answer to a heartbeat. Late
     /// answers come in bursts, whose copies would fill the link, so one a heartbeat goes out.
-    fn pace_probe(&mut self, cx: &Context, to: NodeId, queued: usize) {
+    fn pace_probe(&mut self, io: &Io, to: NodeId, queued: usize) {
         let is_probing = self.progress(to).is_some_and(|p| p.state == raft::ProgressState::Probe);
         let messages = &mut self.raw.raft.msgs;
         let probe = (queued..messages.len()).find(|at| !messages[*at].entries.is_empty());
         let Some(probe) = probe.filter(|_| is_probing) else { return };
-        self.probed.retain(|_, at| cx.io.now.since(*at) < cx.io.settings.heartbeat);
+        self.probed.retain(|_, at| io.now().since(*at) < io.heartbeat());
         if self.probed.contains_key(&to) {
             messages.remove(probe);
         }
-        self.probed.entry(to).or_insert(cx.io.now);
+        self.probed.entry(to).or_insert(io.now());
     }
 
     /// Counts as a heartbeat from this term's leader.
@@ -265,7 +317,7 @@ impl Consensus {
     pub fn propose_conf_change(&mut self, header: &pb::Header, change: &ConfChangeV2) -> bool {
         self.can_reconfigure()
             && self.propose_entry(EntryType::EntryConfChangeV2, header, pb::encode(change).into())
-            && self.raft().pending_conf_index == self.raft().raft_log.last_index()
+            && self.raft().pending_conf_index == self.last_index()
     }
 
     fn propose_entry(&mut self, entry_type: EntryType, header: &pb::Header, data: Bytes) -> bool {
@@ -290,7 +342,8 @@ impl Consensus {
             changes.iter().try_for_each(|change| self.raw.apply_conf_change(change).map(drop));
         let state = applied.map(|()| self.raft().prs().conf().to_conf_state());
         if !state.as_ref().is_ok_and(|state| same_configuration(state, expected)) {
-            let message = format!("raft made {state:?} of a change, and the roster {expected:?}");
+            let message =
+                format!("raft made {state:?} of a change, and the configuration is {expected:?}");
             return Err(Error::new(ErrorCode::Internal, message));
         }
         // Raft never deposes a leader that has lost its vote: it would hold off elections, serve
@@ -306,12 +359,12 @@ impl Consensus {
     }
 
     /// The entries up to here are committed and on this node's disk.
-    pub fn appliable(&self, cx: &Context) -> u64 {
+    pub fn appliable(&self, store: &Store) -> u64 {
         // Positions name the cluster, and until its ID is synced, a crash could found it under another.
-        if cx.disk.public_join_state().bound_to().is_none() {
+        if store.public_join_state().bound_to().is_none() {
             return 0;
         }
-        cx.disk.hard.commit.min(self.raft().raft_log.persisted)
+        store.hard_state().commit.min(self.raft().raft_log.persisted)
     }
 
     pub fn applied_to(&mut self, index: u64) {
@@ -326,8 +379,8 @@ impl Consensus {
     }
 
     /// Starts a transfer, or repeats its last message, which the target may have had to ignore.
-    pub fn transfer(&mut self, to: NodeId) {
-        let last = self.raft().raft_log.last_index();
+    pub fn transfer_leadership(&mut self, to: NodeId) {
+        let last = self.last_index();
         if self.raft().lead_transferee != Some(to.0) {
             self.raw.transfer_leader(to.0);
         } else if self.progress(to).is_some_and(|progress| progress.matched == last) {
@@ -370,79 +423,6 @@ impl Consensus {
         for append in self.log_mut().handle_fetched(first, entries)? {
             self.raw.on_entries_fetched(append);
         }
-        Ok(())
-    }
-
-    /// The Ready loop. Afterwards `cx.disk.hard` describes raft's state.
-    pub fn advance(&mut self, cx: &mut Context, out: &mut Outbox) -> Result<(), Error> {
-        loop {
-            while let Some(held) = self.held.pop_front_if(|held| cx.disk.is_written(held.write)) {
-                // In this order: a quick answer to a vote request must find the entries persisted.
-                self.raw.on_persist_ready(held.ready);
-                out.messages.extend(held.messages);
-            }
-            if !self.raw.has_ready() {
-                let persisted = self.raft().raft_log.persisted;
-                self.log_mut().evict(persisted);
-                return Ok(());
-            }
-            self.take_ready(cx, out)?;
-        }
-    }
-
-    fn take_ready(&mut self, cx: &mut Context, out: &mut Outbox) -> Result<(), Error> {
-        let mut ready = self.raw.ready();
-        let state = self.raft().hard_state();
-        let log = self.raw.mut_store();
-        if !ready.snapshot().is_empty() {
-            let at = ready.snapshot().get_metadata();
-            cx.disk.delete(log.base() + 1..log.last() + 1);
-            log.reset(at.index, at.term);
-            let metadata = cx.disk.metadata_mut();
-            (metadata.base_index, metadata.base_term) = (at.index, at.term);
-        }
-        let entries: Vec<_> = ready.take_entries().into_iter().map(LogEntry).collect();
-        let old_last = log.last();
-        log.append(&entries)?;
-        cx.disk.delete(log.last() + 1..old_last + 1);
-
-        let hard = &mut cx.disk.hard;
-        let has_voted = (hard.term, hard.vote) != (state.term, state.vote);
-        (hard.term, hard.vote, hard.commit) = (state.term, state.vote, state.commit);
-        hard.last_index = log.last();
-        if ready.must_sync() {
-            cx.disk.write(&mut cx.io, entries);
-        }
-        if has_voted {
-            self.vote_write = cx.disk.last_sync();
-        }
-
-        // A leader sends while it syncs, and a follower answers a heartbeat while it syncs, since
-        // neither message says that anything is stored. Both claim a term, though, which a crash
-        // must not take back.
-        let mut messages = ready.take_messages();
-        // Raft's heartbeat commits by index alone. With the term, the follower can check its entry.
-        for beat in messages.iter_mut().filter(|m| m.msg_type == MessageType::MsgHeartbeat) {
-            beat.commit_term = self.raft().raft_log.term(beat.commit).unwrap_or(0);
-        }
-        let mut later = ready.take_persisted_messages();
-        messages.extend(later.extract_if(.., |m| m.msg_type == MessageType::MsgHeartbeatResponse));
-        if cx.disk.is_written(self.vote_write) {
-            out.messages.append(&mut messages);
-        }
-        later.append(&mut messages);
-        out.reads.append(&mut ready.take_read_states());
-        let (write, number) = (cx.disk.last_sync(), ready.number());
-        match self.held.back_mut().filter(|held| held.write == write) {
-            Some(held) => {
-                held.ready = number;
-                // Raft copes with lost messages, and a hung disk must not fill the memory.
-                later.truncate(MAX_HELD_MESSAGES.saturating_sub(held.messages.len()));
-                held.messages.append(&mut later);
-            }
-            None => self.held.push_back(Held { write, ready: number, messages: later }),
-        }
-        self.raw.advance_append_async(ready);
         Ok(())
     }
 }

@@ -4,26 +4,28 @@ use raft::eraftpb::MessageType::*;
 
 use super::*;
 
+use super::ready::Outbox;
 use crate::{
-    state::{ClusterConfig, ConfigChange, Joint, Snapshot},
+    state::{ClusterConfig, ConfigChange, Joint},
     types::ClusterId,
     types::limits::MAX_COUNTER,
 };
 
 /// Node `id`, with a log that ends in a snapshot at index 1 and term 1.
 pub struct Node {
-    pub cx: Context,
+    pub io: Io,
+    pub store: Store,
     pub consensus: Consensus,
     config: ClusterConfig,
 }
 
 impl Node {
     fn new(id: u64, voters: u64, learners: u64) -> Self {
-        let (mut cx, config) = (Context::for_test(), ClusterConfig::for_test(voters, learners));
-        cx.me.id = NodeId(id);
-        cx.disk.hard = pb::HardState { term: 1, commit: 1, last_index: 1, ..Default::default() };
-        let consensus = Consensus::new(&cx, Log::new(1, 1), &state(1, &config)).unwrap();
-        Self { cx, consensus, config }
+        let (io, config) = (Io::for_test(), ClusterConfig::for_test(voters, learners));
+        let hard = pb::HardState { term: 1, commit: 1, last_index: 1, ..Default::default() };
+        let (store, log) = (Store::new(Default::default(), hard), Log::new(1, 1));
+        let consensus = Consensus::new(&io, NodeId(id), &store, log, &state(1, &config)).unwrap();
+        Self { io, store, consensus, config }
     }
 
     /// Node 1, elected in term 2 with node 2's vote, with its first entry applied.
@@ -43,26 +45,26 @@ impl Node {
 
     fn receive(&mut self, message: Message) -> Result<(), Rejected> {
         self.consensus.check(NodeId(message.from), &message)?;
-        self.consensus.step(&self.cx, message);
+        self.consensus.step(&self.io, &self.store, message);
         Ok(())
     }
 
     /// What the node sends while its disk finishes nothing.
     fn sent(&mut self) -> Vec<MessageType> {
         let mut out = Outbox::default();
-        self.consensus.advance(&mut self.cx, &mut out).unwrap();
+        self.consensus.advance(&mut self.io, &mut self.store, &mut out).unwrap();
         out.messages.iter().map(|message| message.msg_type).collect()
     }
 
     fn sync(&mut self) -> Vec<MessageType> {
         let mut sent = self.sent();
-        self.cx.disk.handle_written(u64::MAX);
+        self.store.handle_written(u64::MAX);
         sent.extend(self.sent());
         sent
     }
 
     fn tick_past_any_timeout(&mut self) {
-        (0..50).for_each(|_| self.consensus.tick(&mut self.cx));
+        (0..50).for_each(|_| self.consensus.tick(&mut self.io));
     }
 }
 
@@ -143,7 +145,8 @@ fn messages_that_would_harm_the_node_later_are_dropped() {
         );
     }
     node.receive(with_entry(normal, header(pb::FORMAT + 1, None))).unwrap();
-    let stop = node.consensus.advance(&mut node.cx, &mut Outbox::default()).unwrap_err();
+    let stop =
+        node.consensus.advance(&mut node.io, &mut node.store, &mut Outbox::default()).unwrap_err();
     assert_eq!(stop.code(), ErrorCode::IncompatibleVersion);
 }
 
@@ -211,7 +214,7 @@ fn no_campaign_starts_with_entries_unsynced() {
     node.receive(message(MsgTimeoutNow, 2, 1, 2)).unwrap();
     assert!(!node.consensus.campaign());
     node.sync();
-    node.consensus.tick(&mut node.cx);
+    node.consensus.tick(&mut node.io);
     assert!(node.consensus.is_leading());
 }
 
@@ -225,7 +228,7 @@ fn no_campaign_starts_with_a_snapshot_unapplied() {
     node.tick_past_any_timeout();
     assert_eq!(node.sync(), []);
     node.consensus.applied_to(9);
-    node.consensus.tick(&mut node.cx);
+    node.consensus.tick(&mut node.io);
     assert_eq!(node.sync(), [MsgRequestPreVote, MsgRequestPreVote]);
 }
 
@@ -261,7 +264,7 @@ fn election_timeouts_come_from_the_seed_alone() {
     let ticks_to_campaign = || {
         let mut node = Node::new(1, 3, 0);
         let campaigns = |_: &u32| {
-            node.consensus.tick(&mut node.cx);
+            node.consensus.tick(&mut node.io);
             !node.sync().is_empty()
         };
         (0..400).filter(campaigns).collect::<Vec<_>>()

@@ -84,6 +84,11 @@ pub(crate) fn timed_call(id: u64, request: &Request, timeout: Duration) -> pb::C
     }
 }
 
+/// The frame in which the leader of `term` answers a member.
+pub(crate) fn leader_reply(id: u64, term: u64, result: &Result<Reply, Error>) -> Body {
+    Body::reply(pb::Call { term, ..call(id, result) })
+}
+
 pub(crate) fn call(id: u64, body: &impl Serialize) -> pb::Call {
     let json = serde_json::to_vec(body).expect("these types have only text for keys");
     pb::Call { id, json: json.into(), ..Default::default() }

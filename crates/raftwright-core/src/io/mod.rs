@@ -1,6 +1,7 @@
 //! What stands in for I/O: the clock, randomness, the log and the queue of outputs.
 
 mod output;
+mod timers;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,25 +12,29 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha12Rng;
 use slog::{Logger, warn};
 
-pub use self::output::{Batch, Closed, FileJob, Job, Output, Write};
-use crate::types::{Error, Event, RequestId, Settings, Time};
+use self::timers::Timers;
+pub use self::{
+    output::{Batch, Closed, FileJob, Job, Output, Write},
+    timers::Timer,
+};
+use crate::{
+    format::{Body, proto as pb},
+    types::{Error, Event, LinkId, RequestId, Settings, Time},
+};
 
 /// A warning that keeps coming is logged once in this time.
 const WARNING_PAUSE: Duration = Duration::from_secs(60);
 /// The different warnings logged in that time, so that a port scan cannot flood the log.
 const MAX_WARNINGS: usize = 32;
 
-/// The node's surroundings.
+/// Everything by which the core affects the world or learns the time. It holds no protocol state.
 pub struct Io {
-    pub now: Time,
-    pub settings: Settings,
-    pub logger: Logger,
-    pub outputs: VecDeque<Output>,
-    /// Set when links, peers or the configuration have changed, so that the slow duties run in this turn
-    /// and not only at the next tick.
-    pub needs_reconcile: bool,
+    pub timers: Timers,
+    settings: Settings,
+    logger: Logger,
+    outputs: VecDeque<Output>,
     /// The core's own requests that have ended.
-    pub ended: Vec<(RequestId, Result<(), Error>)>,
+    finished: Vec<(RequestId, Result<(), Error>)>,
     jobs: u64,
     refused_peers: u64,
     rng: ChaCha12Rng,
@@ -38,25 +43,59 @@ pub struct Io {
 
 impl Io {
     pub fn new(settings: Settings, seed: [u8; 32], now: Time, logger: Logger) -> Self {
-        let rng = ChaCha12Rng::from_seed(seed);
-        let (outputs, ended, jobs, refused_peers, warned) = Default::default();
         Self {
-            now,
+            timers: Timers::new(now),
             settings,
             logger,
-            outputs,
-            needs_reconcile: true,
-            ended,
-            jobs,
-            refused_peers,
-            rng,
-            warned,
+            outputs: VecDeque::new(),
+            finished: Vec::new(),
+            jobs: 0,
+            refused_peers: 0,
+            rng: ChaCha12Rng::from_seed(seed),
+            warned: BTreeMap::new(),
         }
+    }
+
+    pub fn now(&self) -> Time {
+        self.timers.now()
+    }
+
+    /// Sets the clock, which never goes back.
+    pub fn set_time(&mut self, now: Time) {
+        self.timers.advance_to(now);
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn heartbeat(&self) -> Duration {
+        self.settings.heartbeat
+    }
+
+    pub fn election_timeout(&self) -> Duration {
+        self.settings.election_timeout
+    }
+
+    pub fn logger(&self) -> &Logger {
+        &self.logger
     }
 
     pub fn emit(&mut self, output: Output) {
         self.jobs += u64::from(matches!(output, Output::Apply(_)));
         self.outputs.push_back(output);
+    }
+
+    pub fn send(&mut self, link: LinkId, body: Body) {
+        self.emit(Output::Send { link, frame: pb::frame(body) });
+    }
+
+    pub fn has_outputs(&self) -> bool {
+        !self.outputs.is_empty()
+    }
+
+    pub fn next_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
     }
 
     /// How many jobs the state machine has been given.
@@ -67,13 +106,18 @@ impl Io {
     /// Ends a request that does not reach the state machine.
     pub fn finish(&mut self, request: RequestId, result: Result<(), Error>) {
         match request.is_internal() {
-            true => self.ended.push((request, result)),
+            true => self.finished.push((request, result)),
             false => self.emit(Output::Done { request, result }),
         }
     }
 
     pub fn fail(&mut self, request: RequestId, error: Error) {
         self.finish(request, Err(error));
+    }
+
+    /// The core's own requests that have ended since the last call.
+    pub fn take_finished(&mut self) -> Vec<(RequestId, Result<(), Error>)> {
+        std::mem::take(&mut self.finished)
     }
 
     /// A random number other than zero.
@@ -94,10 +138,12 @@ impl Io {
     }
 
     fn is_news(&mut self, message: &str) -> bool {
-        let now = self.now;
+        let now = self.now();
         self.warned.retain(|_, at| now.since(*at) < WARNING_PAUSE);
         let is_news = self.warned.len() < MAX_WARNINGS && !self.warned.contains_key(message);
-        self.warned.extend(is_news.then(|| (message.into(), now)));
+        if is_news {
+            self.warned.insert(message.into(), now);
+        }
         is_news
     }
 
@@ -113,5 +159,20 @@ impl Io {
 
     pub fn refused_peers(&self) -> u64 {
         self.refused_peers
+    }
+}
+
+#[cfg(test)]
+impl Io {
+    pub fn for_test() -> Self {
+        Self::with_settings(Settings::new("n1:7400"))
+    }
+
+    pub fn with_settings(settings: Settings) -> Self {
+        Self::new(settings, [1; 32], Time::default(), Logger::root(slog::Discard, slog::o!()))
+    }
+
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        self.outputs.drain(..).collect()
     }
 }

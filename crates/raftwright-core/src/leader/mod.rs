@@ -1,83 +1,81 @@
-//! What a leader does besides raft, for one term.
+//! What a leader does besides raft. All of this state lasts for one term.
+//!
+//! The leader reads the links and the store, and changes neither. It acts through raft's log and
+//! by sending frames.
 
 mod admission;
+mod append;
 mod handover;
 mod health;
 mod operation;
+mod proposal;
 mod read_index;
-mod reconfigure;
+mod routine;
+mod view;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use protobuf::Message;
-use raft::ProgressState;
+use raft::{ProgressState, ReadState, eraftpb::Message};
 
-pub use self::{
-    handover::{Handover, Successor},
-    operation::View,
+pub use self::operation::Answer;
+use self::{
+    admission::Admission,
+    append::Appender,
+    handover::{Handover, Successor, successors},
+    health::HealthMonitor,
+    operation::Operations,
+    proposal::Proposal,
+    read_index::{ReadIndex, RoundWaiters},
+    routine::Routine,
+    view::View,
 };
-use self::{health::Health, read_index::ReadIndex, reconfigure::Reconfigurer};
 use crate::{
+    client::ForwardedRequest,
     consensus::Consensus,
-    context::Context,
-    format::{Commands, HeaderKind, proto as pb},
+    format::proto as pb,
+    io::Io,
+    membership::MembershipView,
     snapshot::Uploads,
-    state::ReplicatedState,
-    types::limits::MAX_FRAME_BYTES,
-    types::{NodeId, Time},
+    state::{ClusterConfig, Joint, ReplicatedState},
+    store::Store,
+    transport::{LocalNode, Peers},
+    types::{Error, ErrorCode, FileId, LinkId, NodeId, SnapshotFile, Time, Token},
 };
 
-/// When only the leader writes, followers learn a commit from the next append, or after this long.
-/// That halves the messages of back-to-back writes.
-const COMMIT_NEWS_DELAY: Duration = Duration::from_millis(2);
 /// The log is kept for a follower that has answered within this many election timeouts.
 const RETAIN_TIMEOUTS: u32 = 10;
-/// Leaves room for an append around the entry. One that no frame can hold would block the log.
-const MAX_FORWARD_BYTES: usize = MAX_FRAME_BYTES - (64 << 10);
-
-/// What this leader has appended for a member, so that a resend does not fill the log.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Appended {
-    Open { session: u64, replaces: u64 },
-    Commands { session: u64, next: u64 },
-}
 
 pub struct Leader {
-    pub term: u64,
+    term: u64,
     elected_at: Time,
     /// The term's first entry.
-    pub first_index: u64,
-    /// The cluster's elapsed time at one moment of this node's clock.
-    clock: (Time, Duration),
-    appended: BTreeMap<NodeId, Appended>,
-    /// The commit index that followers have been sent, and when to send a later one.
-    announced: u64,
-    announce_at: Time,
-    /// When a follower last waited on a commit for a request of its own.
-    served_at: Option<Time>,
-    pub handover: Handover,
-    pub health: Health,
-    pub reconfigurer: Reconfigurer,
-    pub reads: ReadIndex,
-    pub uploads: Uploads,
+    first_index: u64,
+    appender: Appender,
+    reads: ReadIndex,
+    uploads: Uploads,
+    health: HealthMonitor,
+    admission: Admission,
+    routine: Routine,
+    operations: Operations,
+    handover: Handover,
 }
 
 impl Leader {
-    pub fn new(cx: &Context, consensus: &Consensus, elapsed: Duration) -> Self {
+    /// `elapsed` is the cluster's elapsed time now.
+    pub fn new(io: &Io, consensus: &Consensus, elapsed: Duration) -> Self {
+        debug_assert!(consensus.is_leading());
         Self {
             term: consensus.term(),
-            first_index: consensus.raft().raft_log.last_index(),
-            elected_at: cx.io.now,
-            clock: (cx.io.now, elapsed),
-            appended: BTreeMap::new(),
-            announced: 0,
-            announce_at: Time::NEVER,
-            served_at: None,
-            handover: Handover::default(),
-            health: Health::default(),
-            reconfigurer: Reconfigurer::default(),
+            first_index: consensus.last_index(),
+            elected_at: io.now(),
+            appender: Appender::new(io.now(), elapsed),
             reads: ReadIndex::default(),
             uploads: Uploads::default(),
+            health: HealthMonitor::default(),
+            admission: Admission::default(),
+            routine: Routine::default(),
+            operations: Operations::default(),
+            handover: Handover::default(),
         }
     }
 
@@ -85,102 +83,95 @@ impl Leader {
         self.term
     }
 
-    pub fn next_deadline(&self) -> Time {
-        self.announce_at
+    /// A leader has its token once its state machine has applied every write of earlier leaders.
+    pub fn token(&self, applied: u64) -> Option<Token> {
+        Token::new(self.term).filter(|_| applied >= self.first_index)
     }
 
-    fn elapsed(&self, now: Time) -> Duration {
-        self.clock.1 + now.since(self.clock.0)
+    pub fn tick(&mut self, io: &Io, consensus: &mut Consensus) {
+        self.appender.tick(io, consensus);
+        self.uploads.expire(io, consensus);
     }
+}
 
-    /// Takes the elapsed time of an entry that has just applied, which may be an earlier leader's.
-    pub fn inherit(&mut self, now: Time, elapsed: Duration) {
-        if elapsed > self.elapsed(now) {
-            self.clock = (now, elapsed);
-        }
-    }
-
-    pub fn header(&self, cx: &Context, kind: HeaderKind) -> pb::Header {
-        let elapsed_us = self.elapsed(cx.io.now).as_micros() as u64;
-        pb::Header { format: pb::FORMAT, elapsed_us, kind: Some(kind), ..Default::default() }
-    }
-
+/// Writes and reads.
+impl Leader {
     /// Appends a member's entry. `false` if it should be offered again.
     pub fn append(
         &mut self,
-        cx: &Context,
+        io: &mut Io,
+        store: &Store,
         consensus: &mut Consensus,
         from: NodeId,
-        mut forward: pb::Forward,
+        forward: pb::Forward,
     ) -> bool {
-        let fits = forward.compute_size() as usize <= MAX_FORWARD_BYTES;
-        let Some(kind) = forward.take_header().kind.filter(|_| fits) else { return false };
-        let before = self.appended.get(&from).copied();
-        let after = match &kind {
-            HeaderKind::open_session(open) if open.node == from.0 && forward.data.is_empty() => {
-                Appended::Open { session: open.session, replaces: open.replaces }
-            }
-            HeaderKind::commands(commands) if commands.node == from.0 => {
-                let (session, number) = (commands.session, commands.number);
-                let next = match before {
-                    Some(Appended::Commands { session: same, next }) if same == session => next,
-                    _ => 0,
-                };
-                if number != next.max(forward.oldest) {
-                    return number < next;
-                }
-                if from != cx.me.id
-                    && Commands::parse(forward.data.clone(), commands.count).is_none()
-                {
-                    return false;
-                }
-                Appended::Commands { session, next: number.saturating_add(1) }
-            }
-            _ => return false,
-        };
-        if before != Some(after) {
-            if cx.disk.is_backed_up()
-                || self.handover.holds_writes(cx.io.now)
-                || !consensus.propose(&self.header(cx, kind), forward.data)
-            {
-                return false;
-            }
-            self.appended.insert(from, after);
-            (self.announced, self.announce_at) = (consensus.committed(), Time::NEVER);
-        }
-        true
+        let is_paused = store.is_backed_up() || self.handover.holds_writes(io);
+        self.appender.append_forward(io, consensus, from, forward, is_paused)
     }
 
-    /// A follower takes its results from its own apply, so now commits are news at once.
-    pub fn serve_follower(&mut self, cx: &Context, consensus: &mut Consensus) {
-        self.served_at = Some(cx.io.now);
-        consensus.announce_commits(true);
+    /// Takes note that a follower waits on commits, for a write or a read of its own.
+    pub fn serve_follower(&mut self, io: &Io, consensus: &mut Consensus) {
+        self.appender.serve_follower(io, consensus);
     }
 
-    /// Returns whether raft has been given more to do.
-    pub fn advance(&mut self, cx: &Context, consensus: &mut Consensus) -> bool {
-        let is_due = cx.io.now >= self.announce_at;
-        if is_due {
-            (self.announced, self.announce_at) = (consensus.committed(), Time::NEVER);
-            consensus.broadcast();
-        } else if consensus.committed() > self.announced && self.announce_at == Time::NEVER {
-            self.announce_at = cx.io.now + COMMIT_NEWS_DELAY;
-        }
-        self.reads.start(cx, consensus) || is_due
+    /// Takes the elapsed time of an entry that has just applied, which may be an earlier leader's.
+    pub fn inherit_elapsed(&mut self, now: Time, elapsed: Duration) {
+        self.appender.inherit(now, elapsed);
     }
 
-    pub fn tick(&mut self, cx: &Context, consensus: &mut Consensus) {
-        let is_recent = |at| cx.io.now.since(at) < cx.io.settings.election_timeout;
-        consensus.announce_commits(self.served_at.is_some_and(is_recent));
-        self.uploads.expire(&cx.io, consensus);
+    /// Takes a request for a read round, from a link or with `None` from this node.
+    pub fn handle_read(&mut self, link: Option<LinkId>, request: &pb::ReadRequest) {
+        self.reads.ask(link, request);
+    }
+
+    /// Those who waited for a read round that raft has confirmed.
+    pub fn finish_read(&mut self, state: &ReadState) -> RoundWaiters {
+        self.reads.finish(state)
+    }
+
+    /// Announces a commit and starts a read round, if due. Returns whether raft has more to do.
+    pub fn advance(&mut self, io: &mut Io, me: &LocalNode, consensus: &mut Consensus) -> bool {
+        let has_announced = self.appender.announce_commit(io, consensus);
+        self.reads.start(io, me, consensus) || has_announced
+    }
+}
+
+/// Followers that are behind.
+impl Leader {
+    /// Takes note of a snapshot message that raft has made.
+    pub fn begin_upload(&mut self, io: &Io, message: &Message) {
+        self.uploads.begin(io, message);
+    }
+
+    /// The file to read a chunk of, if that follower is being sent it.
+    pub fn handle_chunk_request(
+        &mut self,
+        io: &Io,
+        from: NodeId,
+        ask: &pb::ChunkRequest,
+    ) -> Option<SnapshotFile> {
+        self.uploads.handle_request(io, from, ask)
+    }
+
+    pub fn handle_upload_end(
+        &mut self,
+        consensus: &mut Consensus,
+        from: NodeId,
+        end: &pb::UploadEnd,
+    ) {
+        self.uploads.handle_end(consensus, from, end);
+    }
+
+    pub fn is_uploading(&self, file: FileId) -> bool {
+        self.uploads.is_sending(file)
     }
 
     /// The indexes after which the followers that answer may need the log. A new leader has heard
     /// from none yet, and gives each the same time to answer.
-    pub fn needed_log(&self, cx: &Context, consensus: &Consensus) -> Vec<u64> {
-        let time_limit = cx.io.settings.election_timeout * RETAIN_TIMEOUTS;
+    pub fn needed_log(&self, io: &Io, consensus: &Consensus) -> Vec<u64> {
+        let time_limit = io.election_timeout() * RETAIN_TIMEOUTS;
         let heard = |id| consensus.heard(NodeId(id)).unwrap_or(self.elected_at);
-        let answers = |id: u64| id != cx.me.id.0 && cx.io.now.since(heard(id)) < time_limit;
+        let answers = |id: u64| id != consensus.raft().id && io.now().since(heard(id)) < time_limit;
         let followers = consensus.raft().prs().iter().filter(|(id, _)| answers(**id));
         let mut needed = Vec::new();
         for (_, progress) in followers {
@@ -196,37 +187,137 @@ impl Leader {
         needed.sort_unstable();
         needed
     }
+}
 
-    /// Takes in what has been applied, and judges health.
-    pub fn observe(
+/// Membership and handover.
+impl Leader {
+    pub fn handle_join(&mut self, io: &Io, from: NodeId, join: &pb::Join) {
+        self.admission.handle_join(io, from, join);
+    }
+
+    /// Takes an operator's request, from a link or with `None` from this node. Returns whether it is new.
+    pub fn handle_request(
         &mut self,
-        cx: &Context,
+        io: &Io,
+        from: NodeId,
+        link: Option<LinkId>,
+        request: ForwardedRequest,
+    ) -> bool {
+        self.operations.handle(io, from, link, request)
+    }
+
+    pub fn take_answers(&mut self) -> Vec<Answer> {
+        self.operations.take_answers()
+    }
+
+    /// Each member's health, to be announced.
+    pub fn health(&self) -> impl Iterator<Item = pb::Health> {
+        self.health.to_proto()
+    }
+
+    /// Whether it could hand over to a healthy voter.
+    pub fn has_successor(&self, peers: Peers, config: &ClusterConfig) -> bool {
+        successors(peers, config, self.health.by_member()).next().is_some()
+    }
+
+    /// The addresses of the nodes that are to be admitted, each with its ID if that is known.
+    pub fn targets(&self, peers: Peers) -> BTreeMap<String, Option<NodeId>> {
+        let newcomers = self.admission.newcomers(peers);
+        let newcomers = newcomers.map(|peer| (peer.profile.address.clone(), Some(peer.id)));
+        newcomers.chain(self.operations.targets()).collect()
+    }
+
+    /// The configuration changes one step at a time, each decided from the result of the last.
+    fn can_reconfigure(&self, consensus: &Consensus, state: &ReplicatedState) -> bool {
+        state.index >= self.appender.last_change() && consensus.can_reconfigure()
+    }
+
+    /// Judges the members' health, and takes the next step: a change of the configuration, or a handover.
+    pub fn reconcile(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        consensus: &mut Consensus,
+        state: &ReplicatedState,
+        applied: u64,
+        is_stopping: bool,
+    ) {
+        let config = &state.config;
+        self.handover.set_stopping(is_stopping);
+        self.appender.forget_removed(config);
+        self.health.assess(io, peers, consensus, config, applied);
+        // Until an entry of this term has applied, the configuration may lack what earlier leaders committed.
+        let is_current = state.term >= self.term;
+        let is_voter = config.member(peers.me.id).is_some_and(|me| me.voter);
+        let must_go = if is_stopping {
+            Some("this node is stopping")
+        } else if peers.me.stall.is_some() && self.has_successor(peers, config) {
+            Some("this node has stalled")
+        } else if is_current && !is_voter {
+            Some("this node is giving up its vote")
+        } else {
+            None
+        };
+        let mut handover = must_go.map(|why| (Successor::Best, why));
+        if is_current {
+            self.admission.answer(io, peers, config);
+            let proposal =
+                self.next_change(io, peers, consensus, state, applied, must_go.is_none());
+            self.operations.invite(io, peers, config);
+            if let Some(proposal) = proposal {
+                return self.appender.append_change(io, consensus, proposal);
+            }
+            let asked = self.operations.successor().map(|to| (to, "an operator asked for it"));
+            handover = handover.or(asked);
+        }
+        if let Some(handover) = handover {
+            self.handover.pursue(io, peers, consensus, config, self.health.by_member(), handover);
+        }
+    }
+
+    /// Takes the operators' requests a step on. The leader's own changes go before theirs.
+    fn next_change(
+        &mut self,
+        io: &Io,
+        peers: Peers,
         consensus: &Consensus,
         state: &ReplicatedState,
         applied: u64,
-    ) {
-        self.appended.retain(|id, _| state.config.member(*id).is_some());
-        self.health.assess(cx, consensus, &state.config, applied);
+        stays: bool,
+    ) -> Option<Proposal> {
+        let mut view = View {
+            io,
+            peers,
+            consensus,
+            config: &state.config,
+            health: self.health.by_member(),
+            can_reconfigure: stays && self.can_reconfigure(consensus, state),
+            members: &MembershipView::new(io, peers, consensus, state, applied),
+        };
+        let routine = match view.can_reconfigure {
+            true => self.routine.next(&view, &self.admission, &self.operations),
+            false => None,
+        };
+        view.can_reconfigure &= routine.is_none();
+        let asked = self.operations.advance(&view);
+        debug_assert!(view.can_reconfigure || asked.is_none(), "a request waits for its turn");
+        routine.or(asked)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::consensus::tests::Node;
-    use crate::{format::pack_command, types::limits::MAX_COMMAND_BYTES};
-
-    #[test]
-    fn an_entry_that_no_append_could_carry_is_refused() {
-        for (len, is_taken) in [(MAX_COMMAND_BYTES, true), (MAX_FRAME_BYTES - 50, false)] {
-            let Node { cx, mut consensus, .. } = Node::leader(3);
-            let mut data = Vec::new();
-            pack_command(&mut data, &vec![0; len]);
-            let mut forward = pb::Forward { data: data.into(), ..Default::default() };
-            let commands = pb::Commands { node: 2, session: 1, count: 1, ..Default::default() };
-            forward.mut_header().set_commands(commands);
-            let mut leadership = Leader::new(&cx, &consensus, Duration::ZERO);
-            assert_eq!(leadership.append(&cx, &mut consensus, NodeId(2), forward), is_taken);
+    /// Starts a joint change with the configuration's own checks, and none of health or catching up.
+    pub fn force_joint(
+        &mut self,
+        io: &Io,
+        consensus: &mut Consensus,
+        state: &ReplicatedState,
+        joint: Joint,
+    ) -> Result<(), Error> {
+        if !self.can_reconfigure(consensus, state) || state.config.is_joint() {
+            return Err(Error::new(ErrorCode::ChangeInProgress, "another change is under way"));
         }
+        let change = state.config.joint_change(joint, "asked for");
+        let (change, reason) = change.map_err(|why| Error::new(ErrorCode::Misuse, why))?;
+        self.appender.append_change(io, consensus, Proposal::unasked(change, reason));
+        Ok(())
     }
 }

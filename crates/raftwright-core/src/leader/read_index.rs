@@ -6,9 +6,10 @@ use raft::ReadState;
 
 use crate::{
     consensus::Consensus,
-    context::Context,
     format::proto as pb,
-    types::{LinkId, Time},
+    io::{Io, Timer},
+    transport::LocalNode,
+    types::LinkId,
 };
 
 /// Who asked for a round: a link, or with `None` the leader itself.
@@ -20,7 +21,6 @@ pub struct ReadIndex {
     waiting: RoundWaiters,
     /// Whether any of those has readers. The others share one round a heartbeat.
     is_awaited: bool,
-    background_at: Time,
     open: Option<(Vec<u8>, RoundWaiters)>,
     rounds: u64,
 }
@@ -33,19 +33,20 @@ impl ReadIndex {
     }
 
     /// Whether it started a round.
-    pub fn start(&mut self, cx: &Context, consensus: &mut Consensus) -> bool {
+    pub fn start(&mut self, io: &mut Io, me: &LocalNode, consensus: &mut Consensus) -> bool {
         // Raft drops a request that comes before the term's first commit.
         if self.open.is_some()
             || self.waiting.is_empty()
-            || !(self.is_awaited || cx.io.now >= self.background_at)
+            || (!self.is_awaited && io.timers.is_running(Timer::BackgroundRead))
             || !consensus.raft().commit_to_current_term()
         {
             return false;
         }
         self.rounds += 1;
-        (self.is_awaited, self.background_at) = (false, cx.io.now + cx.io.settings.heartbeat);
+        self.is_awaited = false;
+        io.timers.start(Timer::BackgroundRead, io.heartbeat());
         // With a context that was used before, a late answer could vouch for a deposed leader.
-        let context = [cx.me.nonce, consensus.term(), self.rounds].map(u64::to_be_bytes).concat();
+        let context = [me.nonce, consensus.term(), self.rounds].map(u64::to_be_bytes).concat();
         self.open = Some((context.clone(), mem::take(&mut self.waiting)));
         consensus.read_index(context);
         true

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    context::Context,
     format::{Body, JoinState, proto as pb},
+    io::Io,
     state::{ClusterConfig, Profile},
-    transport::{Peer, claim_refusal},
+    transport::{Links, Peer, Peers, claim_refusal},
     types::limits::same_name,
     types::{ClusterId, Error, NodeId, Time},
 };
@@ -25,13 +25,14 @@ impl Claims {
     /// Challenges the originals, and returns the claimants whose original is this node.
     pub fn challenge(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        peers: Peers,
         cluster: ClusterId,
         config: &ClusterConfig,
     ) -> Vec<(NodeId, Error)> {
-        self.0.retain(|id, _| cx.links.peer(*id).is_some_and(|peer| is_claimant(peer, cluster)));
+        self.0.retain(|id, _| peers.get(*id).is_some_and(|peer| is_claimant(peer, cluster)));
         let (mut refused, mut challenges) = (Vec::new(), Vec::new());
-        for claimant in cx.links.peers().filter(|peer| is_claimant(peer, cluster)) {
+        for claimant in peers.all().filter(|peer| is_claimant(peer, cluster)) {
             let is_claimed = |id, profile: &Profile| {
                 // A replacement is not the original: that may be the claimant, and be needed.
                 let has_place = |old| config.member(id).is_some_and(|m| m.replaces != Some(old));
@@ -39,30 +40,39 @@ impl Claims {
                     || (same_name(&claimant.profile.name, &profile.name)
                         && claimant.claims().is_none_or(has_place))
             };
-            if is_claimed(cx.me.id, &cx.me.profile) {
-                refused.push((claimant.id, claim_refusal(claimant, &cx.me.profile)));
+            if is_claimed(peers.me.id, &peers.me.profile) {
+                refused.push((claimant.id, claim_refusal(claimant, &peers.me.profile)));
             }
-            let members = cx.links.peers().filter(|p| p.join_state() == JoinState::Member(cluster));
+            let members = peers.all().filter(|p| p.join_state() == JoinState::Member(cluster));
             challenges.extend(
                 members.filter(|p| is_claimed(p.id, &p.profile)).map(|p| (claimant.id, p.id)),
             );
         }
-        let now = cx.io.now;
+        let now = io.now();
         challenges.retain(|(claimant, _)| self.0.get(claimant).is_none_or(|c| now >= c.repeat_at));
         for (claimant, original) in challenges {
             let challenge =
-                self.0.entry(claimant).or_insert(Challenge { token: cx.io.mint(), repeat_at: now });
-            challenge.repeat_at = now + cx.io.settings.heartbeat;
+                self.0.entry(claimant).or_insert(Challenge { token: io.mint(), repeat_at: now });
+            challenge.repeat_at = now + io.heartbeat();
             let token = challenge.token;
-            cx.send(original, Body::challenge(pb::Challenge { token, ..Default::default() }));
+            peers.send(
+                io,
+                original,
+                Body::challenge(pb::Challenge { token, ..Default::default() }),
+            );
         }
         refused
     }
 
     /// The claimant that an original's answer refutes.
-    pub fn handle_answer(&self, cx: &Context, from: NodeId, token: u64) -> Option<(NodeId, Error)> {
+    pub fn handle_answer(
+        &self,
+        links: &Links,
+        from: NodeId,
+        token: u64,
+    ) -> Option<(NodeId, Error)> {
         let (&claimant, _) = self.0.iter().find(|(_, challenge)| challenge.token == token)?;
-        Some((claimant, claim_refusal(cx.links.peer(claimant)?, &cx.links.peer(from)?.profile)))
+        Some((claimant, claim_refusal(links.peer(claimant)?, &links.peer(from)?.profile)))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Joining a formed cluster: the newcomer asks the leader until it is admitted.
 
 use crate::{
-    context::Context,
     format::{Body, proto as pb},
-    transport::Peer,
+    io::Io,
+    store::Store,
+    transport::{Peer, Peers},
     types::{ClusterId, Error, NodeId, Time},
 };
 
@@ -13,78 +14,81 @@ pub struct Joining {
     cluster: Option<ClusterId>,
     is_invited: bool,
     /// The operator's request that has invited it, or 0.
-    pub request: u64,
+    request: u64,
     asked: Option<(NodeId, Time)>,
     refusal: Option<Error>,
 }
 
 impl Joining {
     /// Joins this cluster and no other.
-    pub fn invited(cluster: ClusterId) -> Self {
-        Self { cluster: Some(cluster), is_invited: true, ..Self::default() }
+    pub fn invited(cluster: ClusterId, request: u64) -> Self {
+        Self { cluster: Some(cluster), is_invited: true, request, ..Self::default() }
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {
         self.cluster
     }
 
-    pub fn members<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Peer> + use<'a> {
+    pub fn members<'a>(&self, peers: Peers<'a>) -> impl Iterator<Item = &'a Peer> + use<'a> {
         let cluster = self.cluster;
-        cx.links
-            .peers()
-            .filter(move |peer| cluster.is_some() && peer.join_state().cluster() == cluster)
+        peers.all().filter(move |peer| cluster.is_some() && peer.join_state().cluster() == cluster)
     }
 
-    pub fn leader<'a>(&self, cx: &'a Context) -> Option<&'a Peer> {
-        let leaders = self.members(cx).filter(|peer| peer.status.leader == peer.id.0);
+    pub fn leader<'a>(&self, peers: Peers<'a>) -> Option<&'a Peer> {
+        let leaders = self.members(peers).filter(|peer| peer.status.leader == peer.id.0);
         leaders.max_by_key(|peer| peer.status.term)
     }
 
-    pub fn advance(&mut self, cx: &mut Context) {
-        if !self.is_invited && self.members(cx).next().is_none() {
+    pub fn advance(&mut self, io: &mut Io, peers: Peers, store: &Store) {
+        if !self.is_invited && self.members(peers).next().is_none() {
             // A member that merely dials this node's address, for a dry run say, does not recruit it.
-            let dialled = cx.links.dialled().filter_map(|id| cx.links.peer(id));
-            let mut met = dialled.chain(cx.links.peers().filter(|peer| peer.knows_this_node));
+            let dialled = peers.links.dialled().filter_map(|id| peers.get(id));
+            let mut met = dialled.chain(peers.all().filter(|peer| peer.knows_this_node));
             self.cluster = met.find_map(|peer| peer.join_state().cluster());
         }
-        let Some(leader) = self.leader(cx).map(|peer| peer.id) else { return };
-        let pause = cx.io.settings.heartbeat * 2;
-        let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || cx.io.now >= at + pause);
+        let Some(leader) = self.leader(peers).map(|peer| peer.id) else { return };
+        let pause = io.heartbeat() * 2;
+        let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || io.now() >= at + pause);
         // An ID that a crash could take back would stay in the configuration as a ghost.
-        if is_due && cx.disk.metadata_is_durable() {
-            self.asked = Some((leader, cx.io.now));
-            cx.send(leader, Body::join(pb::Join { request: self.request, ..Default::default() }));
+        if is_due && store.metadata_is_durable() {
+            self.asked = Some((leader, io.now()));
+            peers.send(
+                io,
+                leader,
+                Body::join(pb::Join { request: self.request, ..Default::default() }),
+            );
         }
     }
 
     /// The cluster, if the answer admits this node to it.
     pub fn handle_answer(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        peers: Peers,
         from: NodeId,
         answer: &pb::JoinAnswer,
     ) -> Option<ClusterId> {
         let cluster =
-            cx.links.peer(from)?.join_state().cluster().filter(|c| Some(*c) == self.cluster)?;
+            peers.get(from)?.join_state().cluster().filter(|c| Some(*c) == self.cluster)?;
         self.refusal = answer.refusal.as_ref().map(Error::from);
         if let Some(refusal) = &self.refusal {
-            cx.io.warn(format!("not admitted to cluster {cluster}: {refusal}"));
+            io.warn(format!("not admitted to cluster {cluster}: {refusal}"));
         }
         answer.admitted.then_some(cluster)
     }
 
-    pub fn explain(&self, cx: &Context) -> String {
-        let (Some(cluster), Some(member)) = (self.cluster, self.members(cx).next()) else {
-            let seed = |seed: &String| format!("; seed {seed}: {}", cx.links.describe(seed));
-            let others = cx.io.settings.seeds.iter().filter(|s| **s != cx.me.profile.address);
+    pub fn explain(&self, io: &Io, peers: Peers) -> String {
+        let (Some(cluster), Some(member)) = (self.cluster, self.members(peers).next()) else {
+            let seed = |seed: &String| format!("; seed {seed}: {}", peers.links.describe(seed));
+            let others = io.settings().seeds.iter().filter(|s| **s != peers.me.profile.address);
             return format!(
                 "this node has met a formed cluster, so it will never found one, and no member \
                  answers now{}",
                 others.map(seed).collect::<String>()
             );
         };
-        let hint = cx.links.leader_hints(cx.me.id).next();
-        match (self.leader(cx), &self.refusal, hint) {
+        let hint = peers.links.leader_hints(peers.me.id).next();
+        match (self.leader(peers), &self.refusal, hint) {
             (Some(leader), Some(refusal), _) => format!(
                 "{}, the leader of cluster {cluster}, has not admitted this node: {refusal}",
                 leader.profile.name
@@ -97,7 +101,7 @@ impl Joining {
             }
             (None, _, Some((_, address))) => format!(
                 "dialling the leader of cluster {cluster} at {address}: {}",
-                cx.links.describe(address)
+                peers.links.describe(address)
             ),
             (None, _, None) => format!(
                 "{} at {} is a member of cluster {cluster}, which has no leader to admit this node. \

@@ -4,15 +4,20 @@ mod claims;
 mod doubt;
 mod duplicate;
 mod formation;
+mod founding;
+mod gate;
 mod joining;
 pub mod offline;
+mod phase;
+mod refusal;
+mod run_state;
 mod start;
 
 pub use self::{
-    claims::Claims,
-    doubt::Doubt,
-    duplicate::{check_duplicate, may_have_duplicate},
-    formation::{Formation, is_founder, tell_founders},
-    joining::Joining,
-    start::{establish, final_refusal},
+    duplicate::check_duplicate,
+    gate::{Gate, rejects_hello},
+    phase::Phase,
+    refusal::{accept_refusal, final_refusal},
+    run_state::RunState,
+    start::identify,
 };

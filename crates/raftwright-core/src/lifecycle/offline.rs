@@ -8,7 +8,7 @@ use crate::{
     format::{Commands, HeaderKind, JoinState, LogEntry, proto as pb},
     io::Write,
     state::{ClusterConfig, Effect, Member, ReplicatedState, majority, names},
-    store::{DoubtCause, Stored},
+    store::{DoubtCause, Store, Stored},
     types::limits::MAX_COUNTER,
     types::{ClusterId, Error, ErrorCode, NodeId, Position, Settings, SnapshotFile, State, Status},
 };
@@ -95,7 +95,8 @@ impl Offline {
     /// That keeps the commands which would have applied, and nothing of members or sessions.
     pub fn push(&mut self, entry: &LogEntry) -> Result<Option<LogEntry>, Error> {
         self.stored.push(entry)?;
-        let Some(state) = self.state.as_mut().filter(|state| entry.index() > state.index) else {
+        let Some(state) = self.state.as_mut().filter(|state| entry.index() == state.index + 1)
+        else {
             return Ok(None);
         };
         let mut carried = Entry { index: entry.index(), term: entry.term(), ..Entry::default() };
@@ -130,15 +131,14 @@ impl Offline {
     /// Describes the directory, once every entry has been pushed.
     pub fn inspect(&self) -> Result<Inspection, Error> {
         self.stored.check()?;
-        let (mut metadata, hard, log) =
-            (self.stored.metadata.clone(), &self.stored.hard, &self.stored.log);
-        let cluster_id = JoinState::of(&metadata).bound_to();
-        let is_copy = metadata.fingerprint != self.fingerprint;
-        if is_copy && cluster_id.is_some() {
-            DoubtCause::Copied.raise(&mut metadata);
+        let (mut store, hard, log) = (self.store(), &self.stored.hard, &self.stored.log);
+        let cluster_id = store.join_state().bound_to();
+        if cluster_id.is_some() && store.metadata().fingerprint != self.fingerprint {
+            store.raise_doubt(DoubtCause::Copied);
         }
+        let metadata = store.metadata();
         let is_vouched = !metadata.vouched.is_empty() && metadata.vouched == self.fingerprint;
-        let verdict = match DoubtCause::describe(&metadata) {
+        let verdict = match DoubtCause::describe(metadata) {
             _ if !metadata.ended.is_empty() => {
                 format!("refused: the member was {}", metadata.ended)
             }
@@ -207,8 +207,13 @@ impl Offline {
         })
     }
 
-    /// The metadata of a member that may still run.
-    fn member_metadata(&self, command: &str) -> Result<pb::NodeMetadata, Error> {
+    /// A copy of the node's durable state, to be changed by the operations that a running node uses.
+    fn store(&self) -> Store {
+        Store::new(self.stored.metadata.clone(), self.stored.hard.clone())
+    }
+
+    /// That of a member which may still run.
+    fn member_store(&self, command: &str) -> Result<Store, Error> {
         self.stored.check()?;
         let metadata = &self.stored.metadata;
         if !metadata.ended.is_empty() {
@@ -225,16 +230,14 @@ impl Offline {
             );
             return Err(Error::new(ErrorCode::Misuse, message));
         }
-        Ok(metadata.clone())
+        Ok(self.store())
     }
 
     /// The write that says, for the next start only: this is the only copy, and it is current.
     pub fn vouch(&self) -> Result<Write, Error> {
-        let metadata = pb::NodeMetadata {
-            vouched: self.fingerprint.clone().into(),
-            ..self.member_metadata("vouch")?
-        };
-        Ok(write(&metadata, &self.stored.hard))
+        let mut store = self.member_store("vouch")?;
+        store.vouch(&self.fingerprint);
+        Ok(store.into_write())
     }
 
     /// The write that puts the directory in doubt, or if it has not joined, gives it a new ID.
@@ -245,13 +248,14 @@ impl Offline {
             && JoinState::of(metadata).bound_to().is_none()
         {
             // Its ID may have joined and voted since. With no fingerprint it starts as a copy does.
-            let metadata = pb::NodeMetadata { fingerprint: Bytes::new(), ..metadata.clone() };
-            return Ok(write(&metadata, &self.stored.hard));
+            let mut store = self.store();
+            store.forget_fingerprint();
+            return Ok(store.into_write());
         }
-        let mut metadata = self.member_metadata("mark-restored")?;
-        DoubtCause::Restored.raise(&mut metadata);
-        metadata.clear_vouched();
-        Ok(write(&metadata, &self.stored.hard))
+        let mut store = self.member_store("mark-restored")?;
+        store.raise_doubt(DoubtCause::Restored);
+        store.revoke_vouch();
+        Ok(store.into_write())
     }
 
     /// Refuses a recovery that is not needed. `answers` are the statuses of the nodes that answer
@@ -312,7 +316,8 @@ impl Offline {
         origin.set_policy((&self.config.policy).into());
         origin.predecessors =
             state.config.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
-        Ok(founding(&metadata.name, origin, next_term(hard.term)?, hard.last_index))
+        Ok(Store::with_origin(&metadata.name, origin, next_term(hard.term)?, hard.last_index)
+            .into_write())
     }
 }
 
@@ -324,7 +329,7 @@ pub fn restore(state: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
     let reason =
         format!("restored from a backup of cluster {} at entry {}", state.cluster, state.index);
     let origin = origin(&state, Some(file), reason);
-    Ok(founding("", origin, next_term(state.term)?, state.index))
+    Ok(Store::with_origin("", origin, next_term(state.term)?, state.index).into_write())
 }
 
 /// The only write to a new directory that holds an application's own snapshot bytes, as `file`.
@@ -332,16 +337,14 @@ pub fn restore(state: &Bytes, file: SnapshotFile) -> Result<Write, Error> {
 pub fn import(file: SnapshotFile) -> Write {
     let reason = "imported from the application's snapshot".into();
     let file = Some(file.into()).into();
-    founding("", pb::Origin { index: 1, term: 1, file, reason, ..Default::default() }, 1, 1)
+    let origin = pb::Origin { index: 1, term: 1, file, reason, ..Default::default() };
+    Store::with_origin("", origin, 1, 1).into_write()
 }
 
 /// The only write to the new directory of a node that rejoins after its removal. It has met a
 /// formed cluster, so it must not found another, as an empty directory could.
 pub fn rejoin(settings: &Settings) -> Write {
-    let (join_state, cluster_name) = (JoinState::Joining.to_wire().0, settings.cluster.clone());
-    let metadata =
-        pb::NodeMetadata { format: pb::FORMAT, join_state, cluster_name, ..Default::default() };
-    write(&metadata, &pb::HardState::default())
+    Store::joining(&settings.cluster).into_write()
 }
 
 /// The first term of a cluster that is founded on data of this term.
@@ -363,24 +366,4 @@ fn origin(state: &ReplicatedState, file: Option<SnapshotFile>, reason: String) -
         last_command,
         ..Default::default()
     }
-}
-
-/// The IDs are minted by the first start, so two copies of the result found two distinct clusters.
-fn founding(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Write {
-    let (base_index, base_term, origin) = (origin.index, origin.term, Some(origin).into());
-    let metadata = pb::NodeMetadata {
-        format: pb::FORMAT,
-        name: name.into(),
-        base_index,
-        base_term,
-        origin,
-        ..Default::default()
-    };
-    write(&metadata, &pb::HardState { term, commit: last_index, last_index, ..Default::default() })
-}
-
-fn write(metadata: &pb::NodeMetadata, hard: &pb::HardState) -> Write {
-    let (base, metadata, hard_state) =
-        (metadata.base_index, Some(pb::encode(metadata)), pb::encode(hard));
-    Write { number: 1, metadata, hard_state, base, delete: vec![], entries: vec![], sync: true }
 }

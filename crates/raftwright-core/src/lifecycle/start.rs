@@ -1,73 +1,82 @@
 //! The verdict at start: a new node, a restart, doubt, or a refusal.
 
+use super::refusal::final_refusal;
 use crate::{
-    format::{JoinState, proto as pb},
+    format::proto as pb,
     io::Io,
     state::Profile,
     store::{DoubtCause, Store},
-    transport::Identity,
+    transport::LocalNode,
     types::limits::{check_name, same_name},
-    types::{Error, ErrorCode, NodeId, OnRemoved, Settings},
+    types::{Error, ErrorCode, NodeId, Settings},
 };
 
-/// Compares the directory with the settings, and records where the node now runs.
-pub fn establish(io: &mut Io, disk: &mut Store) -> Result<Identity, Error> {
-    let (minted, nonce) = (io.mint(), io.mint());
-    let settings = &io.settings;
-    // Always rewritten: the sync also secures whatever a crash left in the page cache.
-    let metadata = disk.metadata_mut();
-    if !metadata.ended.is_empty() {
-        let code = ErrorCode::from_peer(&metadata.ended);
-        let message = format!("member {:?} of this data directory was {code}.", metadata.name);
+/// Compares the directory with the settings, decides who this node is, and records where it now runs.
+pub fn identify(io: &mut Io, store: &mut Store) -> Result<LocalNode, Error> {
+    let (new_id, nonce) = (NodeId(io.mint()), io.mint());
+    let (settings, stored) = (io.settings(), store.metadata());
+    if !stored.ended.is_empty() {
+        let code = ErrorCode::from_peer(&stored.ended);
+        let message = format!("member {:?} of this data directory was {code}.", stored.name);
         return Err(final_refusal(settings, &Error::new(code, message)));
     }
-    let is_copy = metadata.fingerprint != settings.fingerprint;
-    let has_moved = metadata.address != settings.advertise;
-    if JoinState::of(metadata).bound_to().is_some() {
-        check_member_name(settings, metadata)?;
-        if let Some(cause) =
-            is_copy.then_some(DoubtCause::Copied).or(has_moved.then_some(DoubtCause::Moved))
-        {
-            cause.raise(metadata);
+    let is_copy = stored.fingerprint != settings.fingerprint;
+    let has_moved = stored.address != settings.advertise;
+    if store.join_state().bound_to().is_some() {
+        check_member_name(settings, stored)?;
+        if is_copy {
+            store.raise_doubt(DoubtCause::Copied);
+        } else if has_moved {
+            store.raise_doubt(DoubtCause::Moved);
         }
     } else {
-        if !same_name(&metadata.cluster_name, &settings.cluster) {
-            // Nothing that it learnt or agreed to concerns the cluster that it now looks for.
-            metadata.clear_vote();
-            metadata.join_state = 0;
-        }
-        let is_same = metadata.id != 0 && !is_copy && (settings.movable || !has_moved);
-        let stored =
-            (is_same || metadata.has_origin()).then_some(&metadata.name).filter(|n| !n.is_empty());
-        let name = settings.name.as_ref().or(stored).unwrap_or(&settings.host_name).clone();
-        check_name(&name)?;
-        // Also for a renamed node, since a configuration may hold its old ID under its old name.
-        if !is_same || name != metadata.name {
-            // A cluster of that ID alone never ran, or this directory would be a member's. Nobody
-            // else could ever found it, so the agreement would be waited on for ever.
-            let founders = &metadata.get_vote().get_founding().founders;
-            if !is_copy && matches!(founders.as_slice(), [only] if only.id == metadata.id) {
-                metadata.clear_vote();
-            }
-            metadata.id = minted;
-        }
-        metadata.name = name;
+        let is_same = stored.id != 0 && !is_copy && (settings.movable || !has_moved);
+        identify_newcomer(settings, store, new_id, is_same, is_copy)?;
     }
-    if !metadata.has_doubt() || metadata.vouched != settings.fingerprint {
-        metadata.clear_vouched();
+    let stored = store.metadata();
+    if !stored.has_doubt() || stored.vouched != settings.fingerprint {
+        store.revoke_vouch();
     }
-    metadata.format = pb::FORMAT;
-    metadata.address.clone_from(&settings.advertise);
-    metadata.cluster_name.clone_from(&settings.cluster);
-    metadata.fingerprint = settings.fingerprint.clone().into();
+    store.record_start(settings);
     let profile = Profile {
-        name: metadata.name.clone(),
+        name: store.metadata().name.clone(),
         address: settings.advertise.clone(),
         role: settings.role,
         tags: settings.tags.clone(),
         feature_level: settings.versions.feature_level,
     };
-    Ok(Identity { id: NodeId(metadata.id), claims: None, nonce, profile })
+    Ok(LocalNode { id: NodeId(store.metadata().id), claims: None, nonce, profile, stall: None })
+}
+
+/// A node that has not joined keeps its ID only if it `is_same` as at its last start, name and all.
+fn identify_newcomer(
+    settings: &Settings,
+    store: &mut Store,
+    new_id: NodeId,
+    is_same: bool,
+    is_copy: bool,
+) -> Result<(), Error> {
+    if !same_name(&store.metadata().cluster_name, &settings.cluster) {
+        // Nothing that it learnt or agreed to concerns the cluster that it now looks for.
+        store.forget_formation_vote();
+        store.forget_cluster_met();
+    }
+    let stored = store.metadata();
+    let keeps_name = (is_same || stored.has_origin()) && !stored.name.is_empty();
+    let default = if keeps_name { &stored.name } else { &settings.host_name };
+    let name = settings.name.as_ref().unwrap_or(default).clone();
+    check_name(&name)?;
+    // A renamed node gets a new ID too, since a configuration may hold its old ID under its old name.
+    if !is_same || name != stored.name {
+        // A cluster of that ID alone never ran, or this directory would be a member's. Nobody
+        // else could ever found it, so the agreement would be waited on for ever.
+        let founders = &stored.get_vote().get_founding().founders;
+        if !is_copy && matches!(founders.as_slice(), [only] if only.id == stored.id) {
+            store.forget_formation_vote();
+        }
+        store.set_identity(new_id, name);
+    }
+    Ok(())
 }
 
 fn check_member_name(settings: &Settings, metadata: &pb::NodeMetadata) -> Result<(), Error> {
@@ -84,26 +93,10 @@ fn check_member_name(settings: &Settings, metadata: &pb::NodeMetadata) -> Result
     Err(Error::new(ErrorCode::NameMismatch, message))
 }
 
-/// A reason why this node must not run, with the cure, which names its directory.
-pub fn final_refusal(settings: &Settings, refusal: &Error) -> Error {
-    let reset = format!("run {}", settings.command("reset"));
-    let cure = match refusal.code() {
-        ErrorCode::Removed | ErrorCode::Superseded if settings.on_removed == OnRemoved::Rejoin => {
-            "Its ID never returns. Start the node again, and it joins as a new member.".into()
-        }
-        ErrorCode::Removed | ErrorCode::Superseded => format!(
-            "Its ID never returns. To join again as a new member, {reset} and start the node, or \
-             set `on_removed = \"rejoin\"`."
-        ),
-        _ => format!("To add this machine as a new member, {reset} and give it its own name."),
-    };
-    Error::new(refusal.code(), format!("{} {cure}", refusal.message()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::{ClusterId, Time};
+    use crate::{format::JoinState, types::ClusterId};
 
     const MEMBER: JoinState = JoinState::Member(ClusterId(7));
 
@@ -113,15 +106,16 @@ mod tests {
         edit: impl FnOnce(&mut Settings),
     ) -> Result<pb::NodeMetadata, ErrorCode> {
         let (name, address, cluster_name) = ("n1".into(), "n1:7400".into(), "default".into());
-        let metadata =
+        let mut metadata =
             pb::NodeMetadata { id: 1, name, address, cluster_name, ..Default::default() };
-        let mut disk = Store::new(metadata, Default::default());
-        join_state.store(&mut disk);
+        (metadata.join_state, metadata.cluster) = join_state.to_wire();
+        let mut store = Store::new(metadata, Default::default());
         let mut settings = Settings::new("n1:7400");
         edit(&mut settings);
-        let logger = slog::Logger::root(slog::Discard, slog::o!());
-        let mut io = Io::new(settings, [1; 32], Time::default(), logger);
-        establish(&mut io, &mut disk).map(|_| disk.metadata().clone()).map_err(|error| error.code())
+        let mut io = Io::with_settings(settings);
+        identify(&mut io, &mut store)
+            .map(|_| store.metadata().clone())
+            .map_err(|error| error.code())
     }
 
     #[test]
@@ -149,12 +143,11 @@ mod tests {
             let mut metadata = pb::NodeMetadata { id: 1, name, cluster_name, ..Default::default() };
             metadata.mut_vote().mut_founding().founders =
                 founders.iter().map(|&id| pb::Member { id, ..Default::default() }).collect();
-            let mut disk = Store::new(metadata, Default::default());
+            let mut store = Store::new(metadata, Default::default());
             let settings =
                 Settings { fingerprint: fingerprint.into(), ..Settings::new("new:7400") };
-            let logger = slog::Logger::root(slog::Discard, slog::o!());
-            establish(&mut Io::new(settings, [1; 32], Time::default(), logger), &mut disk).unwrap();
-            disk.metadata().has_vote()
+            identify(&mut Io::with_settings(settings), &mut store).unwrap();
+            store.metadata().has_vote()
         };
         assert!(!keeps_vote(&[1], b""));
         assert!(keeps_vote(&[1], b"a copy") && keeps_vote(&[1, 2], b"") && keeps_vote(&[2], b""));

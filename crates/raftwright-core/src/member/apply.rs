@@ -7,10 +7,11 @@ use slog::{info, warn};
 use super::{Replica, head_start::HeadStart};
 use crate::{
     client::Writes,
-    context::Context,
     format::{LogEntry, proto as pb},
     io::{Batch, Io, Job, Output},
     state::{Effect, ReplicatedState, Snapshot},
+    store::Store,
+    transport::LocalNode,
     types::Error,
     types::limits::REQUEST_OVERHEAD,
 };
@@ -23,11 +24,11 @@ const ENTRIES_PER_TURN: usize = 1024;
 /// The state machine's progress through what it has been handed.
 #[derive(Default)]
 pub struct Applier {
-    pub head_start: HeadStart,
+    head_start: HeadStart,
     /// The entry that last changed the configuration, or the snapshot that brought it.
-    pub config_index: u64,
+    config_index: u64,
     applied: u64,
-    /// The weight handed over up to each index.
+    /// The accounted bytes handed over up to each index.
     queued: VecDeque<(u64, usize)>,
     queued_bytes: usize,
     has_more: bool,
@@ -42,9 +43,9 @@ impl Applier {
         self.applied
     }
 
-    /// Whether the last turn left entries that could have been applied.
-    pub fn has_more(&self) -> bool {
-        self.has_more
+    /// Refuses a state machine whose own data is of another cluster than this snapshot.
+    pub fn check_cluster(&mut self, state: &ReplicatedState, is_stored: bool) -> Result<(), Error> {
+        self.head_start.check_cluster(state, is_stored)
     }
 
     pub fn restore(&mut self, io: &mut Io, snapshot: &Snapshot) {
@@ -59,7 +60,7 @@ impl Applier {
         self.config_index = index;
     }
 
-    pub fn handle_applied(&mut self, index: u64) {
+    fn handle_applied(&mut self, index: u64) {
         self.applied = self.applied.max(index);
         while let Some((_, bytes)) = self.queued.pop_front_if(|(up_to, _)| *up_to <= index) {
             self.queued_bytes -= bytes;
@@ -68,17 +69,38 @@ impl Applier {
 }
 
 impl Replica {
-    pub(super) fn apply(&mut self, cx: &mut Context, writes: &mut Writes) -> Result<(), Error> {
-        let (start, limit) = (self.state.index, self.consensus.appliable(cx));
+    /// Whether the last turn left entries that could have been applied.
+    pub fn has_more_to_apply(&self) -> bool {
+        self.applier.has_more
+    }
+
+    /// Changes whenever the configuration does, also without a new version.
+    pub fn config_index(&self) -> u64 {
+        self.applier.config_index
+    }
+
+    pub fn handle_applied(&mut self, index: u64) {
+        debug_assert!(index <= self.state.index, "the state machine applies what it was handed");
+        self.applier.handle_applied(index);
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        io: &mut Io,
+        me: &LocalNode,
+        store: &mut Store,
+        writes: &mut Writes,
+    ) -> Result<(), Error> {
+        let (start, limit) = (self.state.index, self.consensus.appliable(store));
         let (mut entries, mut bytes) = (0, 0);
         while self.state.index < limit
             && entries < ENTRIES_PER_TURN
             && self.applier.queued_bytes + bytes < MAX_QUEUED_BYTES
             && let Some(entry) = self.consensus.log().entry(self.state.index + 1).cloned()
             // A node must never restart in an older configuration than one that it has acted on.
-            && (!entry.changes_configuration() || cx.disk.secure_commit(&mut cx.io, entry.index()))
+            && (!entry.changes_configuration() || store.ensure_commit_is_durable(io, entry.index()))
         {
-            let commands = self.apply_entry(cx, writes, &entry)?;
+            let commands = self.apply_entry(io, me, writes, &entry)?;
             self.snapshots.count(commands, entry.accounted_bytes());
             entries += 1;
             // A small command's request outweighs it, and waits here with it.
@@ -93,9 +115,9 @@ impl Replica {
             let awaits_token = self.consensus.is_leading() && self.token().is_none();
             let urgent =
                 !is_ready || awaits_token || self.applier.queued_bytes > MAX_QUEUED_BYTES / 2;
-            cx.io.emit(Output::Apply(Job::Applied { index, urgent }));
+            io.emit(Output::Apply(Job::Applied { index, urgent }));
         }
-        writes.observe(&mut cx.io, self.state.sessions.of(cx.me.id), index);
+        writes.observe(io, self.state.sessions.of(me.id), index);
         if writes.opened_at().is_some() {
             self.applier.head_start.check_ended()?;
         }
@@ -103,7 +125,7 @@ impl Replica {
         if index <= limit && self.state.config.is_known() {
             self.consensus.applied_to(index);
             if !self.applier.head_start.is_ahead() {
-                self.snapshots.take_if_due(&mut cx.io, self.consensus.log(), &self.state);
+                self.snapshots.take_if_due(io, self.consensus.log(), &self.state);
             }
         }
         Ok(())
@@ -112,7 +134,8 @@ impl Replica {
     /// Returns the number of writes in it, which is what `snapshot_every` counts.
     fn apply_entry(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        me: &LocalNode,
         writes: &mut Writes,
         entry: &LogEntry,
     ) -> Result<usize, Error> {
@@ -120,49 +143,49 @@ impl Replica {
         let effect = self.state.apply(entry)?;
         let ReplicatedState { cluster, index, term, elapsed, ref config, .. } = self.state;
         if elapsed > stamp {
-            self.stamp_seen_at = cx.io.now;
-            self.leadership.iter_mut().for_each(|lead| lead.inherit(cx.io.now, elapsed));
+            self.leadership.applied_stamp(io.now(), elapsed);
         }
         let commands = match &effect {
             Effect::Commands { commands, .. } => Some(commands),
             _ => None,
         };
         let known = self.applier.head_start.pass(index, commands)?;
-        let mut waiting = |source: pb::Commands| match source.node == cx.me.id.0 {
-            true => writes.applied(&source),
+        let mut waiting = |io: &mut Io, source: pb::Commands| match source.node == me.id.0 {
+            true => writes.applied(io, &source),
             false => Vec::new(),
         };
         match effect {
             Effect::Nothing => {}
             Effect::Commands { commands, source } => {
-                let (count, requests) = (commands.len(), source.map(waiting).unwrap_or_default());
+                let count = commands.len();
+                let requests = source.map(|source| waiting(io, source)).unwrap_or_default();
                 if known < count {
                     let (offset, commands) = (known as u32, commands.skip(known));
                     let batch = Batch { cluster, index, offset, term, elapsed, commands, requests };
-                    cx.io.emit(Output::Apply(Job::Commands(batch)));
+                    io.emit(Output::Apply(Job::Commands(batch)));
                 }
                 return Ok(count);
             }
             Effect::Settled { source, result } => {
-                cx.io.needs_reconcile |= source.publishes;
+                self.has_changed |= source.publishes;
                 let count = source.count as usize;
-                for request in waiting(source).into_iter().flatten() {
-                    cx.io.finish(request, result.clone());
+                for request in waiting(io, source).into_iter().flatten() {
+                    io.finish(request, result.clone());
                 }
                 return Ok(count);
             }
             Effect::Reconfigured { config_change, before, reason } => {
-                (cx.io.needs_reconcile, self.applier.config_index) = (true, index);
-                config.check_supported(&cx.me.profile)?;
+                (self.has_changed, self.applier.config_index) = (true, index);
+                config.check_supported(&me.profile)?;
                 self.consensus
                     .reconfigure(&config_change.conf_changes(&before), &config.conf_state())?;
                 if config.version != before.version {
-                    info!(cx.io.logger, "membership changed: {reason}"; 
+                    info!(io.logger(), "membership changed: {reason}"; 
                         "version" => config.version, "joint" => config.is_joint());
-                    cx.io.emit(Output::Roles(config.roles(index)));
+                    io.emit(Output::Roles(config.roles(index)));
                 }
             }
-            Effect::Skipped(why) => warn!(cx.io.logger, "skipped a change of membership ({why})"),
+            Effect::Skipped(why) => warn!(io.logger(), "skipped a change of membership ({why})"),
         }
         Ok(0)
     }

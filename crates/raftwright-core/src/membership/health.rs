@@ -2,11 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{
-    consensus::Consensus,
-    context::Context,
-    types::{NodeId, Stall, Time},
-};
+use crate::types::{NodeId, Stall};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemberHealth {
@@ -21,28 +17,3 @@ pub struct MemberHealth {
 }
 
 pub type HealthByMember = BTreeMap<NodeId, MemberHealth>;
-
-/// Whether a member has answered this leader after `since`. The very next answers do not count:
-/// they may have been on their way already.
-pub fn has_answered(cx: &Context, consensus: &Consensus, id: NodeId, since: Time) -> bool {
-    id == cx.me.id || consensus.heard(id) > Some(since + cx.io.settings.heartbeat / 2)
-}
-
-/// Whether each member that counts as healthy has answered after `since`. One that has just died
-/// still counts for a while, and no decision should lean on it.
-pub fn is_confirmed(
-    cx: &Context,
-    consensus: &Consensus,
-    health: &HealthByMember,
-    since: Time,
-) -> bool {
-    health.iter().all(|(id, verdict)| !verdict.healthy || has_answered(cx, consensus, *id, since))
-}
-
-/// What a member says has stalled in it.
-pub fn stall_of(cx: &Context, id: NodeId) -> Option<Stall> {
-    match cx.links.peer(id) {
-        _ if id == cx.me.id => cx.stalls.current(),
-        peer => Stall::from_wire(peer?.status.stall),
-    }
-}

@@ -2,5 +2,9 @@
 
 pub mod autopilot;
 mod health;
+mod view;
 
-pub use self::health::{HealthByMember, MemberHealth, has_answered, is_confirmed, stall_of};
+pub use self::{
+    health::{HealthByMember, MemberHealth},
+    view::MembershipView,
+};

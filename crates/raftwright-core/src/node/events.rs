@@ -2,9 +2,10 @@
 
 use slog::{info, warn};
 
-use super::{Core, phase::Phase};
+use super::Core;
 use crate::{
     io::Output,
+    transport::Peers,
     types::{Event, Membership, NodeId, Published, State, Token},
 };
 
@@ -18,12 +19,12 @@ struct Summary {
     is_candidate: bool,
 }
 
-/// What was last told.
+/// What was last reported.
 #[derive(Default)]
 pub struct Reported {
     summary: Option<Summary>,
-    /// Whether the log has said that this node stands, since it last had a leader.
-    has_stood: bool,
+    /// Whether the log has said that this node campaigns, since it last had a leader.
+    has_campaigned: bool,
     /// Whether it has said that the node is ready, with nothing but elections since.
     is_ready: bool,
     /// Why this node has no vote.
@@ -40,8 +41,9 @@ impl Core {
     /// The events that bring a new subscriber up to date. Call it between turns.
     pub fn current_events(&self) -> Vec<Event> {
         // Health follows the clock. If it came back before the next tick, no event would say so.
-        let is_reported =
-            self.replica().is_some_and(|r| r.unhealthy(&self.cx) == self.reported.unhealthy);
+        let is_reported = self.phase.replica().is_some_and(|r| {
+            r.members(&self.io, self.peers()).unhealthy() == self.reported.unhealthy
+        });
         let reported = self.reported.membership.as_ref().filter(|_| !is_reported);
         let membership = reported.cloned().or_else(|| self.status().membership);
         let published = membership.as_ref().map(|_| self.published());
@@ -63,13 +65,13 @@ impl Core {
     }
 
     fn leader_event(&self) -> Event {
-        let profile = self.leader().map(|id| self.profile_of(id));
+        let profile = self.leader().map(|id| self.peers().profile_of(id));
         let (leader, address) = profile.map(|p| (p.name.clone(), p.address.clone())).unzip();
         Event::Leader { leader, address, term: self.term() }
     }
 
     fn report_event(&mut self, event: Event) {
-        self.cx.io.emit(Output::Event(event));
+        self.io.emit(Output::Event(event));
     }
 
     /// Tells of a new state, leader or token, and returns the state.
@@ -79,13 +81,13 @@ impl Core {
             term: self.term(),
             leader: self.leader(),
             token: self.token(),
-            is_candidate: self.replica().is_some_and(|r| r.consensus().is_candidate()),
+            is_candidate: self.phase.replica().is_some_and(|r| r.consensus().is_candidate()),
         };
         let before = self.reported.summary.replace(now);
         if before == Some(now) {
             return now.state;
         }
-        self.cx.io.needs_reconcile = true;
+        self.needs_reconcile = true;
         let old_token = before.and_then(|before| before.token);
         if let Some(token) = old_token.filter(|_| old_token != now.token) {
             self.report_event(Event::NotLeading { token });
@@ -111,15 +113,15 @@ impl Core {
         if self.run_state.has_ended() {
             return;
         }
-        let (logger, term) = (&self.cx.io.logger, now.term);
+        let (logger, term) = (self.io.logger(), now.term);
         let (old_leader, old_term) = before.map_or((None, 0), |b| (b.leader, b.term));
-        let name_of = |id| self.replica().map(|r| r.config().name_of(id)).unwrap_or_default();
+        let name_of = |id| self.phase.replica().map(|r| r.config().name_of(id)).unwrap_or_default();
         match (old_leader, now.leader) {
             (_, Some(new)) if (old_leader, old_term) != (now.leader, term) => {
-                let name = &self.profile_of(new).name;
+                let name = &self.peers().profile_of(new).name;
                 info!(logger, "{name} leads"; "leader" => name, "term" => term);
             }
-            (Some(old), None) if old == self.cx.me.id => match now.state {
+            (Some(old), None) if old == self.me.id => match now.state {
                 State::NoLeader if term == old_term => {
                     warn!(logger, "stepped down: no majority of the voters answers"; "term" => term);
                 }
@@ -136,7 +138,7 @@ impl Core {
                 let name = name_of(old);
                 info!(logger, "lost touch with the leader, {name}"; "member" => &name, "term" => term);
             }
-            (None, None) if now.is_candidate && !self.reported.has_stood => {
+            (None, None) if now.is_candidate && !self.reported.has_campaigned => {
                 info!(logger, "standing for election"; "term" => term);
             }
             _ => {}
@@ -146,19 +148,21 @@ impl Core {
             info!(logger, "now ready");
         }
         let reported = &mut self.reported;
-        reported.has_stood = now.leader.is_none() && (reported.has_stood || now.is_candidate);
+        reported.has_campaigned =
+            now.leader.is_none() && (reported.has_campaigned || now.is_candidate);
         reported.is_ready =
             now.state == State::Ready || (reported.is_ready && now.state == State::NoLeader);
     }
 
     /// Tells of the members, their health, the published data and a snapshot on its way.
     pub(super) fn report_details(&mut self) {
-        let Phase::Member(replica, _) = &self.phase else { return };
-        let (cx, reported, mut events) = (&self.cx, &mut self.reported, Vec::new());
-        let unhealthy = replica.unhealthy(cx);
+        let Some(replica) = self.phase.replica() else { return };
+        let (io, reported, mut events) = (&self.io, &mut self.reported, Vec::new());
+        let members = replica.members(io, Peers::new(&self.me, &self.links));
+        let unhealthy = members.unhealthy();
         let is_reconfigured = reported.config_index != replica.config_index();
         if is_reconfigured || reported.unhealthy != unhealthy {
-            let membership = reported.membership.insert(replica.membership(cx)).clone();
+            let membership = reported.membership.insert(members.membership()).clone();
             events.push(match is_reconfigured {
                 true => Event::Membership { membership },
                 false => Event::Health { membership },
@@ -166,9 +170,9 @@ impl Core {
             (reported.config_index, reported.unhealthy) = (replica.config_index(), unhealthy);
         }
         if let Some(note) =
-            replica.explain_no_vote(cx).filter(|note| reported.note.as_ref() != Some(note))
+            members.explain_no_vote().filter(|note| reported.note.as_ref() != Some(note))
         {
-            info!(cx.io.logger, "this node has no vote: {note}");
+            info!(io.logger(), "this node has no vote: {note}");
             reported.note = Some(note);
         }
         if reported.published != *replica.published() {

@@ -5,10 +5,12 @@ use std::time::Duration;
 use super::Core;
 use crate::{
     client::{Access, Caller, WriteOptions},
-    format::{Body, admin},
-    transport::Problem,
+    format::{admin, proto as pb},
+    member::Replica,
+    state::Joint,
     types::{
-        Error, ErrorCode, LinkId, Published, Reply, Request, RequestId, Time, check_publication,
+        Error, ErrorCode, LinkId, NodeId, Published, Reply, Request, RequestId, Time,
+        check_publication,
     },
 };
 
@@ -16,76 +18,65 @@ impl Core {
     /// Takes an operator's request. [`Output::Answer`](crate::Output::Answer) ends it, after any
     /// number of [`Output::Progress`](crate::Output::Progress).
     pub fn handle_request(&mut self, id: RequestId, request: Request, deadline: Time) {
-        self.is_dirty = true;
-        self.serve(Caller::Driver(id), Ok(request), deadline);
+        self.needs_turn = true;
+        self.serve(Caller::Driver(id), request, deadline);
     }
 
-    pub(super) fn handle_admin(&mut self, link: LinkId, body: Body) {
-        let cx = &mut self.cx;
-        match body {
-            Body::request(call) => {
-                let deadline = cx.io.now + Duration::from_millis(call.timeout_ms);
-                self.serve(Caller::Admin { link, id: call.id }, admin::parse(&call), deadline);
-            }
-            Body::chunk_request(ask) => {
-                if let Err(error) = self.requests.backups.handle_chunk_request(cx, link, &ask) {
-                    cx.send_on(link, Body::goodbye((&error).into()));
-                    cx.links.close(&mut cx.io, link, Problem::Refusal(error));
-                }
-            }
-            _ => {}
+    pub(super) fn handle_admin_request(&mut self, link: LinkId, call: &pb::Call) {
+        let caller = Caller::Admin { link, id: call.id };
+        let deadline = self.io.now() + Duration::from_millis(call.timeout_ms);
+        match admin::parse(call) {
+            Ok(request) => self.serve(caller, request, deadline),
+            Err(error) => caller.answer(&mut self.io, &mut self.links, Err(error)),
         }
     }
 
-    fn serve(&mut self, caller: Caller, request: Result<Request, Error>, deadline: Time) {
-        if let Some(answer) = request.and_then(|r| self.try_serve(caller, r, deadline)).transpose()
-        {
-            caller.answer(&mut self.cx, answer);
+    fn serve(&mut self, caller: Caller, request: Request, deadline: Time) {
+        if let Some(answer) = self.answer_at_once(&request) {
+            caller.answer(&mut self.io, &mut self.links, answer);
+        } else if let Err(error) = self.enqueue(caller, request, deadline) {
+            caller.answer(&mut self.io, &mut self.links, Err(error));
         }
     }
 
-    /// The reply, if this node can give it at once.
-    fn try_serve(
-        &mut self,
-        caller: Caller,
-        request: Request,
-        deadline: Time,
-    ) -> Result<Option<Reply>, Error> {
-        match request {
-            Request::Status => return Ok(Some(Reply::Status(Box::new(self.status())))),
-            Request::History => return Ok(Some(Reply::History(self.history()))),
-            Request::Published { stale: true, .. } => {
-                return Ok(Some(Reply::Published(self.published())));
+    /// The answer, if this node can give it by itself.
+    fn answer_at_once(&self, request: &Request) -> Option<Result<Reply, Error>> {
+        let is_young =
+            |limit| self.requests.reads.age_at(self.io.now()).is_some_and(|age| age <= limit);
+        match *request {
+            Request::Status => Some(Ok(Reply::Status(Box::new(self.status())))),
+            Request::History => Some(Ok(Reply::History(self.history()))),
+            Request::Published { stale, max_age } if stale || max_age.is_some_and(is_young) => {
+                Some(Ok(Reply::Published(self.published())))
             }
-            Request::Published { max_age: Some(limit), .. }
-                if self.requests.reads.age_at(self.cx.io.now).is_some_and(|age| age <= limit) =>
-            {
-                return Ok(Some(Reply::Published(self.published())));
-            }
-            Request::Policy => {
-                return self.policy().map(|policy| Some(Reply::Policy(policy))).ok_or_else(|| {
-                    let reason = self.reason().unwrap_or_default();
-                    Error::new(
-                        ErrorCode::NoLeader,
-                        format!("this node is not in a cluster yet: {reason}"),
-                    )
-                });
-            }
-            _ => self.run_state.refusal().map_or(Ok(()), Err)?,
+            Request::Policy => Some(self.policy().map(Reply::Policy).ok_or_else(|| {
+                let reason = self.reason().unwrap_or_default();
+                Error::new(
+                    ErrorCode::NoLeader,
+                    format!("this node is not in a cluster yet: {reason}"),
+                )
+            })),
+            _ => None,
+        }
+    }
+
+    /// Queues a request that needs the leader.
+    fn enqueue(&mut self, caller: Caller, request: Request, deadline: Time) -> Result<(), Error> {
+        debug_assert!(request.needs_leader());
+        if let Some(refusal) = self.run_state.refusal() {
+            return Err(refusal);
         }
         let requests = &mut self.requests;
         match request {
             Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
             Request::Publish { publication, token } => {
                 check_publication(&publication)?;
-                let (id, options) = (
-                    requests.published.push(caller, Access::Write)?,
-                    WriteOptions { token, publishes: true },
-                );
+                let id = requests.published.push(caller, Access::Write)?;
+                let options = WriteOptions { token, publishes: true };
                 self.write(id, &publication.encode(), options, deadline);
             }
             Request::Published { max_age: Some(limit), .. } => {
-                let access = Access::Refresh { began: self.cx.io.now, limit };
+                let access = Access::Refresh { began: self.io.now(), limit };
                 let id = requests.published.push(caller, access)?;
                 self.handle_refresh(id, deadline);
             }
@@ -93,20 +84,44 @@ impl Core {
                 let id = requests.published.push(caller, Access::Read)?;
                 self.handle_barrier(id, deadline);
             }
-            request => requests.forwarded.push(&mut self.cx, caller, request, deadline)?,
+            request => requests.forwarded.push(&mut self.io, caller, request, deadline)?,
         }
-        Ok(None)
+        Ok(())
     }
 
     /// What this node has of the published data.
     pub fn published(&self) -> Published {
-        self.replica().map(|replica| replica.published().clone()).unwrap_or_default()
+        self.phase.replica().map(|replica| replica.published().clone()).unwrap_or_default()
     }
 
     pub(super) fn answer_published_requests(&mut self) {
-        if !self.cx.io.ended.is_empty() {
-            let published = self.published();
-            self.requests.published.answer(&mut self.cx, &published, &self.requests.reads);
+        let Self { io, links, requests, phase, .. } = self;
+        requests.published.answer(
+            io,
+            links,
+            phase.replica().map(Replica::published),
+            &requests.reads,
+        );
+    }
+
+    /// On the leader, starts one joint change with the configuration's own checks, and none of health
+    /// or catching up. It lets the simulator reach states that those checks avoid.
+    pub fn propose_joint(
+        &mut self,
+        promote: &[NodeId],
+        demote: &[NodeId],
+        remove: &[NodeId],
+    ) -> Result<(), Error> {
+        if let Some(refusal) = self.run_state.refusal() {
+            return Err(refusal);
         }
+        let Some(replica) = self.phase.replica_mut() else {
+            return Err(Error::new(ErrorCode::NotLeader, "this node is not a member"));
+        };
+        self.needs_turn = true;
+        let (promote, demote, remove) = (promote.into(), demote.into(), remove.into());
+        let joint =
+            Joint { version: replica.config().version, promote, demote, remove, hold: true };
+        replica.force_joint(&mut self.io, joint)
     }
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use slog::warn;
 
-use super::{Core, phase::Phase, stop::RunState};
+use super::Core;
 use crate::{
-    member::Replica,
-    state::Profile,
+    io::Timer,
+    lifecycle::{Phase, RunState},
+    member::{Replica, explain_stall},
     types::{ClusterId, HistoryEntry, NodeId, Policy, Stall, State, Status, Token},
 };
 
@@ -42,7 +43,7 @@ pub struct Probe {
     pub last_index: u64,
     /// Its token, while it leads and has applied its term's first entry.
     pub token: Option<Token>,
-    /// What its own writes weigh until they apply, with those that nobody waits for any more.
+    /// The accounted bytes of its own writes until they apply, with those that nobody waits for any more.
     pub backlog_bytes: usize,
     /// What makes no progress in it.
     pub stall: Option<Stall>,
@@ -52,31 +53,32 @@ pub struct Probe {
 
 impl Core {
     pub(super) fn leader(&self) -> Option<NodeId> {
-        Some(self.replica()?.route(&self.cx)?.leader).filter(|_| !self.run_state.has_ended())
+        Some(self.phase.replica()?.route(&self.io, self.peers())?.leader)
+            .filter(|_| !self.run_state.has_ended())
     }
 
     pub(super) fn term(&self) -> u64 {
-        self.replica().map_or(0, |replica| replica.consensus().term())
+        self.phase.replica().map_or(0, |replica| replica.consensus().term())
     }
 
     pub(super) fn token(&self) -> Option<Token> {
-        self.replica()?.token().filter(|_| !self.run_state.has_ended())
+        self.phase.replica()?.token().filter(|_| !self.run_state.has_ended())
     }
 
     pub(super) fn state(&self) -> State {
         match (&self.run_state, &self.phase) {
             (RunState::Ended(None), _) => State::Stopped,
             (RunState::Ended(Some(_)), _) => State::Failed,
-            (_, Phase::Forming(_)) if self.cx.io.settings.expect.is_some() => State::Forming,
+            (_, Phase::Forming(_)) if self.io.settings().expect.is_some() => State::Forming,
             (_, Phase::Member(_, Some(_))) => State::InDoubt,
             (_, Phase::Member(replica, _)) if replica.config().is_known() => {
-                let is_caught_up =
-                    self.requests.writes.opened_at().is_some_and(|at| at <= replica.applied())
-                        && self.cx.stalls.current().is_none()
-                        && replica
-                            .config()
-                            .member(self.cx.me.id)
-                            .is_some_and(|me| me.replaces.is_none());
+                let is_caught_up = self
+                    .requests
+                    .writes
+                    .opened_at()
+                    .is_some_and(|at| at <= replica.applied())
+                    && self.me.stall.is_none()
+                    && replica.config().member(self.me.id).is_some_and(|me| me.replaces.is_none());
                 match self.leader() {
                     None => State::NoLeader,
                     Some(_) if is_caught_up => State::Ready,
@@ -88,29 +90,31 @@ impl Core {
     }
 
     pub(super) fn reason(&self) -> Option<String> {
-        let cx = &self.cx;
+        let (io, peers, store) = (&self.io, self.peers(), &self.store);
         Some(match (&self.run_state, &self.phase, self.state()) {
             (_, _, State::Ready) => return None,
-            (RunState::Ended(None), ..) if !cx.disk.metadata().ended.is_empty() => {
+            (RunState::Ended(None), ..) if !store.metadata().ended.is_empty() => {
                 "the node has left its cluster".into()
             }
             (RunState::Ended(None), ..) => "the node was stopped; it is still a member".into(),
             (RunState::Ended(Some(cause)), ..) => cause.to_string(),
-            _ if let Some(stall) = cx.stalls.explain(&cx.io) => stall,
-            (_, Phase::Forming(formation), _) => formation.explain(cx),
-            (_, Phase::Joining(joining), _) => joining.explain(cx),
-            (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(cx, replica),
-            (_, Phase::Member(replica, _), State::NoLeader) => replica.explain_no_leader(cx),
-            (_, Phase::Member(replica, _), _) => replica.explain_catching_up(cx),
+            _ if let Some(stall) = self.me.stall => explain_stall(io, stall),
+            (_, Phase::Forming(formation), _) => formation.explain(io, peers),
+            (_, Phase::Joining(joining), _) => joining.explain(io, peers),
+            (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(io, peers, store, replica),
+            (_, Phase::Member(replica, _), State::NoLeader) => {
+                replica.members(io, peers).explain_no_leader()
+            }
+            (_, Phase::Member(replica, _), _) => replica.explain_catching_up(self.me.id),
         })
     }
 
     /// The node's state in a few numbers.
     pub fn probe(&self) -> Probe {
-        let replica = self.replica();
+        let replica = self.phase.replica();
         let number = |of: fn(&Replica) -> u64| replica.map_or(0, of);
         Probe {
-            id: self.cx.me.claims.unwrap_or(self.cx.me.id),
+            id: self.me.claims.unwrap_or(self.me.id),
             cluster: replica.map(|replica| replica.cluster()),
             state: self.state(),
             term: self.term(),
@@ -122,14 +126,14 @@ impl Core {
             last_index: number(|r| r.consensus().log().last()),
             token: self.token(),
             backlog_bytes: self.requests.writes.accounted_bytes(),
-            stall: self.cx.stalls.current(),
-            refused_peers: self.cx.io.refused_peers(),
+            stall: self.me.stall,
+            refused_peers: self.io.refused_peers(),
         }
     }
 
     /// The node's state in full.
     pub fn status(&self) -> Status {
-        let (probe, profile) = (self.probe(), &self.cx.me.profile);
+        let (probe, profile) = (self.probe(), &self.me.profile);
         Status {
             name: profile.name.clone(),
             id: probe.id,
@@ -138,41 +142,46 @@ impl Core {
             term: probe.term,
             state: probe.state,
             reason: self.reason(),
-            leader: probe.leader.map(|id| self.profile_of(id).name.clone()),
+            leader: probe.leader.map(|id| self.peers().profile_of(id).name.clone()),
             commit_index: probe.commit_index,
             applied_index: probe.applied_index,
             membership: self
+                .phase
                 .replica()
                 .filter(|r| r.config().is_known())
-                .map(|r| r.membership(&self.cx)),
+                .map(|r| r.members(&self.io, self.peers()).membership()),
         }
     }
 
     /// The recent changes of membership, oldest first.
     pub fn history(&self) -> Vec<HistoryEntry> {
-        self.replica().iter().flat_map(|replica| replica.config().history()).cloned().collect()
+        self.phase
+            .replica()
+            .iter()
+            .flat_map(|replica| replica.config().history())
+            .cloned()
+            .collect()
     }
 
     /// The policy, once the node knows it.
     pub fn policy(&self) -> Option<Policy> {
-        self.replica().map(|replica| replica.config()).filter(|r| r.is_known()).map(|r| r.policy)
-    }
-
-    /// The profile of this node or of a peer.
-    pub(super) fn profile_of(&self, id: NodeId) -> &Profile {
-        self.cx.links.peer(id).map_or(&self.cx.me.profile, |peer| &peer.profile)
+        self.phase
+            .replica()
+            .map(|replica| replica.config())
+            .filter(|r| r.is_known())
+            .map(|r| r.policy)
     }
 
     /// Starts the wait after which the log says why the node is still not ready.
     pub(super) fn explain_soon(&mut self) {
-        self.explain_at = self.cx.io.now + self.cx.io.settings.election_timeout * EXPLAIN_TIMEOUTS;
+        self.io.timers.start(Timer::ExplainWait, self.io.election_timeout() * EXPLAIN_TIMEOUTS);
     }
 
     pub(super) fn explain_if_due(&mut self) {
-        if self.cx.io.now >= self.explain_at {
-            self.explain_at = self.cx.io.now + EXPLAIN_PAUSE;
+        if self.io.timers.has_expired(Timer::ExplainWait) {
+            self.io.timers.start(Timer::ExplainWait, EXPLAIN_PAUSE);
             if let Some(reason) = self.reason() {
-                warn!(self.cx.io.logger, "still {}: {reason}", self.state());
+                warn!(self.io.logger(), "still {}: {reason}", self.state());
             }
         }
     }

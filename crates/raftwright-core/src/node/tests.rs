@@ -6,8 +6,9 @@ use super::*;
 
 use crate::{
     format::{Body, JoinState, admin, proto as pb, protocol_range},
+    io::Output,
     state::Profile,
-    types::{Change, ClusterId, LinkId, Request, RequestId},
+    types::{Change, ClusterId, ErrorCode, LinkId, Request, RequestId},
 };
 
 /// Whether the node has ended, after all that it has to do.
@@ -19,7 +20,7 @@ fn has_ended(core: &mut Core) -> bool {
 /// A node that a peer in this join state has dialled, with this refusal in its hello.
 fn greeted(join_state: JoinState, refusal: Option<pb::Refusal>) -> (Core, LinkId) {
     let mut core = unformed();
-    let settings = &core.cx.io.settings;
+    let settings = core.io.settings();
     let ((join_state, cluster), cluster_name) = (join_state.to_wire(), settings.cluster.clone());
     let hello = pb::Hello {
         id: 2,
@@ -85,8 +86,9 @@ fn an_admin_client_that_asks_for_more_than_it_reads_is_dropped() {
         Output::Send { frame, .. } => frame.len(),
         _ => 0,
     };
-    assert!(core.cx.io.outputs.iter().map(size).sum::<usize>() < 5 << 20);
-    assert!(closes(&mut core, greedy));
+    let sent = outputs(&mut core);
+    assert!(sent.iter().map(size).sum::<usize>() < 5 << 20);
+    assert!(sent.iter().any(|output| matches!(output, Output::Close(link) if *link == greedy)));
     core.handle_dropped(slow);
     assert!(closes(&mut core, slow));
 }

@@ -1,4 +1,4 @@
-//! The follower's side of a snapshot transfer: it pulls the file, and only then lets raft see it.
+//! The follower's side of sending a snapshot: it pulls the file, and only then lets raft see it.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,10 +6,10 @@ use bytes::Bytes;
 use raft::eraftpb::Message;
 
 use crate::{
-    context::Context,
     format::{Body, proto as pb},
-    io::{FileJob, Io, Output},
+    io::{FileJob, Io, Output, Timer},
     state::Snapshot,
+    transport::Peers,
     types::{CHUNK_BYTES, FileId, NodeId, SnapshotFile, Time},
 };
 
@@ -21,8 +21,9 @@ const STALLED_TIMEOUTS: u32 = 60;
 /// Chunks share their link with heartbeats. The window therefore grows only while they come back
 /// within half a heartbeat of the best round trip, and a slow link never fills with them.
 pub struct Download {
-    pub message: Message,
-    pub snapshot: Snapshot,
+    /// The leader's offer, for raft once the file is here.
+    message: Message,
+    snapshot: Snapshot,
     /// The leader's file, and this node's name for its copy.
     remote: SnapshotFile,
     local: FileId,
@@ -36,13 +37,13 @@ pub struct Download {
     best_trip: Duration,
     last_chunk: Time,
     retransmit_timeout: Duration,
-    retry_at: Time,
-    remind_at: Time,
 }
 
 impl Download {
     pub fn new(io: &mut Io, message: Message, snapshot: Snapshot, remote: SnapshotFile) -> Self {
-        let retransmit_timeout = io.settings.election_timeout;
+        let retransmit_timeout = io.election_timeout();
+        io.timers.start(Timer::DownloadRetry, retransmit_timeout);
+        io.timers.stop(Timer::DownloadKeepAlive);
         Self {
             message,
             snapshot,
@@ -55,15 +56,28 @@ impl Download {
             unwritten: 0,
             window: 1,
             best_trip: Duration::MAX,
-            last_chunk: io.now,
+            last_chunk: io.now(),
             retransmit_timeout,
-            retry_at: io.now + retransmit_timeout,
-            remind_at: io.now,
         }
     }
 
     pub fn leader(&self) -> NodeId {
         NodeId(self.message.from)
+    }
+
+    /// The leader's term, and the snapshot's index.
+    pub fn offered_at(&self) -> (u64, u64) {
+        (self.message.term, self.snapshot.state.index)
+    }
+
+    /// Takes note that the same file was offered again, perhaps in a later term.
+    pub fn renew(&mut self, term: u64) {
+        self.message.term = self.message.term.max(term);
+    }
+
+    /// The leader's offer, and its snapshot with this node's copy of the file.
+    pub fn offer(&self) -> (Message, Snapshot) {
+        (self.message.clone(), Snapshot { file: Some(self.file()), ..self.snapshot.clone() })
     }
 
     pub fn is_of(&self, from: NodeId, file: u64) -> bool {
@@ -82,16 +96,17 @@ impl Download {
 
     pub fn is_stalled(&self, io: &Io) -> bool {
         !self.asked.is_empty()
-            && io.now.since(self.last_chunk) > io.settings.election_timeout * STALLED_TIMEOUTS
+            && io.now().since(self.last_chunk) > io.election_timeout() * STALLED_TIMEOUTS
     }
 
     /// Asks for more, asks again for what is overdue, and shows the leader that it is alive.
-    pub fn pull(&mut self, cx: &mut Context) {
-        let (now, timeout) = (cx.io.now, cx.io.settings.election_timeout);
+    pub fn pull(&mut self, io: &mut Io, peers: Peers) {
+        let (now, timeout) = (io.now(), io.election_timeout());
         let mut offsets = Vec::new();
-        if now >= self.retry_at {
+        if io.timers.has_expired(Timer::DownloadRetry) {
             self.retransmit_timeout = (self.retransmit_timeout * 2).min(timeout * 8);
-            (self.window, self.retry_at) = (1, now + self.retransmit_timeout);
+            self.window = 1;
+            io.timers.start(Timer::DownloadRetry, self.retransmit_timeout);
             offsets.extend(self.asked.keys());
         }
         while self.next < self.remote.size
@@ -102,29 +117,30 @@ impl Download {
             offsets.push(self.next);
             self.next += CHUNK_BYTES;
         }
-        if offsets.is_empty() && now >= self.remind_at {
+        if offsets.is_empty() && !io.timers.is_running(Timer::DownloadKeepAlive) {
             offsets.push(self.remote.size);
         }
         for offset in offsets {
-            self.remind_at = now + timeout / 2;
+            io.timers.start(Timer::DownloadKeepAlive, timeout / 2);
             let request = pb::ChunkRequest { file: self.remote.id.0, offset, ..Default::default() };
-            cx.send(self.leader(), Body::chunk_request(request));
+            peers.send(io, self.leader(), Body::chunk_request(request));
         }
     }
 
     pub fn handle_chunk(&mut self, io: &mut Io, chunk: pb::Chunk) {
         let len = self.remote.size.saturating_sub(chunk.offset).min(CHUNK_BYTES);
-        let is_whole = chunk.data.len() as u64 == len;
-        let Some(asked) = is_whole.then(|| self.asked.remove(&chunk.offset)).flatten() else {
+        if chunk.data.len() as u64 != len {
             return;
-        };
-        let (trip, timeout) = (io.now.since(asked), io.settings.election_timeout);
+        }
+        let Some(asked) = self.asked.remove(&chunk.offset) else { return };
+        let (trip, timeout) = (io.now().since(asked), io.election_timeout());
         self.best_trip = self.best_trip.min(trip);
-        let is_prompt = trip <= self.best_trip + io.settings.heartbeat / 2;
+        let is_prompt = trip <= self.best_trip + io.heartbeat() / 2;
         self.window =
             if is_prompt { self.window + 1 } else { self.window - 1 }.clamp(1, MAX_WINDOW);
         self.retransmit_timeout = timeout + self.best_trip * 2;
-        (self.last_chunk, self.retry_at) = (io.now, io.now + self.retransmit_timeout);
+        self.last_chunk = io.now();
+        io.timers.start(Timer::DownloadRetry, self.retransmit_timeout);
 
         self.early.insert(chunk.offset, chunk.data);
         while let Some(data) = self.early.remove(&self.stored) {
@@ -143,10 +159,10 @@ impl Download {
         }
     }
 
-    /// Tells the leader how the transfer ended.
-    pub fn report(&self, cx: &mut Context, installed: bool) {
+    /// Tells the leader how the download ended.
+    pub fn report(&self, io: &mut Io, peers: Peers, installed: bool) {
         let end = pb::UploadEnd { file: self.remote.id.0, installed, ..Default::default() };
-        cx.send(self.leader(), Body::upload_end(end));
+        peers.send(io, self.leader(), Body::upload_end(end));
     }
 
     pub fn discard(&self, io: &mut Io) {

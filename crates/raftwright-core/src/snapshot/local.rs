@@ -1,13 +1,13 @@
-//! Taking snapshots, trimming the log behind them, and deleting their files.
+//! This node's own snapshots: taking them, trimming the log behind them, and deleting their files.
 
 use slog::debug;
 
 use crate::{
-    context::Context,
+    consensus::Consensus,
     format::proto as pb,
     io::{FileJob, Io, Job, Output},
     state::{ReplicatedState, Snapshot},
-    store::Log,
+    store::{Log, Store},
     types::{FileId, SnapshotFile},
 };
 
@@ -49,11 +49,11 @@ impl Snapshots {
 
     /// Starts a snapshot at `state` if one is due, or if a follower needs a newer one.
     pub fn take_if_due(&mut self, io: &mut Io, log: &Log, state: &ReplicatedState) {
-        let is_due = match io.settings.snapshot_every {
+        let is_due = match io.settings().snapshot_every {
             Some(every) => self.commands >= every.max(1),
             None => self.bytes >= SNAPSHOT_AFTER_BYTES.max(self.file.map_or(0, |file| file.size)),
         };
-        if self.saving.is_some() || !(log.snapshot_wanted.take() || is_due) {
+        if self.saving.is_some() || !(log.take_snapshot_wanted() || is_due) {
             return;
         }
         let file = FileId(io.mint());
@@ -62,50 +62,64 @@ impl Snapshots {
         io.emit(Output::Apply(Job::Snapshot { file, replicated_state }));
     }
 
-    pub fn handle_saved(&mut self, cx: &mut Context, log: &mut Log, file: SnapshotFile) {
+    pub fn handle_saved(
+        &mut self,
+        io: &mut Io,
+        store: &mut Store,
+        consensus: &mut Consensus,
+        file: SnapshotFile,
+    ) {
         match self.saving.take_if(|(id, _)| *id == file.id) {
             // A snapshot from the leader may have overtaken it.
             Some((_, state)) if state.index >= self.index => {
-                debug!(cx.io.logger, "saved a snapshot"; "index" => state.index, "bytes" => file.size);
+                debug!(io.logger(), "saved a snapshot"; "index" => state.index, "bytes" => file.size);
                 let snapshot = Snapshot { state, file: Some(file) };
-                cx.disk.metadata_mut().set_snapshot((&snapshot).into());
-                self.adopt(&cx.io, log, &snapshot);
+                store.install_snapshot(&snapshot);
+                self.adopt(io, consensus, &snapshot);
             }
-            _ => cx.io.emit(Output::File(FileJob::Delete(file.id))),
+            _ => io.emit(Output::File(FileJob::Delete(file.id))),
         }
     }
 
     /// Makes a snapshot the current one.
-    pub fn adopt(&mut self, io: &Io, log: &mut Log, snapshot: &Snapshot) {
-        self.old.extend(self.file.map(|file| (file.id, self.index)));
+    pub fn adopt(&mut self, io: &Io, consensus: &mut Consensus, snapshot: &Snapshot) {
+        debug_assert!(snapshot.state.index >= self.index, "snapshots only move forward");
+        if let Some(file) = self.file {
+            self.old.push((file.id, self.index));
+        }
+        let log = consensus.log();
         (self.index, self.file) = (snapshot.state.index, snapshot.file);
-        self.floor = log.keep_back(self.index, |commands, bytes| match io.settings.keep_log {
+        self.floor = log.keep_back(self.index, |commands, bytes| match io.settings().keep_log {
             Some(keep) => commands < keep,
             None => bytes < KEEP_BYTES,
         });
         self.retention_limit = log.keep_back(self.index, |_, bytes| bytes < RETAIN_BYTES);
-        log.snapshot = Some(snapshot.to_raft());
-        log.snapshot_wanted.set(false);
+        consensus.offer_snapshot(snapshot);
     }
 
     /// Trims the log, except for what follows each index in `needed`.
-    pub fn trim(&self, cx: &mut Context, log: &mut Log, needed: impl Iterator<Item = u64>) {
-        let within_reach = log.base().max(self.retention_limit);
-        let to = needed.filter(|index| *index >= within_reach).fold(self.floor, u64::min);
-        if to > log.base() {
-            cx.disk.delete(log.base() + 1..to + 1);
-            log.trim(to);
-            let metadata = cx.disk.metadata_mut();
-            (metadata.base_index, metadata.base_term) = (to, log.term_at(to).unwrap_or_default());
+    pub fn trim(&self, store: &mut Store, consensus: &mut Consensus, needed: &[u64]) {
+        let base = consensus.log().base();
+        let within_reach = base.max(self.retention_limit);
+        let needed = needed.iter().copied().filter(|index| *index >= within_reach);
+        let to = needed.fold(self.floor, u64::min);
+        if to > base {
+            consensus.trim(store, to);
         }
     }
 
     /// Deletes each old file that a restart, a restore and a transfer can all do without.
-    pub fn delete_old(&mut self, cx: &mut Context, applied: u64, is_sent: impl Fn(FileId) -> bool) {
-        if cx.disk.metadata_is_durable() {
+    pub fn delete_old(
+        &mut self,
+        io: &mut Io,
+        store: &Store,
+        applied: u64,
+        is_sent: impl Fn(FileId) -> bool,
+    ) {
+        if store.metadata_is_durable() {
             for (file, _) in self.old.extract_if(.., |(file, at)| *at <= applied && !is_sent(*file))
             {
-                cx.io.emit(Output::File(FileJob::Delete(file)));
+                io.emit(Output::File(FileJob::Delete(file)));
             }
         }
     }

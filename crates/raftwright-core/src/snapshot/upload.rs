@@ -1,4 +1,4 @@
-//! The leader's side of a snapshot upload: it serves the chunks that the follower asks for.
+//! The leader's side of sending a snapshot: it serves the chunks that the follower asks for.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,10 @@ use raft::{ProgressState, eraftpb::Message};
 
 use crate::{
     consensus::Consensus,
-    context::Context,
     format::proto as pb,
     io::{FileJob, Io, Output},
     state::Snapshot,
+    transport::Links,
     types::{CHUNK_BYTES, FileId, LinkId, NodeId, SnapshotFile, Time},
 };
 
@@ -30,24 +30,24 @@ impl Uploads {
     /// Takes note of a snapshot message that raft has made.
     pub fn begin(&mut self, io: &Io, message: &Message) {
         let file = Snapshot::from_raft(message.get_snapshot()).ok().and_then(|s| s.file);
-        self.0.insert(NodeId(message.to), Upload { file, heard: io.now });
+        self.0.insert(NodeId(message.to), Upload { file, heard: io.now() });
     }
 
     pub fn is_sending(&self, id: FileId) -> bool {
         self.0.values().any(|upload| upload.file.is_some_and(|file| file.id == id))
     }
 
+    /// The file that a follower asks for a chunk of, if it is being sent that file.
     pub fn handle_request(
         &mut self,
-        cx: &mut Context,
+        io: &Io,
         from: NodeId,
-        link: LinkId,
         ask: &pb::ChunkRequest,
-    ) {
-        let Some(upload) = self.0.get_mut(&from) else { return };
-        let Some(file) = upload.file.filter(|file| file.id.0 == ask.file) else { return };
-        upload.heard = cx.io.now;
-        read_chunk(cx, file, ask.offset, link);
+    ) -> Option<SnapshotFile> {
+        let upload = self.0.get_mut(&from)?;
+        let file = upload.file.filter(|file| file.id.0 == ask.file)?;
+        upload.heard = io.now();
+        Some(file)
     }
 
     pub fn handle_end(&mut self, consensus: &mut Consensus, from: NodeId, end: &pb::UploadEnd) {
@@ -56,18 +56,18 @@ impl Uploads {
             self.0.remove(&from);
             if !end.installed {
                 // The damage may be in this node's file, so the next try gets a new one.
-                consensus.log_mut().snapshot = None;
+                consensus.withdraw_snapshot();
             }
             consensus.report_snapshot(from, end.installed);
         }
     }
 
     pub fn expire(&mut self, io: &Io, consensus: &mut Consensus) {
-        let silence = io.settings.election_timeout * SILENT_TIMEOUTS;
+        let silence = io.election_timeout() * SILENT_TIMEOUTS;
         self.0.retain(|&id, upload| {
             let is_open =
                 consensus.progress(id).is_some_and(|p| p.state == ProgressState::Snapshot);
-            let is_silent = io.now.since(upload.heard) > silence;
+            let is_silent = io.now().since(upload.heard) > silence;
             if is_open && is_silent {
                 consensus.report_snapshot(id, false);
             }
@@ -77,10 +77,10 @@ impl Uploads {
 }
 
 /// Asking for what lies past the end says only that the asker is still at work.
-pub fn read_chunk(cx: &mut Context, file: SnapshotFile, offset: u64, link: LinkId) {
+pub fn read_chunk(io: &mut Io, links: &mut Links, file: SnapshotFile, offset: u64, link: LinkId) {
     let len = file.size.saturating_sub(offset).min(CHUNK_BYTES) as usize;
-    if len > 0 && cx.links.begin_chunk_read(link) {
-        cx.io.emit(Output::File(FileJob::Read { file: file.id, offset, len, link }));
+    if len > 0 && links.begin_chunk_read(link) {
+        io.emit(Output::File(FileJob::Read { file: file.id, offset, len, link }));
     }
 }
 
@@ -90,16 +90,15 @@ mod tests {
 
     #[test]
     fn a_flood_of_requests_queues_a_bounded_number_of_reads() {
-        let cx = &mut Context::for_test();
-        let link = cx.links.handle_accepted(&mut cx.io, ([127, 0, 0, 1], 1).into());
+        let (io, links) = (&mut Io::for_test(), &mut Links::default());
+        let link = links.handle_accepted(io, ([127, 0, 0, 1], 1).into());
         let file = SnapshotFile { id: FileId(1), size: 1, checksum: 0 };
-        let flood = |cx: &mut Context| {
-            cx.io.outputs.clear();
-            (0..10_000).for_each(|_| read_chunk(cx, file, 0, link));
-            cx.io.outputs.len()
+        let mut flood = |links: &mut Links| {
+            (0..10_000).for_each(|_| read_chunk(io, links, file, 0, link));
+            io.take_outputs().len()
         };
-        assert_eq!(flood(cx), 64);
-        cx.links.end_chunk_read(link);
-        assert_eq!(flood(cx), 1);
+        assert_eq!(flood(links), 64);
+        links.end_chunk_read(link);
+        assert_eq!(flood(links), 1);
     }
 }

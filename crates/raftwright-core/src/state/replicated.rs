@@ -77,6 +77,7 @@ impl ReplicatedState {
 
     /// Applies the next entry. The result depends on nothing but the two.
     pub fn apply(&mut self, entry: &LogEntry) -> Result<Effect, Error> {
+        debug_assert_eq!(entry.index(), self.index + 1, "entries apply in order, and each once");
         (self.index, self.term) = (entry.index(), entry.term());
         let Some(header) = entry.header()? else { return Ok(Effect::Nothing) };
         self.elapsed = self.elapsed.max(Duration::from_micros(header.elapsed_us));

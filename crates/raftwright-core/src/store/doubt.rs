@@ -21,17 +21,7 @@ impl DoubtCause {
         })
     }
 
-    /// Puts the metadata in doubt. An earlier doubt keeps its address, and its cause if that is graver.
-    pub fn raise(self, metadata: &mut pb::NodeMetadata) {
-        let address = metadata.address.clone();
-        let doubt = metadata.mut_doubt();
-        doubt.cause = doubt.cause.max(self as u32);
-        if doubt.address.is_empty() {
-            doubt.address = address;
-        }
-    }
-
-    /// Why the metadata is in doubt, if it is.
+    /// Why the directory is in doubt, if it is.
     pub fn describe(metadata: &pb::NodeMetadata) -> Option<String> {
         let address = &metadata.get_doubt().address;
         Some(match Self::of(metadata)? {

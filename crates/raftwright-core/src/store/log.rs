@@ -19,7 +19,7 @@ use crate::{
     types::Error,
 };
 
-/// The newest entries stay in memory up to this weight, which covers what is in flight.
+/// The newest entries stay in memory up to this size, which covers what is in flight.
 const TAIL_BYTES: usize = 8 << 20;
 /// What one fetch reads.
 const FETCH_BYTES: usize = 1 << 20;
@@ -69,11 +69,11 @@ pub struct Log {
     fetches: RefCell<BTreeMap<u64, Fetch>>,
     truncations: u64,
     /// Read once, when raft starts.
-    pub initial: RaftState,
+    initial: RaftState,
     /// What a follower that is behind the log is sent.
-    pub snapshot: Option<eraftpb::Snapshot>,
+    snapshot: Option<eraftpb::Snapshot>,
     /// Set when a follower needs a snapshot and `snapshot` will not do.
-    pub snapshot_wanted: Cell<bool>,
+    snapshot_wanted: Cell<bool>,
 }
 
 impl Log {
@@ -91,6 +91,32 @@ impl Log {
             snapshot: None,
             snapshot_wanted: Cell::new(false),
         }
+    }
+
+    /// Gives the state that raft starts from.
+    pub fn set_initial_state(&mut self, state: RaftState) {
+        self.initial = state;
+    }
+
+    /// Sets what a follower that is behind the log is sent. That meets any wish for a newer one.
+    pub fn offer_snapshot(&mut self, snapshot: eraftpb::Snapshot) {
+        self.snapshot = Some(snapshot);
+        self.snapshot_wanted.set(false);
+    }
+
+    /// Sends the present snapshot to no more followers, so that the next one gets a new one.
+    pub fn withdraw_snapshot(&mut self) {
+        self.snapshot = None;
+    }
+
+    /// Asks for a newer snapshot.
+    pub fn want_snapshot(&self) {
+        self.snapshot_wanted.set(true);
+    }
+
+    /// Whether a newer snapshot has been asked for since the last call.
+    pub fn take_snapshot_wanted(&self) -> bool {
+        self.snapshot_wanted.take()
     }
 
     /// The index just before the first entry.
@@ -119,6 +145,7 @@ impl Log {
     /// Adds consecutive entries, in place of all from the first one's index on.
     pub fn append(&mut self, entries: &[LogEntry]) -> Result<(), Error> {
         let Some(first) = entries.first().map(LogEntry::index) else { return Ok(()) };
+        debug_assert!(self.base < first && first <= self.last() + 1, "the log has no holes");
         if first <= self.last() {
             self.summaries.truncate((first - self.base - 1) as usize);
             while let Some(entry) = self.tail.pop_back_if(|entry| entry.index() >= first) {
@@ -141,8 +168,11 @@ impl Log {
     }
 
     fn drop_oldest(&mut self, up_to: u64) -> bool {
-        let entry = self.tail.pop_front_if(|entry| entry.index() <= up_to);
-        entry.inspect(|entry| self.tail_bytes -= entry.accounted_bytes()).is_some()
+        let Some(entry) = self.tail.pop_front_if(|entry| entry.index() <= up_to) else {
+            return false;
+        };
+        self.tail_bytes -= entry.accounted_bytes();
+        true
     }
 
     /// Forgets the entries up to `index`, which is in the log.
@@ -181,10 +211,11 @@ impl Log {
 
     /// The entry if it is in memory. If not, it will be fetched.
     pub fn entry(&self, index: u64) -> Option<&LogEntry> {
-        self.cached(index).or_else(|| {
+        let entry = self.cached(index);
+        if entry.is_none() {
             self.fetch(index);
-            None
-        })
+        }
+        entry
     }
 
     fn fetch(&self, first: u64) -> RefMut<'_, Fetch> {
@@ -293,7 +324,7 @@ impl Storage for Log {
             [&state.voters, &state.learners, &state.voters_outgoing].iter().any(|s| s.contains(&to))
         };
         self.snapshot.as_ref().filter(lists).cloned().ok_or_else(|| {
-            self.snapshot_wanted.set(true);
+            self.want_snapshot();
             StorageError::SnapshotTemporarilyUnavailable.into()
         })
     }
@@ -302,7 +333,6 @@ impl Storage for Log {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::context::Context;
 
     fn entry(index: u64, term: u64) -> LogEntry {
         LogEntry(Entry { index, term, data: vec![0; 1 << 20].into(), ..Entry::default() })
@@ -314,40 +344,42 @@ mod tests {
 
     #[test]
     fn evicted_entries_are_fetched_for_appends_and_outlined_for_everything_else() {
-        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        let (mut log, io) = (Log::new(0, 0), &mut Io::for_test());
         log.append(&(1..=12).map(|index| entry(index, 1)).collect::<Vec<_>>()).unwrap();
         log.evict(2);
         assert!(log.cached(2).is_none() && log.cached(3).is_some(), "only what the disk has");
         assert_eq!(read(&log, 1, false).unwrap().len(), 12);
         assert_eq!(read(&log, 1, true), Err(StorageError::LogTemporarilyUnavailable.into()));
-        log.poll_fetches(&mut cx.io);
-        assert!(matches!(&cx.io.outputs[0], Output::Fetch { indexes, .. } if *indexes == (1..3)));
+        log.poll_fetches(io);
+        assert!(
+            matches!(&io.take_outputs()[0], Output::Fetch { indexes, .. } if *indexes == (1..3))
+        );
         assert_eq!(log.handle_fetched(1, vec![entry(1, 1), entry(2, 1)]).unwrap().len(), 1);
         assert_eq!(read(&log, 1, true).unwrap().len(), 12);
     }
 
     #[test]
     fn a_fetch_that_raced_with_a_truncation_is_dropped_and_any_other_gap_is_damage() {
-        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        let (mut log, io) = (Log::new(0, 0), &mut Io::for_test());
         (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
         assert!(log.entry(1).is_none());
-        log.poll_fetches(&mut cx.io);
+        log.poll_fetches(io);
         log.append(&[entry(2, 2)]).unwrap();
         log.handle_fetched(1, vec![entry(1, 1), entry(2, 1), entry(3, 1)]).unwrap();
         assert_eq!((log.last(), log.entry(2).map(LogEntry::term)), (2, Some(2)));
 
         assert!(log.entry(1).is_none());
-        log.poll_fetches(&mut cx.io);
+        log.poll_fetches(io);
         assert!(log.handle_fetched(1, Vec::new()).is_err());
     }
 
     #[test]
     fn a_fetch_may_overtake_the_write_of_a_truncation_in_the_same_turn() {
-        let (mut log, mut cx) = (Log::new(0, 0), Context::for_test());
+        let (mut log, io) = (Log::new(0, 0), &mut Io::for_test());
         (1..=3).for_each(|index| log.push_stored(&entry(index, 1)).unwrap());
         assert!(log.entry(3).is_none());
         log.append(&[entry(3, 2)]).unwrap();
-        log.poll_fetches(&mut cx.io);
+        log.poll_fetches(io);
         log.handle_fetched(3, vec![entry(3, 1)]).unwrap();
         assert_eq!(log.entry(3).map(LogEntry::term), Some(2));
     }

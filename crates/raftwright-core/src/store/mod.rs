@@ -1,7 +1,10 @@
-//! The queue of writes, and what is known to be durable.
+//! The node's durable state, and the queue of writes to it.
+//!
+//! Nothing outside this layer changes the metadata or the hard state but by a named operation.
 
 mod doubt;
 mod log;
+mod metadata;
 mod stored;
 
 use std::{collections::VecDeque, mem, ops::Range};
@@ -12,7 +15,7 @@ use crate::{
     io::{Io, Output, Write},
 };
 
-struct Pending {
+struct PendingWrite {
     number: u64,
     bytes: usize,
     /// The commit index that the write makes durable, if it syncs.
@@ -24,12 +27,12 @@ struct Pending {
 /// Changes to the metadata, the hard state and the log gather here and leave in one atomic write.
 pub struct Store {
     metadata: pb::NodeMetadata,
-    metadata_changed: bool,
+    metadata_is_dirty: bool,
     metadata_write: u64,
     /// Describes the log as it is once every write so far is done.
-    pub hard: pb::HardState,
+    hard: pb::HardState,
     delete: Vec<Range<u64>>,
-    pending: VecDeque<Pending>,
+    pending: VecDeque<PendingWrite>,
     pending_bytes: usize,
     issued: u64,
     written: u64,
@@ -38,6 +41,7 @@ pub struct Store {
     syncing_commit: u64,
     durable_commit: u64,
     durable_join_state: JoinState,
+    has_changed: bool,
 }
 
 impl Store {
@@ -45,7 +49,7 @@ impl Store {
         Self {
             durable_join_state: JoinState::from_wire(metadata.join_state, metadata.cluster),
             metadata,
-            metadata_changed: false,
+            metadata_is_dirty: false,
             metadata_write: 0,
             delete: Vec::new(),
             pending: VecDeque::new(),
@@ -57,6 +61,7 @@ impl Store {
             // What was read at start may have come from the page cache, unsynced.
             syncing_commit: 0,
             durable_commit: 0,
+            has_changed: false,
             hard,
         }
     }
@@ -66,13 +71,29 @@ impl Store {
     }
 
     /// The change goes into the next write, which syncs.
-    pub fn metadata_mut(&mut self) -> &mut pb::NodeMetadata {
-        self.metadata_changed = true;
+    fn metadata_mut(&mut self) -> &mut pb::NodeMetadata {
+        self.metadata_is_dirty = true;
         &mut self.metadata
     }
 
+    pub fn hard_state(&self) -> &pb::HardState {
+        &self.hard
+    }
+
+    /// Takes raft's state, for the next write. Only `consensus` knows it.
+    pub fn set_hard_state(&mut self, hard: pb::HardState) {
+        debug_assert!(hard.term >= self.hard.term, "a term is never taken back");
+        debug_assert!(hard.commit >= self.hard.commit, "a commit is never taken back");
+        self.hard = hard;
+    }
+
+    /// Whether the join state, or the metadata's durability, has changed since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        mem::take(&mut self.has_changed)
+    }
+
     pub fn metadata_is_durable(&self) -> bool {
-        !self.metadata_changed && self.is_written(self.metadata_write)
+        !self.metadata_is_dirty && self.is_written(self.metadata_write)
     }
 
     /// The join state to tell peers. One that meets a member gives up founding for good, so a node
@@ -85,7 +106,7 @@ impl Store {
     }
 
     /// Deletes entries in the next write.
-    pub fn delete(&mut self, indexes: Range<u64>) {
+    pub fn delete_entries(&mut self, indexes: Range<u64>) {
         if !indexes.is_empty() {
             self.delete.push(indexes);
         }
@@ -98,30 +119,40 @@ impl Store {
 
     /// Writes the metadata if it has changed.
     pub fn flush(&mut self, io: &mut Io) {
-        if self.metadata_changed {
+        if self.metadata_is_dirty {
             self.write(io, Vec::new());
         }
     }
 
     /// Stores the commit index in passing. Losing it costs only a wait for the leader at restart.
-    pub fn note_commit(&mut self, io: &mut Io) {
+    pub fn store_commit_lazily(&mut self, io: &mut Io) {
         if self.hard.commit > self.issued_commit && self.pending.is_empty() {
             self.issue(io, Vec::new(), false);
         }
     }
 
     /// Whether a commit index of at least `index` is durable. If not, sees to it.
-    pub fn secure_commit(&mut self, io: &mut Io, index: u64) -> bool {
+    pub fn ensure_commit_is_durable(&mut self, io: &mut Io, index: u64) -> bool {
         if self.syncing_commit < index {
             self.write(io, Vec::new());
         }
         self.durable_commit >= index
     }
 
+    /// The gathered changes as one synced write, for a directory that no node runs on.
+    pub fn into_write(mut self) -> Write {
+        self.next_write(Vec::new(), true)
+    }
+
     fn issue(&mut self, io: &mut Io, entries: Vec<LogEntry>, sync: bool) {
+        debug_assert!(self.hard.commit <= self.hard.last_index, "the log holds what is committed");
+        io.emit(Output::Write(self.next_write(entries, sync)));
+    }
+
+    fn next_write(&mut self, entries: Vec<LogEntry>, sync: bool) -> Write {
         self.issued += 1;
         let number = self.issued;
-        let metadata = mem::take(&mut self.metadata_changed).then(|| {
+        let metadata = mem::take(&mut self.metadata_is_dirty).then(|| {
             self.metadata_write = number;
             pb::encode(&self.metadata)
         });
@@ -135,18 +166,20 @@ impl Store {
         self.pending_bytes += bytes;
         let (commit, join_state) =
             (sync.then_some(self.hard.commit), JoinState::of(&self.metadata));
-        self.pending.push_back(Pending { number, bytes, commit, join_state });
+        self.pending.push_back(PendingWrite { number, bytes, commit, join_state });
         let (hard_state, delete) = (pb::encode(&self.hard), mem::take(&mut self.delete));
         let base = self.metadata.base_index;
-        io.emit(Output::Write(Write { number, metadata, hard_state, base, delete, entries, sync }));
+        Write { number, metadata, hard_state, base, delete, entries, sync }
     }
 
     pub fn handle_written(&mut self, number: u64) {
+        let was_durable = self.metadata_is_durable();
         while let Some(write) = self.pending.pop_front_if(|write| write.number <= number) {
             (self.written, self.durable_join_state) = (write.number, write.join_state);
             self.pending_bytes -= write.bytes;
             self.durable_commit = write.commit.unwrap_or(self.durable_commit);
         }
+        self.has_changed |= self.metadata_is_durable() != was_durable;
     }
 
     /// The number of the latest write that syncs.
@@ -174,46 +207,47 @@ impl Store {
     }
 }
 
-impl JoinState {
-    pub fn store(self, disk: &mut Store) {
-        let metadata = disk.metadata_mut();
-        (metadata.join_state, metadata.cluster) = self.to_wire();
+#[cfg(test)]
+impl Store {
+    pub fn for_test() -> Self {
+        Self::new(Default::default(), Default::default())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::{context::Context, format::LogEntry};
+    use super::*;
 
     #[test]
     fn a_disk_that_is_32_mib_behind_is_backed_up_until_it_has_written_some() {
-        let Context { mut io, mut disk, .. } = Context::for_test();
+        let (mut io, mut store) = (Io::for_test(), Store::for_test());
         let data = vec![0; 1 << 20].into();
         let entry = LogEntry(raft::eraftpb::Entry { data, ..Default::default() });
         for _ in 0..32 {
-            assert!(!disk.is_backed_up());
-            disk.write(&mut io, vec![entry.clone()]);
+            assert!(!store.is_backed_up());
+            store.write(&mut io, vec![entry.clone()]);
         }
-        assert!(disk.is_backed_up());
-        disk.handle_written(1);
-        assert!(!disk.is_backed_up());
+        assert!(store.is_backed_up());
+        store.handle_written(1);
+        assert!(!store.is_backed_up());
     }
 
     #[test]
     fn only_a_finished_sync_makes_a_commit_index_durable() {
-        let Context { mut io, mut disk, .. } = Context::for_test();
-        disk.flush(&mut io);
-        assert!(!disk.metadata_is_durable());
-        disk.handle_written(1);
-        assert!(disk.metadata_is_durable());
+        let (mut io, mut store) = (Io::for_test(), Store::for_test());
+        store.start_joining();
+        store.flush(&mut io);
+        assert!(!store.metadata_is_durable());
+        store.handle_written(1);
+        assert!(store.metadata_is_durable());
 
-        disk.hard.commit = 5;
-        disk.note_commit(&mut io);
-        disk.handle_written(2);
-        assert!(!disk.secure_commit(&mut io, 5));
-        assert!(!disk.secure_commit(&mut io, 5));
-        assert_eq!(disk.last_sync(), 3, "one sync serves both calls");
-        disk.handle_written(3);
-        assert!(disk.secure_commit(&mut io, 5));
+        store.set_hard_state(pb::HardState { commit: 5, last_index: 5, ..Default::default() });
+        store.store_commit_lazily(&mut io);
+        store.handle_written(2);
+        assert!(!store.ensure_commit_is_durable(&mut io, 5));
+        assert!(!store.ensure_commit_is_durable(&mut io, 5));
+        assert_eq!(store.last_sync(), 3, "one sync serves both calls");
+        store.handle_written(3);
+        assert!(store.ensure_commit_is_durable(&mut io, 5));
     }
 }

@@ -9,11 +9,11 @@ use std::{
 use super::{
     Links, Origin, Party,
     hello::greeting,
-    identity::Identity,
+    local::LocalNode,
     reach::{Problem, Reach},
 };
 use crate::{
-    format::{Body, proto as pb},
+    format::Body,
     io::{Io, Output},
     types::limits::printable,
     types::{Error, LinkId, NodeId, Time},
@@ -38,7 +38,7 @@ pub struct Target {
 
 impl Links {
     /// Dials these addresses until told otherwise. With an ID, only that node will do.
-    pub fn dial(&mut self, io: &mut Io, me: &Identity, wanted: BTreeMap<String, Option<NodeId>>) {
+    pub fn dial(&mut self, io: &mut Io, me: &LocalNode, wanted: BTreeMap<String, Option<NodeId>>) {
         self.targets.retain(|address, target| target.resolving || wanted.contains_key(address));
         for (address, recipient) in wanted {
             let target = self.targets.entry(address.clone()).or_default();
@@ -47,9 +47,9 @@ impl Links {
                 target
                     .answers
                     .retain(|_, reach| !matches!(reach, Reach::Failed(Problem::Refusal(_))));
-                target.retry_at = io.now;
+                target.retry_at = io.now();
             }
-            if target.resolving || io.now < target.retry_at {
+            if target.resolving || io.now() < target.retry_at {
                 continue;
             }
             target.resolving = true;
@@ -63,16 +63,16 @@ impl Links {
     pub fn handle_resolved(
         &mut self,
         io: &mut Io,
-        me: &Identity,
+        me: &LocalNode,
         address: &str,
         answers: Result<Vec<SocketAddr>, String>,
     ) {
         let Some(target) = self.targets.get_mut(address).filter(|t| t.resolving) else { return };
-        let heartbeat = io.settings.heartbeat;
+        let heartbeat = io.heartbeat();
         target.resolving = false;
         target.pause =
             (target.pause * 2).clamp(heartbeat.mul_f32(FIRST_PAUSE), heartbeat * LAST_PAUSE);
-        target.retry_at = io.now + target.pause;
+        target.retry_at = io.now() + target.pause;
         let sockets: BTreeSet<_> = answers.iter().flatten().copied().take(MAX_ANSWERS).collect();
         target.unresolved = sockets.is_empty().then(|| match answers {
             Ok(_) => "the name has no address".into(),
@@ -96,7 +96,7 @@ impl Links {
             let link = self.open(io, origin);
             let hello = greeting(io, me, &self.status, recipient);
             io.emit(Output::Dial { link, to });
-            io.emit(Output::Send { link, frame: pb::frame(Body::hello(hello)) });
+            io.send(link, Body::hello(hello));
         }
     }
 
@@ -170,14 +170,14 @@ impl Links {
             io.warn(format!("cannot use {address}: {why}"));
         }
         // It may be the leader's address.
-        io.needs_reconcile |= why == Problem::Refused;
+        self.has_changed |= why == Problem::Refused;
         // A dying process may drop its links before its port, and reset the first redial. Only the
         // second is refused, and failover should not wait a pause for that.
-        let first_pause = io.settings.heartbeat.mul_f32(FIRST_PAUSE);
+        let first_pause = io.heartbeat().mul_f32(FIRST_PAUSE);
         if let (Problem::Broken(_), Some(target)) = (&why, self.targets.get_mut(address))
             && target.pause <= first_pause
         {
-            (target.retry_at, io.needs_reconcile) = (io.now, true);
+            (target.retry_at, self.has_changed) = (io.now(), true);
         }
         self.dial_reached(address, to, Reach::Failed(why));
     }

@@ -2,32 +2,32 @@
 
 use super::{
     Links, Origin, Party, Peer,
-    identity::Identity,
+    local::LocalNode,
     reach::{Problem, Reach},
 };
 use crate::{
     format::{Body, JoinState, proto as pb, protocol_range, speak_one_protocol},
-    io::{Io, Output},
+    io::Io,
     state::Profile,
     types::limits::{MAX_MEMBERS, printable, same_name},
     types::{Error, ErrorCode, LinkId, NodeId},
 };
 
-pub fn greeting(io: &Io, me: &Identity, status: &pb::PeerStatus, to: Option<NodeId>) -> pb::Hello {
+pub fn greeting(io: &Io, me: &LocalNode, status: &pb::PeerStatus, to: Option<NodeId>) -> pb::Hello {
     pb::Hello {
-        cluster_name: io.settings.cluster.clone(),
+        cluster_name: io.settings().cluster.clone(),
         id: me.id.0,
         claims: me.claims.map_or(0, NodeId::get),
         nonce: me.nonce,
         recipient: to.map_or(0, NodeId::get),
         profile: Some((&me.profile).into()).into(),
-        expect: io.settings.expect.unwrap_or(0),
+        expect: io.settings().expect.unwrap_or(0),
         status: Some(status.clone()).into(),
-        ..protocol_range(&io.settings.versions.protocol)
+        ..protocol_range(&io.settings().versions.protocol)
     }
 }
 
-/// Refuses two members of different clusters.
+/// Refuses two members of different clusters. Returns whether both are members of the same one.
 pub(super) fn check_cluster(
     (me, mine): (&Profile, &pb::PeerStatus),
     (peer, theirs): (&Profile, &pb::PeerStatus),
@@ -59,7 +59,7 @@ impl Links {
     pub fn handle_hello(
         &mut self,
         io: &mut Io,
-        me: &Identity,
+        me: &LocalNode,
         link: LinkId,
         hello: &pb::Hello,
         rejection: Option<Error>,
@@ -77,7 +77,7 @@ impl Links {
             Origin::Dialled { .. } => refusal.filter(|_| refused_us.is_none()).map(Body::goodbye),
         };
         if let Some(answer) = answer {
-            io.emit(Output::Send { link, frame: pb::frame(answer) });
+            io.send(link, answer);
         }
         match (refused_us.map_or(verdict, Err), origin) {
             (Err(error), _) => self.close(io, link, Problem::Refusal(error)),
@@ -85,7 +85,7 @@ impl Links {
                 self.close(io, link, Problem::Silent);
                 if let Origin::Dialled { address, socket } = origin {
                     self.dial_reached(&address, socket, Reach::Myself);
-                    io.needs_reconcile = true;
+                    self.has_changed = true;
                 }
             }
             (Ok(Greeter::Admin), Origin::Accepted(_)) => self.establish(io, link, Party::Admin),
@@ -99,12 +99,14 @@ impl Links {
     fn judge(
         &mut self,
         io: &Io,
-        me: &Identity,
+        me: &LocalNode,
         hello: &pb::Hello,
         rejection: Option<Error>,
     ) -> Result<Greeter, Error> {
-        speak_one_protocol(&io.settings.versions.protocol, hello)?;
-        rejection.map_or(Ok(()), Err)?;
+        speak_one_protocol(&io.settings().versions.protocol, hello)?;
+        if let Some(error) = rejection {
+            return Err(error);
+        }
         self.check_room()?;
         if hello.admin {
             return Ok(Greeter::Admin);
@@ -116,7 +118,7 @@ impl Links {
         let (profile, status) = (Profile::try_from(hello.get_profile())?, hello.get_status());
         let is_member_peer = check_cluster((&me.profile, &self.status), (&profile, status))?;
         // Between members the ID decides, so a cluster can be renamed by a rolling restart.
-        if !is_member_peer && !same_name(&hello.cluster_name, &io.settings.cluster) {
+        if !is_member_peer && !same_name(&hello.cluster_name, &io.settings().cluster) {
             return Err(Error::new(
                 ErrorCode::WrongCluster,
                 format!(
@@ -127,7 +129,7 @@ impl Links {
                     printable(&hello.cluster_name),
                     me.profile.name,
                     me.profile.address,
-                    io.settings.cluster
+                    io.settings().cluster
                 ),
             ));
         }
@@ -168,7 +170,7 @@ impl Links {
             profile,
             expect: (hello.expect > 0).then_some(hello.expect),
             status: status.clone(),
-            status_at: io.now,
+            status_at: io.now(),
             knows_this_node: hello.recipient == me.id.0,
             links: Vec::new(),
         })))
@@ -176,24 +178,23 @@ impl Links {
 
     fn establish(&mut self, io: &Io, link: LinkId, party: Party) {
         if let Some(link) = self.links.get_mut(&link) {
-            (link.party, link.heard) = (party, io.now);
+            (link.party, link.heard) = (party, io.now());
         }
     }
 
     fn adopt(&mut self, io: &mut Io, link: LinkId, peer: Peer, origin: Origin) {
         let (id, knows_this_node) = (peer.id, peer.knows_this_node);
-        io.needs_reconcile = true;
+        self.has_changed = true;
         self.establish(io, link, Party::Node(id));
         let peer = self.peers.entry(id).or_insert(peer);
         peer.links.push(link);
         peer.knows_this_node |= knows_this_node;
         match origin {
-            Origin::Accepted(_) => self.retry_refused(io.now),
+            Origin::Accepted(_) => self.retry_refused(io.now()),
             Origin::Dialled { address, socket } => {
                 self.dial_reached(&address, socket, Reach::Peer(id));
                 // What the hello said may be out of date by now.
-                let frame = pb::frame(Body::status(self.status.clone()));
-                io.emit(Output::Send { link, frame });
+                io.send(link, Body::status(self.status.clone()));
             }
         }
     }

@@ -5,7 +5,8 @@
 
 mod dial;
 mod hello;
-mod identity;
+mod local;
+mod peers;
 mod reach;
 mod refusal;
 mod status;
@@ -13,7 +14,8 @@ mod status;
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 pub use self::{
-    identity::Identity,
+    local::LocalNode,
+    peers::Peers,
     reach::{Problem, Reach},
     refusal::{claim_refusal, original_answers, tombstone_refusal},
 };
@@ -34,7 +36,7 @@ const MAX_STRANGERS: usize = 128;
 const MAX_LINKS: usize = 768;
 /// The chunks of files that one link may be waiting for: twice what a receiver asks for at once.
 const MAX_CHUNK_READS: usize = 64;
-/// Our admin client asks one thing at a time. Another must not turn small requests into gigabytes.
+/// An admin client must not turn small requests into gigabytes of replies.
 const MAX_REPLY_BYTES_AT_ONCE: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,9 +101,9 @@ pub struct Links {
     parted: BTreeMap<NodeId, (u64, bool)>,
     /// What this node last announced.
     status: pb::PeerStatus,
-    announce_at: Time,
     /// Peers to which frames may have been lost.
     interrupted: Vec<NodeId>,
+    has_changed: bool,
 }
 
 impl Links {
@@ -153,16 +155,28 @@ impl Links {
         self.peer(id).is_none() && self.parted.get(&id).is_some_and(|(_, stopping)| *stopping)
     }
 
+    /// Whether a peer has come, gone or said something new since the last call, or a dial has ended
+    /// in a way that matters.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
     pub fn take_interrupted(&mut self) -> Vec<NodeId> {
         std::mem::take(&mut self.interrupted)
     }
 
-    fn open(&mut self, io: &Io, origin: Origin) -> LinkId {
+    /// A number that no link has had.
+    pub fn next_id(&mut self) -> LinkId {
         self.last_id += 1;
-        let (party, heard, replied) = (Party::Stranger, io.now, (io.now, 0));
-        let link = Link { origin, party, heard, chunk_reads: 0, replied };
-        self.links.insert(LinkId(self.last_id), link);
         LinkId(self.last_id)
+    }
+
+    fn open(&mut self, io: &Io, origin: Origin) -> LinkId {
+        let id = self.next_id();
+        let (party, heard, replied) = (Party::Stranger, io.now(), (io.now(), 0));
+        let link = Link { origin, party, heard, chunk_reads: 0, replied };
+        self.links.insert(id, link);
+        id
     }
 
     pub fn handle_accepted(&mut self, io: &mut Io, from: SocketAddr) -> LinkId {
@@ -178,16 +192,18 @@ impl Links {
     }
 
     /// Notes that a link is alive. Until its hello is accepted, that buys it no time.
-    pub fn touch(&mut self, io: &Io, link: LinkId) {
+    pub fn mark_alive(&mut self, io: &Io, link: LinkId) {
         if let Some(link) = self.links.get_mut(&link).filter(|link| link.party != Party::Stranger) {
-            link.heard = io.now;
+            link.heard = io.now();
         }
     }
 
     /// Whether a chunk may be read for this link. If so, it counts until [`Self::end_chunk_read`].
     pub fn begin_chunk_read(&mut self, link: LinkId) -> bool {
         let link = self.links.get_mut(&link).filter(|link| link.chunk_reads < MAX_CHUNK_READS);
-        link.map(|link| link.chunk_reads += 1).is_some()
+        let Some(link) = link else { return false };
+        link.chunk_reads += 1;
+        true
     }
 
     pub fn end_chunk_read(&mut self, link: LinkId) {
@@ -199,12 +215,12 @@ impl Links {
     /// Sends an admin client a reply. One that is gone costs no work.
     pub fn reply(&mut self, io: &mut Io, id: LinkId, body: impl FnOnce() -> Body) {
         let Some(link) = self.links.get_mut(&id) else { return };
-        let before = if link.replied.0 == io.now { link.replied.1 } else { 0 };
+        let before = if link.replied.0 == io.now() { link.replied.1 } else { 0 };
         if before > MAX_REPLY_BYTES_AT_ONCE {
             return self.handle_dropped(io, id);
         }
         let frame = pb::frame(body());
-        link.replied = (io.now, before + frame.len());
+        link.replied = (io.now(), before + frame.len());
         io.emit(Output::Send { link: id, frame });
     }
 
@@ -246,14 +262,14 @@ impl Links {
             self.close(io, link, Problem::Silent);
         }
         self.targets.clear();
-        io.needs_reconcile = true;
+        self.has_changed = true;
     }
 
     /// Closes every link to a peer, and tells it why. A final refusal stops it.
     pub fn dismiss(&mut self, io: &mut Io, id: NodeId, error: &Error, is_final: bool) {
         for link in self.peer(id).map(|peer| peer.links.clone()).unwrap_or_default() {
             let goodbye = Body::goodbye(pb::Refusal { is_final, ..error.into() });
-            io.emit(Output::Send { link, frame: pb::frame(goodbye) });
+            io.send(link, goodbye);
             self.close(io, link, Problem::Refusal(error.clone()));
         }
     }
@@ -263,7 +279,7 @@ impl Links {
         if let Party::Node(node) = link.party
             && let Some(peer) = self.peers.get_mut(&node)
         {
-            io.needs_reconcile = true;
+            self.has_changed = true;
             if peer.links.first() == Some(&id) {
                 self.interrupted.push(node);
             }
@@ -284,7 +300,7 @@ impl Links {
 
     /// Closes the links that have gone silent, and stops sending on those that are about to.
     pub fn expire(&mut self, io: &mut Io) {
-        let (now, timeout) = (io.now, io.settings.election_timeout);
+        let (now, timeout) = (io.now(), io.election_timeout());
         let is_dead = |link: &Link| match link.party {
             Party::Admin => now.since(link.heard) > ADMIN_IDLE,
             _ => now.since(link.heard) > timeout * SILENT_TIMEOUTS,

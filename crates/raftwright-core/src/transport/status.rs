@@ -1,9 +1,9 @@
 //! What each node keeps telling its peers about itself. It doubles as the links' keep-alive.
 
-use super::{Links, Party, hello::check_cluster, identity::Identity};
+use super::{Links, Party, hello::check_cluster, local::LocalNode};
 use crate::{
     format::{Body, proto as pb},
-    io::{Io, Output},
+    io::{Io, Output, Timer},
     types::NodeId,
     types::limits::check_address,
 };
@@ -29,10 +29,10 @@ impl Links {
 
     /// Sends `status` on every link if it is news, or if it is time to.
     pub fn announce(&mut self, io: &mut Io, status: pb::PeerStatus) {
-        if io.now < self.announce_at && !is_news(&self.status, &status) {
+        if io.timers.is_running(Timer::AnnounceStatus) && !is_news(&self.status, &status) {
             return;
         }
-        self.announce_at = io.now + io.settings.heartbeat * PERIOD;
+        io.timers.start(Timer::AnnounceStatus, io.heartbeat() * PERIOD);
         self.status = pb::PeerStatus { sequence: self.status.sequence + 1, ..status };
         let frame = pb::frame(Body::status(self.status.clone()));
         for (&link, _) in self.links.iter().filter(|(_, link)| matches!(link.party, Party::Node(_)))
@@ -41,13 +41,19 @@ impl Links {
         }
     }
 
-    pub fn handle_status(&mut self, io: &mut Io, me: &Identity, from: NodeId, new: pb::PeerStatus) {
+    pub fn handle_status(
+        &mut self,
+        io: &mut Io,
+        me: &LocalNode,
+        from: NodeId,
+        new: pb::PeerStatus,
+    ) {
         let Some(peer) = self.peers.get_mut(&from) else { return };
         if new.sequence <= peer.status.sequence {
             return;
         }
-        io.needs_reconcile |= is_news(&peer.status, &new);
-        (peer.status, peer.status_at) = (new, io.now);
+        self.has_changed |= is_news(&peer.status, &new);
+        (peer.status, peer.status_at) = (new, io.now());
         let theirs = (&peer.profile, &peer.status);
         if let Err(error) = check_cluster((&me.profile, &self.status), theirs) {
             self.dismiss(io, from, &error, false);

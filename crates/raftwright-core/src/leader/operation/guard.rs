@@ -1,7 +1,8 @@
 //! The arithmetic that a change must pass, and the messages that show it.
 
 use crate::{
-    state::majority,
+    leader::view::View,
+    state::{Member, majority},
     types::{Error, ErrorCode},
 };
 
@@ -10,6 +11,11 @@ use crate::{
 pub struct VoterSet(pub Vec<(String, bool)>);
 
 impl VoterSet {
+    /// These voters, as healthy as the leader finds them.
+    pub fn of<'a>(view: &View, voters: impl Iterator<Item = &'a Member>) -> Self {
+        Self(voters.map(|voter| (voter.name().into(), view.health_of(voter.id).healthy)).collect())
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.named(|_| true)
     }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{
     guard::{VoterSet, keeps_quorum, weakening},
-    step::{Scratch, Step, View, await_confirmation, queue},
+    step::{Scratch, Step, await_confirmation, queue},
     subjects::{Goal, Subject, Unknown, subjects},
 };
 use crate::{
+    leader::view::View,
     state::{ConfigChange, Joint, Member},
-    types::{Change, Error, ErrorCode, Progress, Reply},
+    types::{Change, Error, ErrorCode, Progress},
 };
 
 /// The voters now, and afterwards. A node is promoted only once it has caught up, so it counts as
@@ -19,11 +20,11 @@ pub(super) fn voter_sets(view: &View, subjects: &[Subject]) -> (VoterSet, VoterS
         let is_replaced = |s: &Subject| s.replaces.is_some_and(|original| original.id == voter.id);
         subjects.iter().any(|s| is_replaced(s) || (s.id == voter.id && s.loses_vote()))
     };
-    let mut after = view.voter_set(view.config.voters().filter(|voter| !goes(voter)));
+    let mut after = VoterSet::of(view, view.config.voters().filter(|voter| !goes(voter)));
     after.0.extend(
         subjects.iter().filter(|s| s.is_promoted()).map(|s| (s.profile.name.clone(), true)),
     );
-    (view.voter_set(view.config.voters()), after)
+    (VoterSet::of(view, view.config.voters()), after)
 }
 
 pub(super) fn check_version(view: &View, scratch: &Scratch, change: &Change) -> Result<(), Error> {
@@ -79,7 +80,7 @@ pub(super) fn change_members(
     is_leave: bool,
 ) -> Result<Step, Error> {
     let config = view.config;
-    let done = || Step::Done(Reply::Membership((view.membership)()));
+    let done = || Step::done_with_members(view);
     if let Some(entered) = config.made_by(scratch.id).find(|entry| !entry.outgoing.is_empty()) {
         let is_open = entered.version == config.version;
         return Ok(if is_open {
@@ -124,7 +125,7 @@ pub(super) fn change_members(
     if joint.is_empty() {
         return Ok(if view.has_led(scratch.started) { done() } else { await_confirmation() });
     }
-    if !view.is_confirmed(*scratch.checked.insert(checked.unwrap_or(view.cx.io.now))) {
+    if !view.is_confirmed(*scratch.checked.insert(checked.unwrap_or(view.io.now()))) {
         return Ok(await_confirmation());
     }
     let why = if is_leave { "a member leaves" } else { "an operator's change" };
@@ -135,16 +136,16 @@ pub(super) fn change_members(
 
 /// The wait for a node that has not been caught up for `stable_for`.
 fn catch_up(view: &View, subject: &Subject) -> Option<Step> {
-    let (name, verdict) = (&subject.profile.name, view.verdict(subject.id));
+    let (name, health) = (&subject.profile.name, view.health_of(subject.id));
     let probation = view.config.policy.stable_for;
-    let status = view.cx.links.peer(subject.id).map(|peer| peer.status.clone()).unwrap_or_default();
+    let status = view.peers.get(subject.id).map(|peer| peer.status.clone()).unwrap_or_default();
     let commit = view.consensus.committed();
-    let (doing, done, total) = match verdict.caught_up {
+    let (doing, done, total) = match health.caught_up {
         _ if subject.member.is_none() => ("is being admitted", 0, 0),
         _ if subject.replaces.is_some() => ("waits to replace the member of its name", 0, 0),
         Some(time) if time >= probation => return None,
         Some(_) => ("has caught up, and must stay so a little longer", 0, 0),
-        _ if verdict.silent.is_some() => ("does not answer", 0, 0),
+        _ if health.silent.is_some() => ("does not answer", 0, 0),
         _ if status.snapshot_size > 0 => {
             ("is receiving a snapshot", status.snapshot_received, status.snapshot_size)
         }

@@ -13,9 +13,8 @@ mod step;
 mod subjects;
 mod transfer;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::{BTreeMap, VecDeque};
 
-pub use self::step::View;
 use self::{
     members::change_members,
     plan::plan,
@@ -24,11 +23,13 @@ use self::{
     step::{Scratch, Step},
     transfer::transfer,
 };
-use super::handover::Successor;
+use super::{handover::Successor, proposal::Proposal, view::View};
 use crate::{
-    context::Context,
+    client::ForwardedRequest,
     format::{Body, proto as pb},
-    state::{ClusterConfig, ConfigChange},
+    io::Io,
+    state::ClusterConfig,
+    transport::Peers,
     types::{Change, Error, ErrorCode, LinkId, NodeId, Progress, Reply, Request, Time},
 };
 
@@ -54,65 +55,65 @@ struct Operation {
     invite_at: Time,
 }
 
-/// An answer for the node at the end of a link, or with `None` for this node.
-pub type Answer = (Option<LinkId>, u64, Result<Reply, Error>);
+/// What to tell the node that asked: its progress, or how its request ended.
+pub struct Answer {
+    /// The way to that node; `None` if it is this one.
+    pub link: Option<LinkId>,
+    pub id: u64,
+    pub result: Result<Reply, Error>,
+}
 
 /// One term's requests. Those that change something take turns, in order of arrival.
 #[derive(Default)]
 pub struct Operations {
     open: Vec<Operation>,
-    answered: std::collections::VecDeque<(u64, Result<Reply, Error>)>,
+    ended: VecDeque<(u64, Result<Reply, Error>)>,
     answers: Vec<Answer>,
 }
 
 impl Operations {
+    /// Takes a request, or a repeat of one. Returns whether it is new.
     pub fn handle(
         &mut self,
-        cx: &mut Context,
-        (from, link): (NodeId, Option<LinkId>),
-        (id, timeout): (u64, Duration),
-        request: Request,
-    ) {
-        let now = cx.io.now;
-        if let Some((_, answer)) = self.answered.iter().find(|(answered, _)| *answered == id) {
-            self.answers.push((link, id, answer.clone()));
-        } else if let Some(operation) =
-            self.open.iter_mut().find(|operation| operation.scratch.id == id)
-        {
-            (operation.link, operation.repeated) = (link, now);
-            self.answers
-                .extend(operation.progress.clone().map(|p| (link, id, Ok(Reply::Progress(p)))));
-        } else if self.open.len() < 2 * MAX_OPERATIONS {
-            // Even an excess request waits for the configuration: an earlier leader may have made it.
-            let (addresses, invited) = Default::default();
-            self.open.push(Operation {
-                scratch: Scratch {
-                    id,
-                    from,
-                    started: now,
-                    addresses,
-                    invited,
-                    checked: None,
-                    is_watching: false,
-                    successor: None,
-                },
-                request,
-                link,
-                deadline: now + timeout,
-                repeated: now,
-                progress: None,
-                is_proposing: false,
-                is_excess: self.open.len() >= MAX_OPERATIONS,
-                invite_at: now,
-            });
-            cx.io.needs_reconcile = true;
+        io: &Io,
+        from: NodeId,
+        link: Option<LinkId>,
+        forwarded: ForwardedRequest,
+    ) -> bool {
+        let (now, ForwardedRequest { id, timeout, request }) = (io.now(), forwarded);
+        if let Some((_, result)) = self.ended.iter().find(|(ended, _)| *ended == id) {
+            self.answers.push(Answer { link, id, result: result.clone() });
+            return false;
         }
+        if let Some(operation) = self.open.iter_mut().find(|operation| operation.scratch.id == id) {
+            (operation.link, operation.repeated) = (link, now);
+            if let Some(progress) = operation.progress.clone() {
+                self.answers.push(operation.answer(Ok(Reply::Progress(progress))));
+            }
+            return false;
+        }
+        if self.open.len() >= 2 * MAX_OPERATIONS {
+            return false;
+        }
+        // Even an excess request waits for the configuration: an earlier leader may have made it.
+        self.open.push(Operation {
+            scratch: Scratch::new(id, from, now),
+            request,
+            link,
+            deadline: now + timeout,
+            repeated: now,
+            progress: None,
+            is_proposing: false,
+            is_excess: self.open.len() >= MAX_OPERATIONS,
+            invite_at: now,
+        });
+        true
     }
 
-    fn answer(&mut self, link: Option<LinkId>, id: u64, answer: Result<Reply, Error>) {
-        self.answered.truncate(KEPT_ANSWERS - 1);
-        self.answered.push_front((id, answer.clone()));
-        self.answers.push((link, id, answer));
+    fn end(&mut self, operation: &Operation, result: Result<Reply, Error>) {
+        self.ended.truncate(KEPT_ANSWERS - 1);
+        self.ended.push_front((operation.scratch.id, result.clone()));
+        self.answers.push(operation.answer(result));
     }
 
     pub fn take_answers(&mut self) -> Vec<Answer> {
@@ -138,69 +139,71 @@ impl Operations {
         self.open.iter().flat_map(|e| &e.scratch.addresses).map(|a| (a.clone(), None)).collect()
     }
 
-    pub fn invite(&mut self, cx: &mut Context, config: &ClusterConfig) {
+    pub fn invite(&mut self, io: &mut Io, peers: Peers, config: &ClusterConfig) {
         for operation in
             self.open.iter_mut().filter(|operation| !operation.scratch.invited.is_empty())
         {
-            if cx.io.now >= operation.invite_at {
-                operation.invite_at = cx.io.now + cx.io.settings.heartbeat;
+            if io.now() >= operation.invite_at {
+                operation.invite_at = io.now() + io.heartbeat();
                 for &id in
                     operation.scratch.invited.iter().filter(|id| config.member(**id).is_none())
                 {
                     let request = operation.scratch.id;
-                    cx.send(id, Body::invite(pb::Join { request, ..Default::default() }));
+                    peers.send(io, id, Body::invite(pb::Join { request, ..Default::default() }));
                 }
             }
         }
     }
 
-    /// Takes each request a step on. Returns a configuration change to propose, its reason and its request.
-    pub fn advance(&mut self, view: &View) -> Option<(ConfigChange, String, u64)> {
-        let (now, settings) = (view.cx.io.now, &view.cx.io.settings);
-        let (mut config_change, mut is_turn_taken) = (None, false);
+    /// Takes each request a step on. Returns a change to propose, if one of them needs that.
+    pub fn advance(&mut self, view: &View) -> Option<Proposal> {
+        let (now, timeout) = (view.io.now(), view.io.election_timeout());
+        let (mut proposal, mut is_turn_taken) = (None, false);
         for mut operation in std::mem::take(&mut self.open) {
-            let (link, id) = (operation.link, operation.scratch.id);
             operation.is_proposing &= !view.can_reconfigure;
             // While its entry may still commit, a repeat must find it, or it could be refused.
-            let silence = now.since(operation.repeated);
-            if silence > settings.election_timeout * ABANDONED_TIMEOUTS && !operation.is_proposing {
+            let is_abandoned = now.since(operation.repeated) > timeout * ABANDONED_TIMEOUTS;
+            if is_abandoned && !operation.is_proposing {
                 continue;
             }
-            let has_turn = !is_turn_taken && config_change.is_none();
+            let has_turn = !is_turn_taken && proposal.is_none();
             is_turn_taken |= operation.request.changes_members() && !operation.scratch.is_watching;
-            let progress = match operation.step(view, has_turn) {
-                Ok(Step::Wait(_, error))
-                    if now >= operation.deadline && !operation.is_proposing =>
-                {
-                    Err(Err(error))
-                }
-                Ok(Step::Wait(progress, _) | Step::Finish(progress)) => Ok(Some(progress)),
-                Ok(Step::Propose(next, reason)) => {
-                    operation.is_proposing = true;
-                    config_change = Some((next, reason, id));
-                    Ok(None)
-                }
-                Ok(Step::Done(reply)) => Err(Ok(reply)),
-                Err(error) => Err(Err(error)),
-            };
-            match progress {
-                Err(answer) => self.answer(link, id, answer),
-                Ok(progress) => {
-                    if let Some(progress) = progress.filter(|_| !operation.is_proposing) {
-                        if operation.progress.as_ref().is_none_or(|old| old.step != progress.step) {
-                            self.answers.push((link, id, Ok(Reply::Progress(progress.clone()))));
-                        }
-                        operation.progress = Some(progress);
+            let is_late = now >= operation.deadline && !operation.is_proposing;
+            match operation.step(view, has_turn) {
+                Err(error) => self.end(&operation, Err(error)),
+                Ok(Step::Done(reply)) => self.end(&operation, Ok(reply)),
+                Ok(Step::Wait(_, error)) if is_late => self.end(&operation, Err(error)),
+                Ok(Step::Wait(progress, _) | Step::Finish(progress)) => {
+                    if !operation.is_proposing {
+                        self.report_progress(&mut operation, progress);
                     }
+                    self.open.push(operation);
+                }
+                Ok(Step::Propose(change, reason)) => {
+                    debug_assert!(has_turn, "one change is proposed at a time");
+                    operation.is_proposing = true;
+                    proposal = Some(Proposal { change, reason, request: operation.scratch.id });
                     self.open.push(operation);
                 }
             }
         }
-        config_change
+        proposal
+    }
+
+    /// Tells the asking node of a new step at once. Its next repeat fetches the numbers.
+    fn report_progress(&mut self, operation: &mut Operation, progress: Progress) {
+        if operation.progress.as_ref().is_none_or(|old| old.step != progress.step) {
+            self.answers.push(operation.answer(Ok(Reply::Progress(progress.clone()))));
+        }
+        operation.progress = Some(progress);
     }
 }
 
 impl Operation {
+    fn answer(&self, result: Result<Reply, Error>) -> Answer {
+        Answer { link: self.link, id: self.scratch.id, result }
+    }
+
     fn step(&mut self, view: &View, has_turn: bool) -> Result<Step, Error> {
         let scratch = &mut self.scratch;
         if self.is_excess && view.config.made_by(scratch.id).next().is_none() {

@@ -3,10 +3,13 @@
 use super::{
     guard::{VoterSet, weakening},
     members::{check_guards, check_version, voter_sets},
-    step::{Scratch, Step, View},
+    step::{Scratch, Step},
     subjects::{Goal, Subject, Unknown, subjects},
 };
-use crate::types::{Change, Error, Plan, Reply, Role, Voters};
+use crate::{
+    leader::view::View,
+    types::{Change, Error, Plan, Reply, Role, Voters},
+};
 
 pub(super) fn plan(view: &View, scratch: &mut Scratch, change: &Change) -> Result<Step, Error> {
     let (subjects, refusal) = match subjects(view, scratch, change) {
@@ -51,7 +54,7 @@ fn steps(view: &View, subjects: &[Subject]) -> Vec<String> {
         .map(|names| format!("keep {names} out of autopilot's reach")),
         listed(&|s| s.must_catch_up()).map(|names| format!("wait for {names} to catch up")),
         (!moves.is_empty()).then(|| format!("in one joint change, {}", moves.join("; "))),
-        listed(&|s| s.id == view.cx.me.id && s.loses_vote())
+        listed(&|s| s.id == view.peers.me.id && s.loses_vote())
             .map(|name| format!("move leadership off {name}")),
         (!moves.is_empty()).then(|| "leave the joint state".into()),
     ];
@@ -89,7 +92,7 @@ fn warnings(
             ));
         } else if subject.is_promoted()
             && subject.member.is_some()
-            && view.verdict(subject.id).caught_up.is_none()
+            && view.health_of(subject.id).caught_up.is_none()
         {
             warnings.push(format!("{name} is not caught up now, and the change would wait for it"));
         }

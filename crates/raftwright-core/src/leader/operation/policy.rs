@@ -2,10 +2,11 @@
 
 use super::{
     guard::{VoterSet, weakening},
-    step::{Scratch, Step, View, await_confirmation, queue},
+    step::{Scratch, Step, await_confirmation, queue},
 };
 use crate::{
     format::proto as pb,
+    leader::view::View,
     membership::autopilot,
     state::ConfigChange,
     types::limits::check_policy,
@@ -51,7 +52,7 @@ fn changed_policy(view: &View, change: &PolicyChange) -> Result<Policy, Error> {
     };
     if let (Voters::Exactly(count @ 1..), Some(_)) = (new.voters, change.voters) {
         // Autopilot demotes the unhealthy first.
-        let (before, floor) = (view.voter_set(view.config.voters()), new.min_voters);
+        let (before, floor) = (VoterSet::of(view, view.config.voters()), new.min_voters);
         let mut after = before.0.clone();
         after.sort_by_key(|(_, healthy)| !healthy);
         after.truncate(count as usize);
@@ -78,7 +79,7 @@ fn follow(view: &View) -> Step {
     let (count, policy) = (config.voters().count(), config.policy.voters);
     let willing = config
         .members()
-        .filter(|m| autopilot::is_standby(m) && view.verdict(m.id).silent.is_none());
+        .filter(|m| autopilot::is_standby(m) && view.health_of(m.id).silent.is_none());
     let available = count + willing.count();
     let target = match policy {
         Voters::Exactly(target) => target as usize,
@@ -86,9 +87,9 @@ fn follow(view: &View) -> Step {
         Voters::Manual => count,
     };
     if count == target && view.can_reconfigure && !config.is_joint() {
-        return Step::Done(Reply::Membership((view.membership)()));
+        return Step::done_with_members(view);
     }
-    let why = match config.voters().find(|voter| !view.verdict(voter.id).healthy) {
+    let why = match config.voters().find(|voter| !view.health_of(voter.id).healthy) {
         _ if available < target => format!("start {} more with the same seeds", target - available),
         Some(voter) if count < target => {
             format!("autopilot does not grow while {} is unhealthy", voter.name())

@@ -2,11 +2,12 @@
 
 use super::{
     guard::VoterSet,
-    step::{Scratch, Step, View, await_confirmation},
+    step::{Scratch, Step, await_confirmation},
 };
 use crate::{
+    leader::view::View,
     state::Member,
-    types::{Error, ErrorCode, Reply},
+    types::{Error, ErrorCode},
 };
 
 pub(super) fn safe_to_stop(view: &View, scratch: &Scratch) -> Result<Step, Error> {
@@ -15,7 +16,7 @@ pub(super) fn safe_to_stop(view: &View, scratch: &Scratch) -> Result<Step, Error
     }
     let (config, name) = (view.config, view.config.name_of(scratch.from));
     for set in [config.voters().collect::<Vec<_>>(), config.outgoing().collect()] {
-        let is_up = |voter: &Member| voter.id != scratch.from && view.verdict(voter.id).healthy;
+        let is_up = |voter: &Member| voter.id != scratch.from && view.health_of(voter.id).healthy;
         let voter_set =
             VoterSet(set.iter().map(|voter| (voter.name().into(), is_up(voter))).collect());
         if !set.is_empty() && voter_set.tolerance().is_none() {
@@ -27,5 +28,5 @@ pub(super) fn safe_to_stop(view: &View, scratch: &Scratch) -> Result<Step, Error
             return Err(Error::new(ErrorCode::WouldLoseQuorum, message));
         }
     }
-    Ok(Step::Done(Reply::Membership((view.membership)())))
+    Ok(Step::done_with_members(view))
 }

@@ -1,51 +1,13 @@
-//! What every kind of operation is built from: what it may read, and the step that it asks for.
+//! What every kind of operation is built from: the step that it asks for, and what it remembers.
 
 use std::collections::BTreeSet;
 
-use super::guard::VoterSet;
 use crate::{
-    consensus::Consensus,
-    context::Context,
     leader::handover::Successor,
-    membership::{HealthByMember, MemberHealth, has_answered, is_confirmed},
-    state::{ClusterConfig, ConfigChange, Member},
-    types::{Error, ErrorCode, Membership, NodeId, Progress, Reply, Time},
+    leader::view::View,
+    state::ConfigChange,
+    types::{Error, ErrorCode, NodeId, Progress, Reply, Time},
 };
-
-/// What the leader knows.
-pub struct View<'a> {
-    pub cx: &'a Context,
-    pub consensus: &'a Consensus,
-    pub config: &'a ClusterConfig,
-    pub health: &'a HealthByMember,
-    /// Whether the configuration is final, and a configuration change could be proposed now.
-    pub can_reconfigure: bool,
-    pub membership: &'a dyn Fn() -> Membership,
-}
-
-impl View<'_> {
-    pub(super) fn verdict(&self, id: NodeId) -> MemberHealth {
-        self.health.get(&id).copied().unwrap_or_default()
-    }
-
-    pub(super) fn voter_set<'m>(&self, voters: impl Iterator<Item = &'m Member>) -> VoterSet {
-        VoterSet(
-            voters.map(|voter| (voter.name().into(), self.verdict(voter.id).healthy)).collect(),
-        )
-    }
-
-    pub fn is_confirmed(&self, since: Time) -> bool {
-        is_confirmed(self.cx, self.consensus, self.health, since)
-    }
-
-    /// Whether a majority has answered after `since`. A leader that was deposed before that would
-    /// otherwise report from its old configuration that there is nothing to do.
-    pub(super) fn has_led(&self, since: Time) -> bool {
-        self.config
-            .failure_tolerance(|id| has_answered(self.cx, self.consensus, id, since))
-            .is_some()
-    }
-}
 
 /// What a request needs next.
 pub(super) enum Step {
@@ -55,6 +17,13 @@ pub(super) enum Step {
     Finish(Progress),
     Propose(ConfigChange, String),
     Done(Reply),
+}
+
+impl Step {
+    /// The end of an operation that answers with the members.
+    pub fn done_with_members(view: &View) -> Self {
+        Self::Done(Reply::Membership(view.members.membership()))
+    }
 }
 
 /// What the steps of one request remember between them.
@@ -71,6 +40,21 @@ pub(super) struct Scratch {
     pub is_watching: bool,
     /// Whom leadership should be handed to now.
     pub successor: Option<Successor>,
+}
+
+impl Scratch {
+    pub fn new(id: u64, from: NodeId, started: Time) -> Self {
+        Self {
+            id,
+            from,
+            started,
+            addresses: BTreeSet::new(),
+            invited: BTreeSet::new(),
+            checked: None,
+            is_watching: false,
+            successor: None,
+        }
+    }
 }
 
 /// The wait of a request whose turn has not come.

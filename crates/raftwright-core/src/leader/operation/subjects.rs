@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::step::{Scratch, Step, View};
+use super::step::{Scratch, Step};
 use crate::{
     leader::admission::refusal_of_addition,
+    leader::view::View,
     state::{Member, Profile, names},
     transport::{Problem, Reach},
     types::limits::{MAX_MEMBERS, check_address, printable, same_name},
@@ -159,11 +160,11 @@ fn find_node<'a>(
     address: &str,
     goal: Goal,
 ) -> Result<Subject<'a>, Unknown> {
-    let (cx, config) = (view.cx, view.config);
-    let answers = cx.links.reach(address);
+    let View { peers, config, .. } = *view;
+    let answers = peers.links.reach(address);
     let mut nodes = answers.iter().filter_map(|(_, reach)| match reach {
-        Reach::Myself => Some((cx.me.id, &cx.me.profile)),
-        Reach::Peer(id) => cx.links.peer(*id).map(|peer| (peer.id, &peer.profile)),
+        Reach::Myself => Some((peers.me.id, &peers.me.profile)),
+        Reach::Peer(id) => peers.get(*id).map(|peer| (peer.id, &peer.profile)),
         _ => None,
     });
     let Some((id, profile)) = nodes.next() else {
@@ -178,8 +179,10 @@ fn find_node<'a>(
         let message = format!("{} at {address} is a voter; use `--demote {0}`", profile.name);
         return Err(Error::new(ErrorCode::Misuse, message).into());
     }
-    if let Some(peer) = cx.links.peer(id).filter(|_| member.is_none()) {
-        refusal_of_addition(cx, config, peer).map_or(Ok(()), Err)?;
+    if let Some(peer) = peers.get(id).filter(|_| member.is_none())
+        && let Some(error) = refusal_of_addition(peers, config, peer)
+    {
+        return Err(error.into());
     }
     let replaces = config.named(&profile.name).filter(|original| original.id != id);
     Ok(Subject { id, profile, goal, member, replaces, is_added: true })
@@ -187,8 +190,8 @@ fn find_node<'a>(
 
 /// A node that is just starting gets an election timeout to begin listening.
 fn unanswered(view: &View, scratch: &Scratch, address: &str) -> Unknown {
-    let cx = view.cx;
-    let answers = cx.links.reach(address);
+    let View { io, peers, .. } = *view;
+    let answers = peers.links.reach(address);
     for (_, reach) in &answers {
         if let Reach::Failed(Problem::Refusal(error)) = reach
             && error.code() != ErrorCode::Unreachable
@@ -199,11 +202,11 @@ fn unanswered(view: &View, scratch: &Scratch, address: &str) -> Unknown {
     let message = format!(
         "the leader, {}, cannot reach {address}: {}. The voters were not changed. Check the address, \
          start the node there, and try again.",
-        cx.me.profile.name,
-        cx.links.describe(address)
+        peers.me.profile.name,
+        peers.links.describe(address)
     );
     let error = Error::new(ErrorCode::Unreachable, message);
-    let is_early = cx.io.now.since(scratch.started) < cx.io.settings.election_timeout;
+    let is_early = io.now().since(scratch.started) < io.election_timeout();
     if is_early || answers.iter().any(|(_, reach)| *reach == Reach::Pending) {
         return Unknown::NotYet(Box::new(Step::Wait(
             Progress::step(format!("dialling {address}")),

@@ -1,18 +1,18 @@
 //! An operator's request to move leadership. The voter that takes over is the one that answers it.
 
 use super::{
-    step::{Scratch, Step, View, await_confirmation},
+    step::{Scratch, Step, await_confirmation},
     subjects::find_member,
 };
 use crate::{
     leader::handover::Successor,
-    membership::has_answered,
+    leader::view::View,
     state::{Member, names},
-    types::{Error, ErrorCode, Progress, Reply, Transfer},
+    types::{Error, ErrorCode, Progress, Transfer},
 };
 
 pub(super) fn transfer(view: &View, scratch: &mut Scratch, ask: &Transfer) -> Result<Step, Error> {
-    let (me, config) = (view.cx.me.id, view.config);
+    let (me, config) = (view.peers.me.id, view.config);
     scratch.successor = None;
     // A leader that was deposed must neither claim success nor refuse from an old configuration.
     if !view.has_led(scratch.started) {
@@ -20,7 +20,7 @@ pub(super) fn transfer(view: &View, scratch: &mut Scratch, ask: &Transfer) -> Re
     }
     let named = ask.to.as_deref().map(|name| find_member(view, name)).transpose()?;
     if named.map_or(ask.from != Some(me), |member| member.id == me) {
-        return Ok(Step::Done(Reply::Membership((view.membership)())));
+        return Ok(Step::done_with_members(view));
     }
     let others = config.voters().filter(|voter| voter.id != me);
     let candidates: Vec<&Member> = named.map_or_else(|| others.collect(), |member| vec![member]);
@@ -35,14 +35,14 @@ pub(super) fn transfer(view: &View, scratch: &mut Scratch, ask: &Transfer) -> Re
             "{listed} is not a voter. Name a voter, or run `raftwright change --promote {listed}`."
         );
         return Err(refuse(ErrorCode::Misuse, why));
-    } else if candidates.iter().all(|member| view.verdict(member.id).silent.is_some()) {
+    } else if candidates.iter().all(|member| view.health_of(member.id).silent.is_some()) {
         let why = format!("no answer from {listed}. See `raftwright members`.");
         return Err(refuse(ErrorCode::Unreachable, why));
     }
     // Writes wait during a handover, so it starts only to a voter that is there right now.
     let is_fit = |member: &&Member| {
-        view.verdict(member.id).caught_up.is_some()
-            && has_answered(view.cx, view.consensus, member.id, scratch.started)
+        view.health_of(member.id).caught_up.is_some()
+            && view.has_answered(member.id, scratch.started)
     };
     if !candidates.iter().any(is_fit) {
         let why = format!("{listed} had not caught up by the deadline. See `raftwright members`.");

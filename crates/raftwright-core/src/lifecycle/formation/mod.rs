@@ -6,15 +6,16 @@
 
 mod survey;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use self::survey::{Plan, survey};
+use self::survey::{FoundingPlan, survey};
 use crate::{
-    context::Context,
     format::{Body, JoinState, proto as pb},
-    transport::Peer,
-    types::limits::printable,
-    types::{NodeId, Policy, Time},
+    io::{Io, Timer},
+    store::Store,
+    transport::{LocalNode, Peers},
+    types::limits::{check_address, printable},
+    types::{NodeId, Policy},
 };
 
 fn rank(ballot: &pb::Ballot) -> (u64, u64) {
@@ -29,20 +30,17 @@ struct Attempt {
     founding: pb::Founding,
     adopted: (u64, u64),
     is_accepting: bool,
-    send_at: Time,
 }
 
 #[derive(Default)]
 pub struct Formation {
     attempt: Option<Attempt>,
-    /// When to propose, once there is a plan.
-    start_at: Option<Time>,
     highest_round: u64,
     defeats: u32,
     /// Answers that wait for the vote to be durable.
     answers: Vec<(NodeId, Body)>,
     chosen: Option<pb::Founding>,
-    tell_at: Time,
+    has_changed: bool,
 }
 
 impl Formation {
@@ -51,8 +49,23 @@ impl Formation {
         self.chosen.as_ref()
     }
 
-    pub fn explain(&self, cx: &Context) -> String {
-        match (&self.chosen, survey(cx)) {
+    /// Whether it has taken a frame, from a peer or from itself, since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// The addresses to dial besides the seeds: those of unformed peers, and of any founders proposed.
+    pub fn targets(peers: Peers, store: &Store) -> BTreeMap<String, Option<NodeId>> {
+        let unformed = peers.all().filter(|peer| peer.join_state() == JoinState::Unformed);
+        let founders = store.metadata().get_vote().get_founding().founders.iter();
+        let founders = founders.map(|founder| &founder.get_profile().address);
+        let addresses = unformed.map(|peer| &peer.profile.address).chain(founders);
+        let is_other = |a: &&String| **a != peers.me.profile.address && check_address(a).is_ok();
+        addresses.filter(is_other).map(|address| (address.clone(), None)).collect()
+    }
+
+    pub fn explain(&self, io: &Io, peers: Peers) -> String {
+        match (&self.chosen, survey(io, peers)) {
             (Some(founding), _) => {
                 let names = founding.founders.iter().map(|f| f.get_profile().name.as_str());
                 format!(
@@ -66,17 +79,24 @@ impl Formation {
         }
     }
 
-    pub fn handle(&mut self, cx: &mut Context, from: NodeId, body: Body) {
-        cx.io.needs_reconcile = true;
+    pub fn handle(
+        &mut self,
+        io: &mut Io,
+        me: &LocalNode,
+        store: &mut Store,
+        from: NodeId,
+        body: Body,
+    ) {
+        self.has_changed = true;
         match body {
-            Body::prepare(prepare) => self.answer(cx, from, prepare.get_ballot(), None),
+            Body::prepare(prepare) => self.answer(io, me, store, from, prepare.get_ballot(), None),
             Body::accept(accept) => {
-                self.answer(cx, from, accept.get_ballot(), Some(accept.get_founding()));
+                self.answer(io, me, store, from, accept.get_ballot(), Some(accept.get_founding()));
             }
             Body::promise(promise) => {
-                self.count(cx, from, promise.get_ballot(), promise.vote.as_ref())
+                self.count(io, from, promise.get_ballot(), promise.vote.as_ref())
             }
-            Body::accepted(accepted) => self.count(cx, from, accepted.get_ballot(), None),
+            Body::accepted(accepted) => self.count(io, from, accepted.get_ballot(), None),
             Body::founded(founding) => self.chosen = Some(founding),
             _ => {}
         }
@@ -85,12 +105,14 @@ impl Formation {
     /// The acceptor.
     fn answer(
         &mut self,
-        cx: &mut Context,
+        io: &mut Io,
+        me: &LocalNode,
+        store: &mut Store,
         to: NodeId,
         ballot: &pb::Ballot,
         accept: Option<&pb::Founding>,
     ) {
-        let mut vote = cx.disk.metadata().get_vote().clone();
+        let mut vote = store.metadata().get_vote().clone();
         let is_highest = rank(ballot) >= rank(vote.get_promised());
         if is_highest {
             vote.set_promised(ballot.clone());
@@ -98,13 +120,13 @@ impl Formation {
                 vote.set_accepted(ballot.clone());
                 vote.set_founding(founding.clone());
             }
-            if to != cx.me.id {
+            if to != me.id {
                 // Let the other proposer finish.
-                self.start_at = Some(cx.io.now + cx.io.settings.election_timeout);
+                io.timers.start(Timer::ProposeFounding, io.election_timeout());
             }
         }
-        if vote != *cx.disk.metadata().get_vote() {
-            cx.disk.metadata_mut().set_vote(vote.clone());
+        if vote != *store.metadata().get_vote() {
+            store.set_formation_vote(vote.clone());
         }
         let ballot = Some(ballot.clone()).into();
         let answer = match accept {
@@ -118,20 +140,15 @@ impl Formation {
     }
 
     /// The proposer, on a promise with its vote, or on an acceptance.
-    fn count(
-        &mut self,
-        cx: &mut Context,
-        from: NodeId,
-        ballot: &pb::Ballot,
-        vote: Option<&pb::Vote>,
-    ) {
+    fn count(&mut self, io: &mut Io, from: NodeId, ballot: &pb::Ballot, vote: Option<&pb::Vote>) {
         let Some(attempt) = self.attempt.as_mut().filter(|a| a.ballot == *ballot) else { return };
         if let Some(vote) = vote {
             if rank(vote.get_promised()) > rank(ballot) {
                 self.highest_round = self.highest_round.max(vote.get_promised().round);
                 self.defeats = (self.defeats + 1).min(8);
-                let timeout = cx.io.settings.election_timeout;
-                self.start_at = Some(cx.io.now + timeout + cx.io.jitter(timeout * self.defeats));
+                let timeout = io.election_timeout();
+                let pause = timeout + io.jitter(timeout * self.defeats);
+                io.timers.start(Timer::ProposeFounding, pause);
                 self.attempt = None;
                 return;
             }
@@ -152,34 +169,37 @@ impl Formation {
         } else {
             attempt.is_accepting = true;
             attempt.waiting = attempt.quorum.clone();
-            attempt.send_at = cx.io.now;
+            io.timers.stop(Timer::ResendProposal);
         }
     }
 
-    pub fn advance(&mut self, cx: &mut Context) {
-        if cx.disk.metadata_is_durable() {
+    pub fn advance(&mut self, io: &mut Io, peers: Peers, store: &mut Store) {
+        if store.metadata_is_durable() {
             for (to, answer) in std::mem::take(&mut self.answers) {
-                self.deliver(cx, to, answer);
+                self.deliver(io, peers, store, to, answer);
             }
         }
-        let (now, pause) = (cx.io.now, cx.io.settings.heartbeat * 2);
+        let pause = io.heartbeat() * 2;
         if let Some(founding) = &self.chosen {
-            if now >= self.tell_at {
-                self.tell_at = now + pause;
-                tell_founders(cx, founding);
+            if !io.timers.is_running(Timer::ResendFounding) {
+                io.timers.start(Timer::ResendFounding, pause);
+                tell_founders(io, peers, founding);
             }
             return;
         }
         let is_there = |id: &NodeId| {
-            *id == cx.me.id
-                || cx.links.peer(*id).is_some_and(|p| p.join_state() == JoinState::Unformed)
+            *id == peers.me.id
+                || peers.get(*id).is_some_and(|p| p.join_state() == JoinState::Unformed)
         };
         self.attempt.take_if(|attempt| !attempt.waiting.iter().all(is_there));
         if self.attempt.is_none() {
-            self.consider(cx);
+            self.consider(io, peers, store);
         }
-        let Some(attempt) = self.attempt.as_mut().filter(|a| now >= a.send_at) else { return };
-        attempt.send_at = now + pause;
+        let Some(attempt) = self.attempt.as_mut() else { return };
+        if io.timers.is_running(Timer::ResendProposal) {
+            return;
+        }
+        io.timers.start(Timer::ResendProposal, pause);
         let ballot = Some(attempt.ballot.clone()).into();
         let request = if attempt.is_accepting {
             let founding = Some(attempt.founding.clone()).into();
@@ -188,50 +208,58 @@ impl Formation {
             Body::prepare(pb::Prepare { ballot, ..Default::default() })
         };
         for to in attempt.waiting.clone() {
-            self.deliver(cx, to, request.clone());
+            self.deliver(io, peers, store, to, request.clone());
         }
     }
 
-    fn deliver(&mut self, cx: &mut Context, to: NodeId, body: Body) {
-        if to == cx.me.id { self.handle(cx, to, body) } else { cx.send(to, body) }
+    fn deliver(&mut self, io: &mut Io, peers: Peers, store: &mut Store, to: NodeId, body: Body) {
+        if to == peers.me.id {
+            self.handle(io, peers.me, store, to, body)
+        } else {
+            peers.send(io, to, body)
+        }
     }
 
     /// Starts an attempt if there is a plan. Nodes take turns by ID, so that they rarely collide.
-    fn consider(&mut self, cx: &mut Context) {
-        let now = cx.io.now;
-        let Ok(Plan { quorum, founders }) = survey(cx) else {
-            self.start_at.take_if(|at| *at <= now);
+    fn consider(&mut self, io: &mut Io, peers: Peers, store: &Store) {
+        let Ok(FoundingPlan { quorum, founders }) = survey(io, peers) else {
+            if io.timers.has_expired(Timer::ProposeFounding) {
+                io.timers.stop(Timer::ProposeFounding);
+            }
             return;
         };
-        let ahead = cx.links.peers().filter(|peer| peer.id < cx.me.id).count() as u32;
-        if now < *self.start_at.get_or_insert(now + cx.io.settings.heartbeat * ahead) {
+        let ahead = peers.all().filter(|peer| peer.id < peers.me.id).count() as u32;
+        if !io.timers.is_set(Timer::ProposeFounding) {
+            io.timers.start(Timer::ProposeFounding, io.heartbeat() * ahead);
+        }
+        if io.timers.is_running(Timer::ProposeFounding) {
             return;
         }
-        self.start_at = None;
+        io.timers.stop(Timer::ProposeFounding);
+        io.timers.stop(Timer::ResendProposal);
         // This node is in its own quorum, so its promise outlasts a restart, and no ballot that
         // reached the second phase is ever used again.
-        let promised = cx.disk.metadata().get_vote().get_promised().round;
+        let promised = store.metadata().get_vote().get_promised().round;
         self.highest_round = self.highest_round.max(promised).saturating_add(1);
-        let policy = cx.io.settings.policy;
+        let policy = io.settings().policy;
         let min_voters =
             if policy.min_voters > 0 { policy.min_voters } else { founders.len() as u32 };
         self.attempt = Some(Attempt {
             ballot: pb::Ballot {
                 round: self.highest_round,
-                proposer: cx.me.id.0,
+                proposer: peers.me.id.0,
                 ..Default::default()
             },
             waiting: quorum.clone(),
             quorum,
             founding: pb::Founding {
-                cluster: cx.io.mint(),
+                cluster: io.mint(),
                 founders: founders.iter().map(Into::into).collect(),
                 policy: Some((&Policy { min_voters, ..policy }).into()).into(),
                 ..Default::default()
             },
             adopted: (0, 0),
             is_accepting: false,
-            send_at: now,
         });
     }
 }
@@ -241,10 +269,9 @@ pub fn is_founder(founding: &pb::Founding, id: NodeId) -> bool {
 }
 
 /// Gives a chosen founding to the founders that lack it. The first election may need their votes.
-pub fn tell_founders(cx: &mut Context, founding: &pb::Founding) {
-    let lacks = |peer: &&Peer| peer.join_state().cluster().is_none();
-    let peers = cx.links.peers().filter(lacks).map(|peer| peer.id);
-    for id in peers.filter(|id| is_founder(founding, *id)).collect::<Vec<_>>() {
-        cx.send(id, Body::founded(founding.clone()));
+pub fn tell_founders(io: &mut Io, peers: Peers, founding: &pb::Founding) {
+    let waiting = peers.all().filter(|peer| peer.join_state().cluster().is_none());
+    for id in waiting.map(|peer| peer.id).filter(|id| is_founder(founding, *id)) {
+        peers.send(io, id, Body::founded(founding.clone()));
     }
 }

@@ -3,27 +3,27 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use crate::{
-    context::Context,
     format::JoinState,
+    io::Io,
     state::{Member, Profile, names},
-    transport::{Peer, Problem, Reach},
+    transport::{Peer, Peers, Problem, Reach},
     types::limits::same_name,
     types::{NodeId, Role},
 };
 
 /// A way to form a cluster.
-pub struct Plan {
+pub struct FoundingPlan {
     /// Who must agree: this node, every seed and every founder.
     pub quorum: BTreeSet<NodeId>,
     pub founders: Vec<Member>,
 }
 
 /// The plan, or a sentence on what is missing.
-pub fn survey(cx: &Context) -> Result<Plan, String> {
-    let settings = &cx.io.settings;
+pub fn survey(io: &Io, peers: Peers) -> Result<FoundingPlan, String> {
+    let settings = io.settings();
     let (mut quorum, mut problems) = (BTreeSet::new(), Vec::new());
     for seed in &settings.seeds {
-        match ask_seed(cx, seed) {
+        match ask_seed(io, peers, seed) {
             Ok(nodes) => quorum.extend(nodes),
             Err(problem) => problems.push(format!("seed {seed}: {problem}")),
         }
@@ -51,11 +51,11 @@ pub fn survey(cx: &Context) -> Result<Plan, String> {
     }
 
     let (mut founders, mut notes) = (Vec::<Member>::new(), String::new());
-    let peers =
-        cx.links.peers().filter(|p| p.join_state() == JoinState::Unformed && p.expect.is_some());
+    let unformed =
+        peers.all().filter(|p| p.join_state() == JoinState::Unformed && p.expect.is_some());
     let mut nodes: Vec<(NodeId, &Profile, Option<String>)> =
-        peers.map(|peer| (peer.id, &peer.profile, objection(cx, peer))).collect();
-    nodes.push((cx.me.id, &cx.me.profile, None));
+        unformed.map(|peer| (peer.id, &peer.profile, objection(io, peers, peer))).collect();
+    nodes.push((peers.me.id, &peers.me.profile, None));
     nodes.sort_by_key(|(id, profile, _)| (!quorum.contains(id), &profile.name, *id));
     for (id, profile, objection) in nodes {
         let duplicate = founders.iter().find(|founder| same_name(founder.name(), &profile.name));
@@ -82,20 +82,21 @@ pub fn survey(cx: &Context) -> Result<Plan, String> {
         ));
     }
     founders.truncate(expect as usize);
-    quorum.extend(founders.iter().map(|founder| founder.id).chain([cx.me.id]));
-    Ok(Plan { quorum, founders })
+    quorum.extend(founders.iter().map(|founder| founder.id).chain([peers.me.id]));
+    Ok(FoundingPlan { quorum, founders })
 }
 
 /// Why an unformed peer cannot be a founder.
-fn objection(cx: &Context, peer: &Peer) -> Option<String> {
-    other_expect(cx, peer).or_else(|| {
-        let why = || format!("dialling its address: {}", cx.links.describe(&peer.profile.address));
-        (!cx.links.is_dialled_back(peer.id)).then(why)
+fn objection(io: &Io, peers: Peers, peer: &Peer) -> Option<String> {
+    other_expect(io, peer).or_else(|| {
+        let why =
+            || format!("dialling its address: {}", peers.links.describe(&peer.profile.address));
+        (!peers.links.is_dialled_back(peer.id)).then(why)
     })
 }
 
-fn other_expect(cx: &Context, peer: &Peer) -> Option<String> {
-    let (theirs, ours) = (peer.expect?, cx.io.settings.expect?);
+fn other_expect(io: &Io, peer: &Peer) -> Option<String> {
+    let (theirs, ours) = (peer.expect?, io.settings().expect?);
     (theirs != ours).then(|| format!("other expect (it has {theirs}, and this node has {ours})"))
 }
 
@@ -103,12 +104,12 @@ fn other_expect(cx: &Context, peer: &Peer) -> Option<String> {
 ///
 /// One of a name's answers will do, once the others have turned the connection down. A silent one
 /// will not, nor one out of reach: it may be a member that is paused or cut off.
-fn ask_seed(cx: &Context, seed: &str) -> Result<Vec<NodeId>, String> {
-    if seed == cx.me.profile.address {
-        return Ok(vec![cx.me.id]);
+fn ask_seed(io: &Io, peers: Peers, seed: &str) -> Result<Vec<NodeId>, String> {
+    if seed == peers.me.profile.address {
+        return Ok(vec![peers.me.id]);
     }
     let mut nodes = Vec::new();
-    let answers = cx.links.reach(seed);
+    let answers = peers.links.reach(seed);
     let is_v4 = |socket: &Option<SocketAddr>| socket.is_some_and(|socket| socket.is_ipv4());
     // A host may have no route at all to one address family of a name that has both.
     let is_usable = |family: bool| {
@@ -117,9 +118,9 @@ fn ask_seed(cx: &Context, seed: &str) -> Result<Vec<NodeId>, String> {
     };
     for (socket, reach) in &answers {
         match *reach {
-            Reach::Myself => nodes.push(cx.me.id),
+            Reach::Myself => nodes.push(peers.me.id),
             Reach::Peer(id) => {
-                let peer = cx.links.peer(id).ok_or_else(|| Reach::Pending.to_string())?;
+                let peer = peers.get(id).ok_or_else(|| Reach::Pending.to_string())?;
                 if peer.join_state() != JoinState::Unformed {
                     return Err(format!(
                         "{} has met a formed cluster, and waits to join it; if that cluster is \
@@ -127,13 +128,15 @@ fn ask_seed(cx: &Context, seed: &str) -> Result<Vec<NodeId>, String> {
                         peer.profile.name
                     ));
                 }
-                other_expect(cx, peer).map_or(Ok(()), Err)?;
+                if let Some(problem) = other_expect(io, peer) {
+                    return Err(problem);
+                }
                 nodes.push(id);
             }
             Reach::Failed(Problem::Refused) => {}
             Reach::Failed(Problem::Broken(_)) if !is_usable(is_v4(socket)) => {}
-            Reach::Pending | Reach::Failed(_) => return Err(cx.links.describe(seed)),
+            Reach::Pending | Reach::Failed(_) => return Err(peers.links.describe(seed)),
         }
     }
-    if nodes.is_empty() { Err(cx.links.describe(seed)) } else { Ok(nodes) }
+    if nodes.is_empty() { Err(peers.links.describe(seed)) } else { Ok(nodes) }
 }

@@ -43,7 +43,7 @@ pub fn next_replacement(
         let old = config.member(replacement.replaces?)?;
         // The old process cannot be running where the replacement was dialled back.
         let holds_address = old.profile.address == replacement.profile.address;
-        if !(cluster.is_lost(old) || (holds_address && cluster.verdict(old).silent.is_some())) {
+        if !(cluster.is_lost(old) || (holds_address && cluster.health_of(old).silent.is_some())) {
             return None;
         }
         let promote = old.voter.then_some(replacement.id).into_iter().collect();
@@ -59,16 +59,16 @@ pub fn next_replacement(
 }
 
 impl Cluster<'_> {
-    fn verdict(&self, member: &Member) -> MemberHealth {
+    fn health_of(&self, member: &Member) -> MemberHealth {
         self.health.get(&member.id).copied().unwrap_or_default()
     }
 
     fn is_stable(&self, member: &Member) -> bool {
-        self.verdict(member).caught_up.is_some_and(|time| time >= self.config.policy.stable_for)
+        self.health_of(member).caught_up.is_some_and(|time| time >= self.config.policy.stable_for)
     }
 
     fn is_lost(&self, member: &Member) -> bool {
-        self.verdict(member).silent.is_some_and(|time| time >= self.config.policy.replace_after)
+        self.health_of(member).silent.is_some_and(|time| time >= self.config.policy.replace_after)
     }
 
     fn joint(&self) -> Joint {
@@ -90,7 +90,7 @@ impl Cluster<'_> {
     /// The voters, and the healthy ones among them.
     fn count(&self) -> (usize, usize) {
         let voters = self.config.voters();
-        (voters.clone().count(), voters.filter(|voter| self.verdict(voter).healthy).count())
+        (voters.clone().count(), voters.filter(|voter| self.health_of(voter).healthy).count())
     }
 
     /// Passes a change that can be made and committed now. Each rule leaves the healthy a majority
@@ -108,7 +108,7 @@ impl Cluster<'_> {
         let mut voters: Vec<_> = self.config.voters().collect();
         let count = voters.len();
         voters.sort_by_key(|m| {
-            (self.verdict(m).healthy, m.profile.role == Role::Voter, Reverse((m.since, m.name())))
+            (self.health_of(m).healthy, m.profile.role == Role::Voter, Reverse((m.since, m.name())))
         });
         let demote =
             voters.iter().take(count.saturating_sub(target)).map(|voter| voter.id).collect();

@@ -1,0 +1,125 @@
+//! The changes of the configuration that a leader makes unasked.
+
+use super::{admission::Admission, operation::Operations, proposal::Proposal, view::View};
+use crate::{
+    format::JoinState,
+    membership::autopilot,
+    state::{ClusterConfig, ConfigChange, Joint, names},
+    types::{NodeId, Time},
+};
+
+#[derive(Default)]
+pub struct Routine {
+    /// When this leader first saw the present joint state.
+    joint_since: Option<Time>,
+    /// The change that autopilot wants, and since when, while the members' health is confirmed.
+    wanted: Option<(Joint, Time)>,
+}
+
+impl Routine {
+    /// The most urgent change, if any is due.
+    pub fn next(
+        &mut self,
+        view: &View,
+        admission: &Admission,
+        operations: &Operations,
+    ) -> Option<Proposal> {
+        let wanted = self.wanted.take();
+        if view.config.is_joint() {
+            return self.leave_joint(view);
+        }
+        if let Some((member, reason)) = admission.next(view.peers, view.config) {
+            let request =
+                operations.inviter_of(member.id).unwrap_or(admission.inviter_of(member.id));
+            return Some(Proposal { change: ConfigChange::Admit(member), reason, request });
+        }
+        needless_replacement(view)
+            .or_else(|| updated_member(view))
+            .or_else(|| higher_feature_level(view.config))
+            .or_else(|| self.autopilot(view, operations, wanted))
+    }
+
+    /// Every leader finishes a joint change that it finds, so none depends on who began it.
+    fn leave_joint(&mut self, view: &View) -> Option<Proposal> {
+        let View { io, peers, config, health, .. } = *view;
+        // A member that is leaving gets a moment to finish its own requests.
+        let is_busy = |id: NodeId| {
+            health.get(&id).is_some_and(|health| health.silent.is_none())
+                && peers.get(id).is_some_and(|peer| !peer.status.drained)
+        };
+        let since = *self.joint_since.get_or_insert(io.now());
+        if io.now().since(since) < io.election_timeout()
+            && config.members().any(|member| member.leaving && is_busy(member.id))
+        {
+            return None;
+        }
+        self.joint_since = None;
+        let reason =
+            format!("the change is complete: the voters are {}", names(config.voters()).join(", "));
+        Some(Proposal::unasked(ConfigChange::LeaveJoint, reason))
+    }
+
+    /// Autopilot's change, once every member that it counts on has answered afresh.
+    fn autopilot(
+        &mut self,
+        view: &View,
+        operations: &Operations,
+        wanted: Option<(Joint, Time)>,
+    ) -> Option<Proposal> {
+        let (joint, why) = match operations.holds_autopilot() {
+            true => autopilot::next_replacement(view.config, view.health),
+            false => autopilot::next_change(view.config, view.health),
+        }?;
+        let since = wanted.filter(|(old, _)| *old == joint).map_or(view.io.now(), |(_, at)| at);
+        if !view.is_confirmed(since) {
+            self.wanted = Some((joint, since));
+            return None;
+        }
+        let (change, reason) = view.config.joint_change(joint, &why).ok()?;
+        Some(Proposal::unasked(change, reason))
+    }
+}
+
+/// The dismissal of a replacement whose original has answered.
+fn needless_replacement(view: &View) -> Option<Proposal> {
+    let View { io, peers, consensus, config, .. } = *view;
+    let answers = |id: NodeId| {
+        let is_recent = |at| io.now().since(at) <= io.election_timeout();
+        id == peers.me.id || (peers.get(id).is_some() && consensus.heard(id).is_some_and(is_recent))
+    };
+    config.members().find_map(|replacement| {
+        // The original may be out of the leader's reach alone.
+        let is_heard = peers.get(replacement.id).is_some_and(|peer| peer.status.hears_original);
+        let original = replacement.replaces.filter(|id| is_heard || answers(*id))?;
+        let original = &config.member(original)?.profile;
+        let reason = format!(
+            "{} answered at {}, so the node at {} does not replace it",
+            original.name, original.address, replacement.profile.address
+        );
+        Some(Proposal::unasked(ConfigChange::Dismiss(replacement.id), reason))
+    })
+}
+
+/// The update of a member that now describes itself otherwise than the configuration does.
+fn updated_member(view: &View) -> Option<Proposal> {
+    let View { peers, config, .. } = *view;
+    let members = peers.all().filter(|peer| matches!(peer.join_state(), JoinState::Member(_)));
+    let profiles = members.map(|peer| (peer.id, &peer.profile));
+    profiles.chain([(peers.me.id, &peers.me.profile)]).find_map(|(id, profile)| {
+        let old = &config.member(id).filter(|member| member.profile != *profile)?.profile;
+        let reason = match old.address == profile.address {
+            true => format!("{} started with other settings", profile.name),
+            false => format!("{} moved from {} to {}", profile.name, old.address, profile.address),
+        };
+        let update = ConfigChange::Update(id, profile.clone());
+        config.with_change(&update, &reason, 0).is_ok().then(|| Proposal::unasked(update, reason))
+    })
+}
+
+fn higher_feature_level(config: &ClusterConfig) -> Option<Proposal> {
+    let level = config.supported_level();
+    (level > config.feature_level).then(|| {
+        let reason = format!("every member supports feature level {level}");
+        Proposal::unasked(ConfigChange::RaiseFeatureLevel(level), reason)
+    })
+}

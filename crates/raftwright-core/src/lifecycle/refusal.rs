@@ -1,0 +1,37 @@
+//! What a node does, and says, when it is told that it must not run.
+
+use crate::{
+    format::proto as pb,
+    store::Store,
+    types::{Error, ErrorCode, OnRemoved, Settings},
+};
+
+/// The error, if a member's refusal means that this node must stop. A removal is recorded, so that
+/// the node does not start again.
+pub fn accept_refusal(store: &mut Store, refusal: &pb::Refusal) -> Option<Error> {
+    let error = Error::from(refusal);
+    if !refusal.is_final || !error.code().is_identity() {
+        return None;
+    }
+    store.revoke_vouch();
+    if let ErrorCode::Removed | ErrorCode::Superseded = error.code() {
+        store.mark_removed(error.code());
+    }
+    Some(error)
+}
+
+/// A reason why this node must not run, with the cure, which names its directory.
+pub fn final_refusal(settings: &Settings, refusal: &Error) -> Error {
+    let reset = format!("run {}", settings.command("reset"));
+    let cure = match refusal.code() {
+        ErrorCode::Removed | ErrorCode::Superseded if settings.on_removed == OnRemoved::Rejoin => {
+            "Its ID never returns. Start the node again, and it joins as a new member.".into()
+        }
+        ErrorCode::Removed | ErrorCode::Superseded => format!(
+            "Its ID never returns. To join again as a new member, {reset} and start the node, or \
+             set `on_removed = \"rejoin\"`."
+        ),
+        _ => format!("To add this machine as a new member, {reset} and give it its own name."),
+    };
+    Error::new(refusal.code(), format!("{} {cure}", refusal.message()))
+}

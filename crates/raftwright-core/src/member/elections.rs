@@ -1,0 +1,111 @@
+//! Elections that do not wait for raft's timeout. Both kinds ask only for pre-votes, which disturb no
+//! leader.
+//!
+//! **Failover.** A broken link and a refused redial show that the leader's process has ended. Each
+//! follower then forgets the leader, and the voters campaign in order of ID. If the leader is in fact
+//! well, those that still hear it say no, so a wrong guess unseats nobody.
+//!
+//! **The first election.** In a cluster that has just formed or restarted, the voter with the lowest
+//! ID campaigns as soon as a majority is in touch.
+
+use crate::{
+    consensus::Consensus,
+    io::{Io, Timer},
+    state::ReplicatedState,
+    store::Store,
+    transport::{Peers, Problem, Reach},
+    types::Time,
+};
+
+/// In heartbeats: the wait of the first voter, which lets the others notice too, and of each
+/// further one, which lets the one before it sync its vote.
+const FIRST_WAIT: f32 = 0.1;
+const TURN: f32 = 0.4;
+
+/// A failover's campaigns end with the term, or when raft's own timeout takes over.
+struct Failover {
+    term: u64,
+    until: Time,
+}
+
+#[derive(Default)]
+pub struct Elections {
+    failover: Option<Failover>,
+    has_had_leader: bool,
+}
+
+impl Elections {
+    pub fn saw_leader(&mut self) {
+        self.has_had_leader = true;
+    }
+
+    /// Starts a failover if the leader's process has ended.
+    pub fn notice_lost_leader(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        consensus: &mut Consensus,
+        state: &ReplicatedState,
+    ) {
+        let leader = consensus.leader().filter(|id| *id != peers.me.id && peers.get(*id).is_none());
+        let Some(leader) = leader.and_then(|id| state.config.member(id)) else { return };
+        let address = peers.links.learnt_address(leader.id).unwrap_or(&leader.profile.address);
+        if peers.links.reach(address).iter().any(|(_, r)| *r != Reach::Failed(Problem::Refused)) {
+            return;
+        }
+        slog::info!(io.logger(), "nothing listens at {address}, so the voters elect at once");
+        let ahead = state.config.members().filter(|member| {
+            member.votes()
+                && member.id < peers.me.id
+                && peers.member(state.cluster, member.id).is_some()
+        });
+        let wait = io.heartbeat().mul_f32(FIRST_WAIT + TURN * ahead.count() as f32);
+        io.timers.start(Timer::Failover, wait);
+        self.failover =
+            Some(Failover { term: consensus.term(), until: io.now() + io.election_timeout() });
+        consensus.step_down();
+    }
+
+    /// Campaigns if it is this node's turn in a failover.
+    pub fn fail_over(&mut self, io: &mut Io, consensus: &mut Consensus) {
+        let Some(Failover { term, until }) = self.failover else { return };
+        if consensus.leader().is_some() || term != consensus.term() || io.now() >= until {
+            self.end_failover(io);
+        } else if io.timers.has_expired(Timer::Failover) {
+            // A voter that had yet to notice, or a sync in progress, may spoil this try.
+            io.timers.start(Timer::Failover, io.heartbeat());
+            consensus.campaign();
+        }
+    }
+
+    pub fn end_failover(&mut self, io: &mut Io) {
+        self.failover = None;
+        io.timers.stop(Timer::Failover);
+    }
+
+    /// Campaigns if this node has had no leader since its start, and is the one to go first.
+    pub fn campaign_first(
+        &self,
+        io: &mut Io,
+        peers: Peers,
+        store: &Store,
+        consensus: &mut Consensus,
+        state: &ReplicatedState,
+    ) {
+        // Peers ignore this node until it tells them that it is a member.
+        if self.has_had_leader || store.public_join_state().cluster().is_none() {
+            return;
+        }
+        let (me, config) = (peers.me.id, &state.config);
+        let linked = |id| peers.member(state.cluster, id);
+        let mut voters = config.members().filter(|m| m.votes()).filter_map(|m| linked(m.id));
+        let is_first = voters.all(|peer| peer.status.leader == 0 && peer.id > me);
+        let has_quorum = config.failure_tolerance(|id| id == me || linked(id).is_some()).is_some();
+        let is_waiting = consensus.is_candidate()
+            || consensus.leader().is_some()
+            || io.timers.is_running(Timer::FirstCampaign);
+        if is_first && has_quorum && !is_waiting && consensus.campaign() {
+            io.timers.start(Timer::FirstCampaign, io.election_timeout());
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A member's snapshots: installing the leader's, and trimming the log behind its own.
+
+use raft::eraftpb::Message;
+use slog::info;
+
+use super::Replica;
+use crate::{
+    client::{Backups, Writes},
+    format::proto as pb,
+    io::Io,
+    snapshot::Download,
+    state::Snapshot,
+    store::Store,
+    transport::Peers,
+    types::{Error, FileId, NodeId, Route, SnapshotFile},
+};
+
+/// The leader's snapshots.
+impl Replica {
+    /// Takes the leader's offer of a snapshot, and starts to download its file if that is needed.
+    pub(super) fn handle_snapshot(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        store: &mut Store,
+        writes: &mut Writes,
+        message: Message,
+        snapshot: Snapshot,
+    ) -> Result<(), Error> {
+        snapshot.state.config.check_supported(&peers.me.profile)?;
+        if !self.config().is_known() {
+            self.applier.check_cluster(&snapshot.state, false)?;
+        }
+        let (index, term) = snapshot.position();
+        let is_needless = message.term < self.consensus.term()
+            || index <= self.consensus.committed()
+            || self.consensus.raft().raft_log.match_term(index, term);
+        let Some(file) = snapshot.file.filter(|_| !is_needless) else {
+            self.install(io, peers, store, writes, message, snapshot)?;
+            return Ok(());
+        };
+        match &mut self.download {
+            Some(download) if download.is_of(NodeId(message.from), file.id.0) => {
+                download.renew(message.term)
+            }
+            // A delayed message must not replace the download that the leader now serves.
+            Some(download) if download.offered_at() > (message.term, index) => {}
+            slot => {
+                info!(io.logger(), "receiving a snapshot"; "index" => index, "bytes" => file.size);
+                if let Some(old) = slot.replace(Download::new(io, message, snapshot, file)) {
+                    old.discard(io);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn handle_chunk(&mut self, io: &mut Io, from: NodeId, chunk: pb::Chunk) {
+        if let Some(download) = self.download.as_mut().filter(|d| d.is_of(from, chunk.file)) {
+            download.handle_chunk(io, chunk);
+        }
+    }
+
+    pub fn handle_chunk_written(&mut self, file: FileId) {
+        if let Some(download) = &mut self.download {
+            download.handle_written(file);
+        }
+    }
+
+    pub fn handle_sealed(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        store: &mut Store,
+        writes: &mut Writes,
+        file: FileId,
+        sound: bool,
+    ) -> Result<(), Error> {
+        let Some(download) = self.download.take_if(|d| d.file().id == file) else { return Ok(()) };
+        if !sound {
+            io.warn("a snapshot from the leader failed its checksum; asking for another".into());
+        }
+        download.report(io, peers, sound);
+        let (message, snapshot) = download.offer();
+        if !sound || !self.install(io, peers, store, writes, message, snapshot)? {
+            download.discard(io);
+        }
+        Ok(())
+    }
+
+    /// Offers raft a snapshot whose file is durable, and returns whether raft took it.
+    fn install(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        store: &mut Store,
+        writes: &mut Writes,
+        message: Message,
+        snapshot: Snapshot,
+    ) -> Result<bool, Error> {
+        self.consensus.step(io, store, message);
+        if !self.consensus.took_snapshot() {
+            return Ok(false);
+        }
+        debug_assert!(snapshot.state.index > self.state.index, "applied entries are never undone");
+        info!(io.logger(), "installing a snapshot"; "index" => snapshot.state.index);
+        // The Ready runs at once, so that the snapshot and the emptied log are one write.
+        store.install_snapshot(&snapshot);
+        self.run_raft(io, peers, store)?;
+        self.snapshots.adopt(io, &mut self.consensus, &snapshot);
+        self.applier.restore(io, &snapshot);
+        self.leadership.saw_stamp(io.now());
+        self.state = snapshot.state;
+        writes.observe(io, self.state.sessions.of(peers.me.id), self.state.index);
+        self.has_changed = true;
+        Ok(true)
+    }
+
+    /// Gives up a download whose leader's term is over, or that makes no progress.
+    pub(super) fn expire_download(&mut self, io: &mut Io) {
+        let term = self.consensus.term();
+        if let Some(old) = self.download.take_if(|d| d.offered_at().0 < term || d.is_stalled(io)) {
+            old.discard(io);
+        }
+    }
+
+    /// The bytes received of a snapshot on its way, and its size.
+    pub fn download_progress(&self) -> Option<(u64, u64)> {
+        self.download.as_ref().map(|download| download.progress())
+    }
+}
+
+/// This node's own snapshots.
+impl Replica {
+    /// The current snapshot's index and file.
+    pub fn snapshot(&self) -> Option<(u64, SnapshotFile)> {
+        self.snapshots.current()
+    }
+
+    /// Has a snapshot taken, if it would reach this entry.
+    pub fn want_snapshot_at(&mut self, index: u64) {
+        if index <= self.state.index {
+            self.consensus.log().want_snapshot();
+        }
+    }
+
+    pub fn handle_snapshot_saved(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        store: &mut Store,
+        file: SnapshotFile,
+    ) {
+        self.snapshots.handle_saved(io, store, &mut self.consensus, file);
+        self.trim(io, peers, store);
+        // A follower may be waiting for this snapshot.
+        self.consensus.ping();
+    }
+
+    /// A follower keeps what its leader keeps for the others. It may lead next, and a member that it
+    /// had to send a snapshot would lose the results of its writes in flight.
+    pub(super) fn trim(&mut self, io: &Io, peers: Peers, store: &mut Store) {
+        let announced = || {
+            let Route { leader, term, .. } = self.route(io, peers)?;
+            let status = &peers.get(leader)?.status;
+            ((status.leader, status.term) == (leader.0, term)).then(|| status.needed_log.clone())
+        };
+        if let Some(needed) = self.needed_log(io).or_else(announced) {
+            self.snapshots.trim(store, &mut self.consensus, &needed);
+        }
+    }
+
+    /// `None` unless this node leads.
+    pub(super) fn needed_log(&self, io: &Io) -> Option<Vec<u64>> {
+        self.leader().map(|leader| leader.needed_log(io, &self.consensus))
+    }
+
+    /// Deletes the files of earlier snapshots, but for those that a follower or a backup still reads.
+    pub fn delete_old_snapshots(&mut self, io: &mut Io, store: &Store, backups: &Backups) {
+        let leader = self.leadership.get(&self.consensus);
+        let is_read = |file| backups.keeps(file) || leader.is_some_and(|l| l.is_uploading(file));
+        self.snapshots.delete_old(io, store, self.applier.applied(), is_read);
+    }
+}

@@ -1,0 +1,165 @@
+//! The members and their health, as any one member reports them.
+
+use std::time::Duration;
+
+use super::autopilot;
+use crate::{
+    consensus::Consensus,
+    format::proto as pb,
+    io::Io,
+    state::{ClusterConfig, ConfigChange, Member, ReplicatedState, majority},
+    transport::Peers,
+    types::{ClusterId, Member as MemberStatus, Membership, NodeId, Route, Stall},
+};
+
+/// What a member knows of its cluster at one moment.
+pub struct MembershipView<'a> {
+    io: &'a Io,
+    peers: Peers<'a>,
+    consensus: &'a Consensus,
+    cluster: ClusterId,
+    config: &'a ClusterConfig,
+    /// What this node's state machine has applied.
+    applied: u64,
+}
+
+impl<'a> MembershipView<'a> {
+    pub fn new(
+        io: &'a Io,
+        peers: Peers<'a>,
+        consensus: &'a Consensus,
+        state: &'a ReplicatedState,
+        applied: u64,
+    ) -> Self {
+        Self { io, peers, consensus, cluster: state.cluster, config: &state.config, applied }
+    }
+
+    fn route(&self) -> Option<Route> {
+        self.consensus.route(self.io, self.peers)
+    }
+
+    /// The leader's last announced judgement of a member, or without one, whether it answers here.
+    fn health(&self, id: NodeId) -> pb::Health {
+        let announced = self.route().and_then(|route| match route.link {
+            None => Some(self.peers.links.status()),
+            Some(_) => self.peers.get(route.leader).map(|peer| &peer.status),
+        });
+        if let Some(health) =
+            announced.and_then(|p| p.health.iter().find(|health| health.id == id.0))
+        {
+            return health.clone();
+        }
+        let is_recent = |at| self.io.now().since(at) <= self.io.election_timeout();
+        let applied =
+            match self.peers.member(self.cluster, id).filter(|peer| is_recent(peer.status_at)) {
+                _ if id == self.peers.me.id => Some(self.applied),
+                peer => peer.map(|peer| peer.status.applied),
+            };
+        let lag = applied.map_or(0, |applied| self.consensus.committed().saturating_sub(applied));
+        let (stall, silent_ms) =
+            (Stall::to_wire(self.peers.stall_of(id)), u64::from(applied.is_none()));
+        let healthy = applied.is_some() && stall == 0;
+        pb::Health {
+            healthy,
+            caught_up: healthy && lag == 0,
+            lag,
+            silent_ms,
+            stall,
+            ..Default::default()
+        }
+    }
+
+    pub fn unhealthy(&self) -> Vec<NodeId> {
+        let members = self.config.members().map(|member| member.id);
+        members.filter(|id| !self.health(*id).healthy).collect()
+    }
+
+    pub fn membership(&self) -> Membership {
+        self.membership_of(self.config)
+    }
+
+    /// The membership once the joint state, if any, has ended.
+    pub fn settled_membership(&self) -> Membership {
+        let left = self.config.with_change(&ConfigChange::LeaveJoint, "", 0);
+        self.membership_of(left.as_ref().unwrap_or(self.config))
+    }
+
+    fn membership_of(&self, config: &ClusterConfig) -> Membership {
+        let leader = self.route().map(|route| route.leader);
+        let mut members: Vec<_> = (config.members())
+            .map(|member| {
+                let health = self.health(member.id);
+                MemberStatus {
+                    name: member.name().into(),
+                    id: member.id,
+                    address: member.profile.address.clone(),
+                    voter: member.voter,
+                    leader: leader == Some(member.id),
+                    healthy: health.healthy,
+                    lag: health.lag,
+                    note: self.note(member, &health),
+                    tags: member.profile.tags.clone(),
+                }
+            })
+            .collect();
+        members.sort_by(|a, b| (&a.name, !a.voter).cmp(&(&b.name, !b.voter)));
+        let failure_tolerance =
+            config.failure_tolerance(|id| self.health(id).healthy).unwrap_or(0) as u32;
+        Membership { version: config.version, joint: config.is_joint(), failure_tolerance, members }
+    }
+
+    fn note(&self, member: &Member, health: &pb::Health) -> Option<String> {
+        Some(match Duration::from_secs(health.silent_ms / 1000) {
+            _ if let Some(stall) = Stall::from_wire(health.stall) => stall.to_string(),
+            silent if !silent.is_zero() => {
+                format!("silent for {}", humantime::format_duration(silent))
+            }
+            _ if health.silent_ms > 0 => "silent".into(),
+            _ if member.leaving => "leaving".into(),
+            _ if !health.healthy || !(member.voter || health.caught_up) => "catching up".into(),
+            _ if member.voter => return None,
+            _ if member.outgoing => "giving up its vote".into(),
+            _ => autopilot::explain(self.config, member, |m| self.health(m.id).healthy),
+        })
+    }
+
+    /// Why this node has no vote, if it has caught up without one.
+    pub fn explain_no_vote(&self) -> Option<String> {
+        let me = self.config.member(self.peers.me.id).filter(|me| !me.votes() && !me.leaving)?;
+        let health = self.route().map(|_| self.health(me.id))?;
+        (health.healthy && health.caught_up).then(|| self.note(me, &health))?
+    }
+
+    pub fn explain_no_leader(&self) -> String {
+        let config = self.config;
+        let answers = |id| self.health(id).silent_ms == 0;
+        let voters = config.members().filter(|member| member.votes());
+        let missing: Vec<_> = (voters.clone().filter(|voter| !answers(voter.id)))
+            .map(|voter| {
+                let address = &voter.profile.address;
+                let why = match self.peers.get(voter.id) {
+                    Some(_) => "silent".into(),
+                    None => self.peers.links.describe(address),
+                };
+                format!("{} at {address}: {why}", voter.name())
+            })
+            .collect();
+        if config.failure_tolerance(answers).is_some() {
+            let missing = missing.iter().map(|voter| format!("; {voter}")).collect::<String>();
+            return format!(
+                "a majority of the voters is in touch, and an election is due{missing}"
+            );
+        }
+        let count = voters.count();
+        let needed = match config.is_joint() {
+            true => "a majority of both the old and the new voters".into(),
+            false => majority(count).to_string(),
+        };
+        format!(
+            "{} of {count} voters are in touch, and a leader needs {needed}. Missing: {}. Start them; \
+             if they are lost for good, run `raftwright recover` on the survivor with the best log.",
+            count - missing.len(),
+            missing.join("; ")
+        )
+    }
+}

@@ -1,0 +1,69 @@
+//! The application's writes and reads.
+
+use std::time::Duration;
+
+use super::Core;
+use crate::{
+    client::WriteOptions,
+    types::{Error, ErrorCode, RequestId, Time, Token},
+};
+
+impl Core {
+    /// Takes a write. Those of one turn are batched together. With a token, it applies only in an
+    /// entry of that term, and otherwise ends with `not_leader`.
+    pub fn handle_propose(
+        &mut self,
+        request: RequestId,
+        command: &[u8],
+        token: Option<Token>,
+        deadline: Time,
+    ) {
+        self.write(request, command, WriteOptions { token, publishes: false }, deadline);
+    }
+
+    pub(super) fn write(
+        &mut self,
+        request: RequestId,
+        command: &[u8],
+        options: WriteOptions,
+        deadline: Time,
+    ) {
+        self.accept(request, |core| match options.token {
+            Some(old) if old.fence() < core.term() => Err(old.refusal(core.term())),
+            _ => core.requests.writes.push(request, command, options, deadline),
+        });
+    }
+
+    /// Takes a linearizable read for one that found the local state too old, and would rather fail
+    /// than wait: at once without a leader, and otherwise within an election timeout.
+    pub fn handle_refresh(&mut self, request: RequestId, deadline: Time) {
+        let time_limit = self.leader().map_or(Duration::ZERO, |_| self.io.election_timeout());
+        self.handle_barrier(request, deadline.min(self.io.now() + time_limit));
+    }
+
+    /// Takes a linearizable read.
+    pub fn handle_barrier(&mut self, request: RequestId, deadline: Time) {
+        self.accept(request, |core| core.requests.reads.push(request, deadline));
+    }
+
+    /// Takes a request that is done once the node is ready.
+    pub fn handle_ready(&mut self, request: RequestId, deadline: Time) {
+        self.accept(request, |core| core.awaiting_ready.push(request, deadline));
+    }
+
+    /// Has `push` queue a request, unless the node takes no more.
+    fn accept(&mut self, request: RequestId, push: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        self.needs_turn = true;
+        let result = if let Some(refusal) = self.run_state.refusal() {
+            Err(refusal)
+        } else if self.phase.replica().is_some_and(|replica| replica.is_leaving(self.me.id)) {
+            let message = "this node is being removed from its cluster; use another";
+            Err(Error::new(ErrorCode::Stopped, message))
+        } else {
+            push(self)
+        };
+        if let Err(error) = result {
+            self.io.fail(request, error);
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Every way in which the node's metadata changes. Each change goes into the next write, which syncs.
+
+use super::{Store, doubt::DoubtCause};
+use crate::{
+    format::{JoinState, proto as pb},
+    state::Snapshot,
+    types::{ClusterId, ErrorCode, NodeId, Settings},
+};
+
+/// Starting and identity.
+impl Store {
+    /// Records where and as what the node now runs. The sync of this write also secures whatever a
+    /// crash left in the page cache.
+    pub fn record_start(&mut self, settings: &Settings) {
+        let metadata = self.metadata_mut();
+        metadata.format = pb::FORMAT;
+        metadata.address.clone_from(&settings.advertise);
+        metadata.cluster_name.clone_from(&settings.cluster);
+        metadata.fingerprint = settings.fingerprint.clone().into();
+    }
+
+    /// Gives a node that has not joined its ID and its name.
+    pub fn set_identity(&mut self, id: NodeId, name: String) {
+        debug_assert!(self.join_state().bound_to().is_none(), "a member keeps its ID and name");
+        let metadata = self.metadata_mut();
+        (metadata.id, metadata.name) = (id.0, name);
+    }
+
+    /// Makes the next start take this directory for a copy.
+    pub fn forget_fingerprint(&mut self) {
+        self.metadata_mut().clear_fingerprint();
+    }
+
+    /// Puts the directory in doubt. An earlier doubt keeps its address, and its cause if that is graver.
+    pub fn raise_doubt(&mut self, cause: DoubtCause) {
+        let metadata = self.metadata_mut();
+        let address = metadata.address.clone();
+        let doubt = metadata.mut_doubt();
+        doubt.cause = doubt.cause.max(cause as u32);
+        if doubt.address.is_empty() {
+            doubt.address = address;
+        }
+    }
+
+    /// Ends the doubt. From here on the directory has this ID, which is its old one or a new one.
+    pub fn end_doubt(&mut self, id: NodeId) {
+        let metadata = self.metadata_mut();
+        metadata.id = id.0;
+        metadata.clear_doubt();
+        metadata.clear_vouched();
+        self.has_changed = true;
+    }
+
+    /// Records an operator's word that the directory with this fingerprint is the only copy.
+    pub fn vouch(&mut self, fingerprint: &[u8]) {
+        self.metadata_mut().vouched = fingerprint.to_vec().into();
+    }
+
+    pub fn revoke_vouch(&mut self) {
+        self.metadata_mut().clear_vouched();
+    }
+
+    /// Records that the node was removed or superseded, so that it refuses to start again.
+    pub fn mark_removed(&mut self, code: ErrorCode) {
+        self.metadata_mut().ended = code.to_string();
+    }
+}
+
+/// Forming and joining.
+impl Store {
+    pub fn join_state(&self) -> JoinState {
+        JoinState::of(&self.metadata)
+    }
+
+    /// Records what the node has promised and accepted in formation.
+    pub fn set_formation_vote(&mut self, vote: pb::Vote) {
+        self.metadata_mut().set_vote(vote);
+    }
+
+    pub fn forget_formation_vote(&mut self) {
+        self.metadata_mut().clear_vote();
+    }
+
+    /// Forgets having met a formed cluster, so that the node may help to found another.
+    pub fn forget_cluster_met(&mut self) {
+        self.metadata_mut().join_state = JoinState::Unformed.to_wire().0;
+    }
+
+    /// Records that the node has met a formed cluster, and so never founds one.
+    pub fn start_joining(&mut self) {
+        self.set_join_state(JoinState::Joining);
+    }
+
+    /// Binds the directory to a cluster, for good.
+    pub fn become_member(&mut self, cluster: ClusterId) {
+        debug_assert!(self.join_state().bound_to().is_none_or(|bound| bound == cluster));
+        // At term 0 raft panics when it turns a pre-vote down.
+        self.hard.term = self.hard.term.max(1);
+        self.set_join_state(JoinState::Member(cluster));
+    }
+
+    fn set_join_state(&mut self, state: JoinState) {
+        let metadata = self.metadata_mut();
+        (metadata.join_state, metadata.cluster) = state.to_wire();
+        self.has_changed = true;
+    }
+
+    /// Starts the log of a founder, after the founding's snapshot.
+    pub fn found(&mut self, founding: &pb::Founding, snapshot: &Snapshot) {
+        let (index, term) = snapshot.position();
+        self.metadata_mut().mut_vote().set_founding(founding.clone());
+        self.install_snapshot(snapshot);
+        self.move_log_start(index, term);
+        self.hard = pb::HardState { term, commit: index, last_index: index, ..Default::default() };
+    }
+
+    /// Takes the data that `recover`, `restore` or `import` left for this start to found a cluster on.
+    pub fn take_origin(&mut self) -> pb::Origin {
+        self.metadata_mut().take_origin()
+    }
+
+    /// A new directory that holds such data. Its first start mints the IDs, so two copies of it
+    /// found two distinct clusters.
+    pub fn with_origin(name: &str, origin: pb::Origin, term: u64, last_index: u64) -> Self {
+        let hard = pb::HardState { term, commit: last_index, last_index, ..Default::default() };
+        let mut store = Self::new(Default::default(), hard);
+        store.move_log_start(origin.index, origin.term);
+        let metadata = store.metadata_mut();
+        (metadata.format, metadata.name) = (pb::FORMAT, name.into());
+        metadata.set_origin(origin);
+        store
+    }
+
+    /// A new directory for a node that has met a formed cluster of this name.
+    pub fn joining(cluster_name: &str) -> Self {
+        let mut store = Self::new(Default::default(), Default::default());
+        let metadata = store.metadata_mut();
+        (metadata.format, metadata.cluster_name) = (pb::FORMAT, cluster_name.into());
+        store.start_joining();
+        store
+    }
+}
+
+/// Snapshots and the log.
+impl Store {
+    /// Makes this the snapshot that a restart begins from. Its file must be durable.
+    pub fn install_snapshot(&mut self, snapshot: &Snapshot) {
+        self.metadata_mut().set_snapshot(snapshot.into());
+    }
+
+    /// Has the log start after this entry.
+    pub fn move_log_start(&mut self, index: u64, term: u64) {
+        debug_assert!(index >= self.metadata.base_index, "trimmed entries never return");
+        let metadata = self.metadata_mut();
+        (metadata.base_index, metadata.base_term) = (index, term);
+    }
+}

@@ -1,0 +1,52 @@
+//! What the layers above may know of the other nodes.
+
+use super::{Links, Peer, local::LocalNode};
+use crate::{
+    format::{Body, JoinState},
+    io::Io,
+    state::Profile,
+    types::{ClusterId, NodeId, Stall},
+};
+
+/// This node and the nodes that it has links to. Its holder can send frames, and change no link.
+#[derive(Clone, Copy)]
+pub struct Peers<'a> {
+    pub me: &'a LocalNode,
+    pub links: &'a Links,
+}
+
+impl<'a> Peers<'a> {
+    pub fn new(me: &'a LocalNode, links: &'a Links) -> Self {
+        Self { me, links }
+    }
+
+    pub fn get(self, id: NodeId) -> Option<&'a Peer> {
+        self.links.peer(id)
+    }
+
+    pub fn all(self) -> impl Iterator<Item = &'a Peer> {
+        self.links.peers()
+    }
+
+    /// A peer that is a member of this cluster, though perhaps not in this node's configuration yet.
+    pub fn member(self, cluster: ClusterId, id: NodeId) -> Option<&'a Peer> {
+        self.get(id).filter(|peer| peer.join_state() == JoinState::Member(cluster))
+    }
+
+    /// The profile of a peer, or else of this node.
+    pub fn profile_of(self, id: NodeId) -> &'a Profile {
+        self.get(id).map_or(&self.me.profile, |peer| &peer.profile)
+    }
+
+    /// What this node or a peer says has stalled in it.
+    pub fn stall_of(self, id: NodeId) -> Option<Stall> {
+        if id == self.me.id { self.me.stall } else { Stall::from_wire(self.get(id)?.status.stall) }
+    }
+
+    /// Sends to a peer, if there is a link to it.
+    pub fn send(self, io: &mut Io, to: NodeId, body: Body) {
+        if let Some(link) = self.links.route(to) {
+            io.send(link, body);
+        }
+    }
+}
