@@ -1,9 +1,10 @@
 //! The log of `serve`.
 
+use raftwright_cli::local::ensure;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::run::{formed_with, run};
+use crate::run::{conclude, formed_with, run, writing};
 
 fn records(log: &str) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap_or_else(|why| panic!("{why}: {line}"));
@@ -32,4 +33,34 @@ fn a_healthy_node_has_nothing_to_say_at_the_level_of_warnings() {
     let mut cluster = formed_with(1, &["--log-level", "warn"]);
     cluster[0].end(Signal::TERM).unwrap();
     assert_eq!(cluster[0].log(), "");
+}
+
+#[test]
+fn the_debug_level_tells_of_elections_links_admissions_snapshots_and_trims() {
+    let flags = ["--log-level", "debug", "--snapshot-every", "20", "--keep-log", "0"];
+    let mut cluster = formed_with(4, &flags);
+    conclude(&cluster, writing(&cluster, 0..3));
+    cluster.start([3]).unwrap();
+    cluster.wait_for_health(3).unwrap();
+    cluster[3].end(Signal::TERM).unwrap();
+    for words in [
+        "election: this node is now a leader",
+        "its pre-vote",
+        "its vote",
+        "link opened: dialled 127.",
+        "link closed",
+        "admission: asking",
+        "proposed a change of membership: n4 joined",
+        "admission: n4 is admitted",
+        "taking a snapshot",
+        "sent a snapshot",
+        "trimming the log",
+    ] {
+        let logged = cluster.wait_for(words, || {
+            let logs: String = (0..4).map(|node| cluster[node].log()).collect();
+            let tells = |line: &str| line.contains("DEBUG") && line.contains(words);
+            ensure(logs.lines().any(tells), || "no node has logged it".into())
+        });
+        logged.unwrap();
+    }
 }

@@ -44,6 +44,7 @@ pub struct Consensus {
     /// Raft draws its own timeouts from an unseeded source, so they are replaced with this.
     timeout: usize,
     drawn_for: (StateRole, u64),
+    logged_role: StateRole,
     held: VecDeque<Held>,
     /// The write that holds the current term and vote.
     vote_write: u64,
@@ -91,6 +92,7 @@ impl Consensus {
             election_ticks,
             timeout: election_ticks,
             drawn_for: (StateRole::Follower, 0),
+            logged_role: StateRole::Follower,
             held: VecDeque::new(),
             vote_write: store.last_sync(),
             heard: BTreeMap::new(),

@@ -1,14 +1,14 @@
 //! Raft's Ready loop: what is written, and which messages wait for the write.
 
 use raft::{
-    ReadState,
+    ReadState, StateRole,
     eraftpb::{self, Message, MessageType},
 };
 
 use super::Consensus;
 use crate::{
     format::{LogEntry, proto as pb},
-    io::Io,
+    io::{Io, debug},
     store::Store,
     types::Error,
 };
@@ -61,6 +61,10 @@ impl Consensus {
     ) -> Result<(), Error> {
         let mut ready = self.raw.ready();
         let state = self.raft().hard_state();
+        if let Some(soft) = ready.ss().filter(|soft| soft.raft_state != self.logged_role) {
+            self.logged_role = soft.raft_state;
+            debug!(io.logger(), "election: this node is now a {}", role_name(soft.raft_state); "term" => state.term);
+        }
         let log = self.raw.mut_store();
         if !ready.snapshot().is_empty() {
             let at = ready.snapshot().get_metadata();
@@ -118,5 +122,14 @@ impl Consensus {
         }
         self.raw.advance_append_async(ready);
         Ok(())
+    }
+}
+
+fn role_name(role: StateRole) -> &'static str {
+    match role {
+        StateRole::Follower => "follower",
+        StateRole::PreCandidate => "pre-candidate",
+        StateRole::Candidate => "candidate",
+        StateRole::Leader => "leader",
     }
 }

@@ -1,5 +1,6 @@
 //! What stands in for I/O: the clock, randomness, the log and the queue of outputs.
 
+mod log;
 mod output;
 mod timers;
 
@@ -12,6 +13,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha12Rng;
 use slog::{Logger, warn};
 
+pub(crate) use self::log::debug;
 use self::timers::Timers;
 pub use self::{
     output::{Batch, Closed, FileJob, Job, Output, Write},

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     format::{Body, proto as pb},
-    io::Io,
+    io::{Io, debug},
     state::{ClusterConfig, Member},
     transport::{Peer, Peers, Reach, claim_refusal, tombstone_refusal},
     types::limits::{MAX_MEMBERS, same_name},
@@ -28,7 +28,9 @@ struct Newcomer {
 impl Admission {
     pub fn handle_join(&mut self, io: &Io, from: NodeId, join: &pb::Join) {
         let newcomer = Newcomer { asked_at: io.now(), is_answered: false, inviter: join.request };
-        self.newcomers.insert(from, newcomer);
+        if self.newcomers.insert(from, newcomer).is_none() {
+            debug!(io.logger(), "admission: a node asks to join"; "peer" => %from);
+        }
     }
 
     /// The request that a newcomer says has invited it, or 0.
@@ -51,6 +53,9 @@ impl Admission {
             if admitted || (refusal.is_some() && !newcomer.is_answered) {
                 if let Some(refusal) = &refusal {
                     io.warn(format!("not admitting a newcomer: {refusal}"));
+                }
+                if admitted {
+                    debug!(io.logger(), "admission: {} is admitted", peer.profile.name; "peer" => %id);
                 }
                 newcomer.is_answered = true;
                 let refusal = refusal.as_ref().map(Into::into).into();

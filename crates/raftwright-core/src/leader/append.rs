@@ -8,7 +8,7 @@ use super::proposal::Proposal;
 use crate::{
     consensus::Consensus,
     format::{Commands, HeaderKind, proto as pb},
-    io::{Io, Timer},
+    io::{Io, Timer, debug},
     state::ClusterConfig,
     types::limits::MAX_FRAME_BYTES,
     types::{NodeId, Time},
@@ -115,7 +115,8 @@ impl Appender {
     pub fn append_change(&mut self, io: &Io, consensus: &mut Consensus, proposal: Proposal) {
         let Proposal { change, reason, request } = proposal;
         let kind = Some((&change).into());
-        let stored = pb::ConfigChange { reason, kind, request, ..Default::default() };
+        let stored =
+            pb::ConfigChange { reason: reason.clone(), kind, request, ..Default::default() };
         let header = self.header(io, HeaderKind::config_change(stored));
         let is_appended = match change.conf_change() {
             Some(change) => consensus.propose_conf_change(&header, &change),
@@ -123,6 +124,7 @@ impl Appender {
         };
         if is_appended {
             self.last_change = consensus.last_index();
+            debug!(io.logger(), "proposed a change of membership: {reason}"; "index" => self.last_change);
         }
     }
 

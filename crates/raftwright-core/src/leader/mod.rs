@@ -155,11 +155,12 @@ impl Leader {
 
     pub fn handle_upload_end(
         &mut self,
+        io: &Io,
         consensus: &mut Consensus,
         from: NodeId,
         end: &pb::UploadEnd,
     ) {
-        self.uploads.handle_end(consensus, from, end);
+        self.uploads.handle_end(io, consensus, from, end);
     }
 
     pub fn is_uploading(&self, file: FileId) -> bool {

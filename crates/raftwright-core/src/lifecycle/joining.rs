@@ -2,7 +2,7 @@
 
 use crate::{
     format::{Body, proto as pb},
-    io::Io,
+    io::{Io, debug},
     store::Store,
     transport::{Peer, Peers},
     types::{ClusterId, Error, NodeId, Time},
@@ -51,6 +51,9 @@ impl Joining {
         let is_due = self.asked.is_none_or(|(whom, at)| whom != leader || io.now() >= at + pause);
         // An ID that a crash could take back would stay in the configuration as a ghost.
         if is_due && store.metadata_is_durable() {
+            if self.asked.is_none_or(|(whom, _)| whom != leader) {
+                debug!(io.logger(), "admission: asking {}", peers.profile_of(leader).name);
+            }
             self.asked = Some((leader, io.now()));
             peers.send(
                 io,

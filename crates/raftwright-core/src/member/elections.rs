@@ -8,13 +8,15 @@
 //! **The first election.** In a cluster that has just formed or restarted, the voter with the lowest
 //! ID campaigns as soon as a majority is in touch.
 
+use raft::eraftpb::{Message, MessageType};
+
 use crate::{
     consensus::Consensus,
-    io::{Io, Timer},
-    state::ReplicatedState,
+    io::{Io, Timer, debug},
+    state::{ClusterConfig, ReplicatedState},
     store::Store,
     transport::{Peers, Problem, Reach},
-    types::Time,
+    types::{NodeId, Time},
 };
 
 /// In heartbeats: the wait of the first voter, which lets the others notice too, and of each
@@ -108,4 +110,16 @@ impl Elections {
             io.timers.start(Timer::FirstCampaign, io.election_timeout());
         }
     }
+}
+
+/// Logs an answer to a request for a vote, sent or received. Other messages are left out.
+pub fn log_vote(io: &Io, config: &ClusterConfig, message: &Message) {
+    let kind = match message.msg_type {
+        MessageType::MsgRequestPreVoteResponse => "pre-vote",
+        MessageType::MsgRequestVoteResponse => "vote",
+        _ => return,
+    };
+    let verb = if message.reject { "refuses" } else { "grants" };
+    let name = |id| config.name_of(NodeId(id));
+    debug!(io.logger(), "election: {} {verb} {} its {kind}", name(message.from), name(message.to); "term" => message.term);
 }

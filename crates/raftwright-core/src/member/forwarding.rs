@@ -78,7 +78,7 @@ impl Replica {
                 }
                 leader.handle_read(Some(link), &request);
             }
-            Body::upload_end(end) => leader.handle_upload_end(consensus, from, &end),
+            Body::upload_end(end) => leader.handle_upload_end(io, consensus, from, &end),
             Body::request(call) if call.term == leader.term() => match admin::parse(&call) {
                 Ok(request) => {
                     let timeout = Duration::from_millis(call.timeout_ms);

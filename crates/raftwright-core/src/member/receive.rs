@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use raft::eraftpb::{Entry, Message, MessageType};
 
-use super::Replica;
+use super::{Replica, elections::log_vote};
 use crate::{
     client::Writes,
     consensus::Rejected,
@@ -52,6 +52,7 @@ impl Replica {
                 }
             }
             Ok(()) => {
+                log_vote(io, self.config(), &message);
                 if self.brings_new_stamp(&message) {
                     self.leadership.saw_stamp(io.now());
                 }

@@ -2,7 +2,7 @@
 
 use raft::{ReadState, eraftpb::MessageType};
 
-use super::Replica;
+use super::{Replica, elections::log_vote};
 use crate::{
     client::{Reads, Writes},
     consensus::Outbox,
@@ -57,6 +57,7 @@ impl Replica {
         let mut out = Outbox::default();
         self.consensus.advance(io, store, &mut out)?;
         for message in out.messages {
+            log_vote(io, &self.state.config, &message);
             let to = NodeId(message.to);
             if let Some(leader) = &mut leader
                 && message.msg_type == MessageType::MsgSnapshot

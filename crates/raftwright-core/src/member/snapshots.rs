@@ -166,7 +166,7 @@ impl Replica {
             ((status.leader, status.term) == (leader.0, term)).then(|| status.needed_log.clone())
         };
         if let Some(needed) = self.needed_log(io).or_else(announced) {
-            self.snapshots.trim(store, &mut self.consensus, &needed);
+            self.snapshots.trim(io, store, &mut self.consensus, &needed);
         }
     }
 

@@ -7,7 +7,7 @@ use raft::eraftpb::Message;
 
 use crate::{
     format::{Body, proto as pb},
-    io::{FileJob, Io, Output, Timer},
+    io::{FileJob, Io, Output, Timer, debug},
     state::Snapshot,
     transport::Peers,
     types::{CHUNK_BYTES, FileId, NodeId, SnapshotFile, Time},
@@ -166,6 +166,7 @@ impl Download {
     }
 
     pub fn discard(&self, io: &mut Io) {
+        debug!(io.logger(), "discarding a received snapshot"; "index" => self.snapshot.state.index, "bytes" => self.stored);
         io.emit(Output::File(FileJob::Delete(self.local)));
     }
 }

@@ -1,11 +1,9 @@
 //! This node's own snapshots: taking them, trimming the log behind them, and deleting their files.
 
-use slog::debug;
-
 use crate::{
     consensus::Consensus,
     format::proto as pb,
-    io::{FileJob, Io, Job, Output},
+    io::{FileJob, Io, Job, Output, debug},
     state::{ReplicatedState, Snapshot},
     store::{Log, Store},
     types::{FileId, SnapshotFile},
@@ -56,6 +54,7 @@ impl Snapshots {
         if self.saving.is_some() || !(log.take_snapshot_wanted() || is_due) {
             return;
         }
+        debug!(io.logger(), "taking a snapshot"; "index" => state.index, "is_due" => is_due);
         let file = FileId(io.mint());
         (self.commands, self.bytes, self.saving) = (0, 0, Some((file, state.clone())));
         let replicated_state = pb::encode(&pb::ReplicatedState::from(state)).into();
@@ -98,12 +97,13 @@ impl Snapshots {
     }
 
     /// Trims the log, except for what follows each index in `needed`.
-    pub fn trim(&self, store: &mut Store, consensus: &mut Consensus, needed: &[u64]) {
+    pub fn trim(&self, io: &Io, store: &mut Store, consensus: &mut Consensus, needed: &[u64]) {
         let base = consensus.log().base();
         let within_reach = base.max(self.retention_limit);
         let needed = needed.iter().copied().filter(|index| *index >= within_reach);
         let to = needed.fold(self.floor, u64::min);
         if to > base {
+            debug!(io.logger(), "trimming the log"; "through" => to, "entries" => to - base, "kept_for_followers" => self.floor - to);
             consensus.trim(store, to);
         }
     }
@@ -117,8 +117,10 @@ impl Snapshots {
         is_sent: impl Fn(FileId) -> bool,
     ) {
         if store.metadata_is_durable() {
-            for (file, _) in self.old.extract_if(.., |(file, at)| *at <= applied && !is_sent(*file))
+            for (file, index) in
+                self.old.extract_if(.., |(file, at)| *at <= applied && !is_sent(*file))
             {
+                debug!(io.logger(), "deleting an old snapshot"; "index" => index);
                 io.emit(Output::File(FileJob::Delete(file)));
             }
         }

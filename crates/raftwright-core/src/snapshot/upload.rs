@@ -7,7 +7,7 @@ use raft::{ProgressState, eraftpb::Message};
 use crate::{
     consensus::Consensus,
     format::proto as pb,
-    io::{FileJob, Io, Output},
+    io::{FileJob, Io, Output, debug},
     state::Snapshot,
     transport::Links,
     types::{CHUNK_BYTES, FileId, LinkId, NodeId, SnapshotFile, Time},
@@ -30,6 +30,8 @@ impl Uploads {
     /// Takes note of a snapshot message that raft has made.
     pub fn begin(&mut self, io: &Io, message: &Message) {
         let file = Snapshot::from_raft(message.get_snapshot()).ok().and_then(|s| s.file);
+        let index = message.get_snapshot().get_metadata().index;
+        debug!(io.logger(), "offering a snapshot"; "peer" => %NodeId(message.to), "index" => index);
         self.0.insert(NodeId(message.to), Upload { file, heard: io.now() });
     }
 
@@ -50,9 +52,16 @@ impl Uploads {
         Some(file)
     }
 
-    pub fn handle_end(&mut self, consensus: &mut Consensus, from: NodeId, end: &pb::UploadEnd) {
+    pub fn handle_end(
+        &mut self,
+        io: &Io,
+        consensus: &mut Consensus,
+        from: NodeId,
+        end: &pb::UploadEnd,
+    ) {
         let file = self.0.get(&from).and_then(|upload| upload.file);
         if file.is_some_and(|file| file.id.0 == end.file) {
+            debug!(io.logger(), "sent a snapshot"; "peer" => %from, "is_sound" => end.installed);
             self.0.remove(&from);
             if !end.installed {
                 // The damage may be in this node's file, so the next try gets a new one.
@@ -69,6 +78,7 @@ impl Uploads {
                 consensus.progress(id).is_some_and(|p| p.state == ProgressState::Snapshot);
             let is_silent = io.now().since(upload.heard) > silence;
             if is_open && is_silent {
+                debug!(io.logger(), "a follower stopped fetching its snapshot"; "peer" => %id);
                 consensus.report_snapshot(id, false);
             }
             is_open && !is_silent

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     format::Body,
-    io::{Io, Output},
+    io::{Io, Output, debug},
     types::limits::printable,
     types::{Error, LinkId, NodeId, Time},
 };
@@ -179,7 +179,13 @@ impl Links {
         {
             (target.retry_at, self.has_changed) = (io.now(), true);
         }
-        self.dial_reached(address, to, Reach::Failed(why));
+        // An address that stays down is dialled twice a second, and logged once.
+        let reach = Reach::Failed(why);
+        let before = self.targets.get(address).and_then(|target| target.answers.get(&to));
+        if before.is_some_and(|before| *before != reach && !matches!(before, Reach::Peer(_))) {
+            debug!(io.logger(), "link to {address} failed: {reach}");
+        }
+        self.dial_reached(address, to, reach);
     }
 
     /// A node has just come up, so an address that failed may work now.

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     format::{Body, JoinState, proto as pb, protocol_range, speak_one_protocol},
-    io::Io,
+    io::{Io, debug},
     state::Profile,
     types::limits::{MAX_MEMBERS, printable, same_name},
     types::{Error, ErrorCode, LinkId, NodeId},
@@ -184,6 +184,7 @@ impl Links {
 
     fn adopt(&mut self, io: &mut Io, link: LinkId, peer: Peer, origin: Origin) {
         let (id, knows_this_node) = (peer.id, peer.knows_this_node);
+        debug!(io.logger(), "link opened: {origin}"; "link" => link.0, "member" => &peer.profile.name, "peer" => %id);
         self.has_changed = true;
         self.establish(io, link, Party::Node(id));
         let peer = self.peers.entry(id).or_insert(peer);

@@ -11,7 +11,7 @@ mod reach;
 mod refusal;
 mod status;
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, fmt, net::SocketAddr, time::Duration};
 
 pub use self::{
     local::LocalNode,
@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     format::{Body, JoinState, proto as pb},
-    io::{Closed, Io, Output},
+    io::{Closed, Io, Output, debug},
     state::Profile,
     types::limits::{MAX_ADMIN_BYTES, MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
     types::{Error, ErrorCode, LinkId, NodeId, Time},
@@ -43,6 +43,15 @@ const MAX_REPLY_BYTES_AT_ONCE: usize = 4 << 20;
 enum Origin {
     Dialled { address: String, socket: SocketAddr },
     Accepted(SocketAddr),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dialled { address, .. } => write!(f, "dialled {address}"),
+            Self::Accepted(from) => write!(f, "accepted from {from}"),
+        }
+    }
 }
 
 /// Who is at the other end.
@@ -279,6 +288,7 @@ impl Links {
         if let Party::Node(node) = link.party
             && let Some(peer) = self.peers.get_mut(&node)
         {
+            debug!(io.logger(), "link closed: {problem}"; "link" => id.0, "member" => &peer.profile.name, "peer" => %node);
             self.has_changed = true;
             if peer.links.first() == Some(&id) {
                 self.interrupted.push(node);

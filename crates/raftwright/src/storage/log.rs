@@ -166,7 +166,8 @@ impl Log {
 
     /// Makes the writes as one, with one sync if any of them needs it.
     pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
-        let bytes: usize = writes.iter().flat_map(|w| &w.entries).map(LogEntry::accounted_bytes).sum();
+        let bytes: usize =
+            writes.iter().flat_map(|w| &w.entries).map(LogEntry::accounted_bytes).sum();
         let mut batch = WriteBatch::with_capacity_bytes(bytes + BATCH_SLACK);
         let (entries, mut buffer) = (self.entries(), Vec::new());
         let (mut record, mut hard_state, mut base, mut sync) = (None, None, 0, false);
