@@ -60,6 +60,7 @@ test-upgrade:
 # Rust's linters. Each binding's test runs its own.
 lint:
 	cargo fmt --all --check
+	scripts/check-layers.py
 	scripts/plant-bugs --check
 	$(if $(filter go,$(BINDINGS)),benches/peers/lint)
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings

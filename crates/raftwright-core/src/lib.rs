@@ -4,20 +4,35 @@
 //! inputs (`handle_*`) and yields [`Output`]s. Every decision is made here, so the runtime and the
 //! simulator drive the same logic.
 
-mod client;
-mod consensus;
-mod format;
-mod io;
-mod leader;
-mod lifecycle;
-mod member;
-mod membership;
-mod node;
-mod snapshot;
-mod state;
-mod store;
-mod transport;
+// The layers. Each imports only from those listed before it, which `make lint` checks.
+
 mod types;
+
+mod format;
+
+mod io;
+
+mod state;
+
+mod store;
+
+mod transport;
+
+mod consensus;
+
+mod snapshot;
+
+mod client;
+
+mod membership;
+
+mod leader;
+
+mod member;
+
+mod lifecycle;
+
+mod node;
 
 pub use format::{Commands, LogEntry};
 pub use io::{Batch, Closed, FileJob, Job, Output, Write};

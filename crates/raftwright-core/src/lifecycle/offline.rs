@@ -367,3 +367,22 @@ fn origin(state: &ReplicatedState, file: Option<SnapshotFile>, reason: String) -
         ..Default::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::FileId;
+
+    #[test]
+    fn no_cluster_is_founded_on_a_term_that_leaves_it_none() {
+        let (metadata, term) = (pb::NodeMetadata::of_founder(), MAX_COUNTER - 1);
+        let hard = pb::HardState { term, commit: 1, last_index: 1, ..Default::default() };
+        let offline = Offline::new(Some(&pb::encode(&metadata)), Some(&pb::encode(&hard)), &[]);
+        let state = pb::ReplicatedState { term, ..metadata.get_snapshot().get_state().clone() };
+        let file = SnapshotFile { id: FileId(1), size: 1, checksum: 0 };
+        let restored = restore(&pb::encode(&state).into(), file);
+        for write in [offline.unwrap().recover(), restored] {
+            assert_eq!(write.unwrap_err().code(), ErrorCode::Corrupt);
+        }
+    }
+}

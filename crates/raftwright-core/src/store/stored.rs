@@ -3,6 +3,8 @@
 use bytes::Bytes;
 
 use super::log::Log;
+#[cfg(test)]
+use crate::state::{ClusterConfig, ReplicatedState};
 use crate::{
     format::{JoinState, LogEntry, corrupt, file_of, proto as pb},
     state::Snapshot,
@@ -118,19 +120,9 @@ fn check_metadata(metadata: &pb::NodeMetadata) -> Result<(), &'static str> {
 }
 
 #[cfg(test)]
-mod tests {
-    use raft::eraftpb::Entry;
-
-    use super::*;
-    use crate::{
-        lifecycle::offline,
-        lifecycle::offline::Offline,
-        state::{ClusterConfig, ReplicatedState},
-        types::{ErrorCode, FileId},
-    };
-
+impl pb::NodeMetadata {
     /// The metadata of a founder, whose log starts after entry 1.
-    fn member() -> pb::NodeMetadata {
+    pub fn of_founder() -> Self {
         let (empty, config) = (ReplicatedState::empty(ClusterId(7)), ClusterConfig::for_test(1, 0));
         let state = ReplicatedState { index: 1, term: 1, config, ..empty };
         let mut metadata = pb::NodeMetadata { format: 1, id: 1, ..Default::default() };
@@ -139,6 +131,14 @@ mod tests {
         metadata.set_snapshot((&Snapshot { state, file: None }).into());
         metadata
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use raft::eraftpb::Entry;
+
+    use super::*;
+    use crate::types::ErrorCode;
 
     fn open(
         metadata: &pb::NodeMetadata,
@@ -160,7 +160,7 @@ mod tests {
     #[track_caller]
     fn assert_corrupt(damages: &[fn(&mut pb::NodeMetadata)]) {
         for (number, damage) in damages.iter().enumerate() {
-            let mut metadata = member();
+            let mut metadata = pb::NodeMetadata::of_founder();
             damage(&mut metadata);
             assert_eq!(
                 open(&metadata, 1, 2, &[(2, 1)]),
@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn a_log_with_a_hole_a_lost_end_or_impossible_terms_is_corrupt() {
-        let metadata = &member();
+        let metadata = &pb::NodeMetadata::of_founder();
         assert_eq!(open(metadata, 2, 3, &[(2, 1), (3, 3)]), Ok(()));
         for result in [
             open(metadata, 2, 4, &[(2, 1), (4, 1)]),
@@ -193,8 +193,12 @@ mod tests {
             |metadata| metadata.cluster = 8,
             |metadata| metadata.set_origin(pb::Origin { index: 1, term: 1, ..Default::default() }),
         ]);
-        let bare =
-            pb::NodeMetadata { snapshot: None.into(), base_index: 0, base_term: 0, ..member() };
+        let bare = pb::NodeMetadata {
+            snapshot: None.into(),
+            base_index: 0,
+            base_term: 0,
+            ..pb::NodeMetadata::of_founder()
+        };
         assert_eq!(open(&bare, 0, 0, &[]), Ok(()), "a newcomer has yet to get its snapshot");
         assert_eq!(open(&bare, 0, 1, &[(1, 1)]), Err(ErrorCode::Corrupt));
     }
@@ -219,18 +223,5 @@ mod tests {
             },
             |metadata| metadata.base_index = u64::MAX,
         ]);
-    }
-
-    #[test]
-    fn no_cluster_is_founded_on_a_term_that_leaves_it_none() {
-        let (metadata, term) = (member(), MAX_COUNTER - 1);
-        let hard = pb::HardState { term, commit: 1, last_index: 1, ..Default::default() };
-        let offline = Offline::new(Some(&pb::encode(&metadata)), Some(&pb::encode(&hard)), &[]);
-        let state = pb::ReplicatedState { term, ..metadata.get_snapshot().get_state().clone() };
-        let file = SnapshotFile { id: FileId(1), size: 1, checksum: 0 };
-        let restored = offline::restore(&pb::encode(&state).into(), file);
-        for write in [offline.unwrap().recover(), restored] {
-            assert_eq!(write.unwrap_err().code(), ErrorCode::Corrupt);
-        }
     }
 }
