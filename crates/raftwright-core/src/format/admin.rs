@@ -103,3 +103,88 @@ pub(crate) fn parse<T: for<'a> Deserialize<'a>>(call: &pb::Call) -> Result<T, Er
         Error::new(ErrorCode::IncompatibleVersion, message)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::types::State;
+
+    fn read(answer: &Value) -> Result<Reply, Error> {
+        reply(7, pb::frame(Body::reply(call(7, answer)))).expect("it is the reply to request 7")
+    }
+
+    /// One of each reply with fields, as the first release sends it. Never add to these.
+    fn released() -> [Value; 7] {
+        let member = json!({
+            "name": "n1", "id": "00000000000000a1", "address": "n1:7400", "voter": true, "leader": true,
+            "healthy": true, "lag": 0, "note": null, "tags": {"zone": "a"},
+        });
+        let membership =
+            json!({"version": 3, "joint": false, "failure_tolerance": 0, "members": [member]});
+        [
+            json!({"status": {
+                "name": "n1", "id": "00000000000000a1", "address": "n1:7400",
+                "cluster_id": "00000000000000c1", "term": 2, "state": "ready", "reason": null,
+                "leader": "n1", "commit_index": 9, "applied_index": 9, "membership": membership,
+            }}),
+            json!({"history": [{"version": 1, "voters": ["n1"], "outgoing": [], "reason": "formed"}]}),
+            json!({"policy": {"voters": "auto", "min_voters": 1, "stable_for": "1s", "replace_after": "30s"}}),
+            json!({"plan": {
+                "version": 3, "steps": [], "voters_before": ["n1"], "voters_after": ["n1"],
+                "failure_tolerance_before": 0, "failure_tolerance_after": 0, "warnings": [], "refusal": null,
+            }}),
+            json!({"backup": {"id": "00000000000000f1", "size": 10, "checksum": 5}}),
+            json!({"published": {"k": {"value": "v", "term": 2}}}),
+            json!({"progress": {"step": "dialling", "done": 0, "total": 0}}),
+        ]
+    }
+
+    /// Adds a field to every record in `value`. Maps of users' keys stay as they are.
+    fn with_later_fields(value: &Value, is_record: bool) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(|item| with_later_fields(item, true)).collect(),
+            Value::Object(fields) => {
+                let field = |(name, value): (&String, &Value)| {
+                    (
+                        name.clone(),
+                        with_later_fields(value, !["tags", "published"].contains(&&**name)),
+                    )
+                };
+                let later = is_record.then(|| ("later".into(), json!({"any": ["thing"]})));
+                fields.iter().map(field).chain(later).collect()
+            }
+            other => other.clone(),
+        }
+    }
+
+    #[test]
+    fn the_first_releases_replies_are_read_with_or_without_later_fields() {
+        for sent in released() {
+            let plain = read(&json!({"Ok": sent})).unwrap();
+            assert_eq!(read(&json!({"Ok": with_later_fields(&sent, false)})), Ok(plain));
+        }
+    }
+
+    #[test]
+    fn a_status_may_have_a_later_state_and_leave_out_what_is_not_its_name() {
+        let member = json!({"name": "n1", "id": "00000000000000a1", "voter": true});
+        let sent = json!({"Ok": {"status": {
+            "name": "n1", "id": "00000000000000a1", "state": "hibernating", "reason": "it is winter",
+            "membership": {"version": 3, "members": [member]},
+        }}});
+        let Ok(Reply::Status(status)) = read(&sent) else { panic!("{:?}", read(&sent)) };
+        assert_eq!(
+            (status.state, status.reason.as_deref()),
+            (State::Unknown, Some("it is winter"))
+        );
+        assert!(!status.membership.unwrap().members[0].healthy, "health is never assumed");
+    }
+
+    #[test]
+    fn an_error_of_a_later_code_keeps_its_message() {
+        let error = read(&json!({"Err": {"code": "later", "message": "why", "later": 1}}));
+        assert_eq!(error, Err(Error::new(ErrorCode::IncompatibleVersion, "why")));
+    }
+}

@@ -134,16 +134,22 @@ pub struct Plan {
     /// The membership version that the plan is for. [`Change::if_version`] takes it.
     pub version: u64,
     /// The steps, in order.
+    #[serde(default)]
     pub steps: Vec<String>,
     /// The voters' names now.
+    #[serde(default)]
     pub voters_before: Vec<String>,
     /// The voters' names afterwards.
+    #[serde(default)]
     pub voters_after: Vec<String>,
     /// How many more voters could fail now.
+    #[serde(default)]
     pub failure_tolerance_before: u32,
     /// How many more could fail afterwards.
+    #[serde(default)]
     pub failure_tolerance_after: u32,
     /// What is allowed, and may be unintended.
+    #[serde(default)]
     pub warnings: Vec<String>,
     /// Why the change would be refused, if it would.
     pub refusal: Option<Error>,
@@ -178,8 +184,10 @@ pub struct Progress {
     /// The step, in words. It changes only when the step does.
     pub step: String,
     /// How much of `total` is done.
+    #[serde(default)]
     pub done: u64,
     /// The bytes of a snapshot or the entries of the log that the step needs; 0 if it has no measure.
+    #[serde(default)]
     pub total: u64,
 }
 

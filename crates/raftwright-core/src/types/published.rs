@@ -95,6 +95,7 @@ pub struct PublishedValue {
     /// The text.
     pub value: String,
     /// The term that wrote it. If the cluster's is higher, it is an earlier leader's word.
+    #[serde(default)]
     pub term: u64,
 }
 

@@ -6,24 +6,37 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stall {
     /// A write to the log has not returned.
-    Disk = 1,
+    Disk,
     /// The state machine has not finished a job.
-    Apply = 2,
+    Apply,
+    /// A cause that a later release has named by this number. No node reports this of itself.
+    Unknown(u32),
 }
 
 impl Stall {
     pub(crate) fn to_wire(stall: Option<Self>) -> u32 {
-        stall.map_or(0, |stall| stall as u32)
+        match stall {
+            None => 0,
+            Some(Self::Disk) => 1,
+            Some(Self::Apply) => 2,
+            Some(Self::Unknown(number)) => number,
+        }
     }
 
     pub(crate) fn from_wire(number: u32) -> Option<Self> {
-        (number != 0).then_some(if number == Self::Disk as u32 { Self::Disk } else { Self::Apply })
+        match number {
+            0 => None,
+            1 => Some(Self::Disk),
+            2 => Some(Self::Apply),
+            _ => Some(Self::Unknown(number)),
+        }
     }
 
     pub(crate) fn cure(self) -> &'static str {
         match self {
             Self::Disk => "Check the disk under its data directory",
             Self::Apply => "Look for a blocked `apply`, `snapshot`, `restore` or read",
+            Self::Unknown(_) => "See its log",
         }
     }
 }
@@ -33,6 +46,20 @@ impl fmt::Display for Stall {
         f.write_str(match self {
             Self::Disk => "stalled: its disk makes no progress",
             Self::Apply => "stalled: its state machine makes no progress",
+            Self::Unknown(_) => "stalled: its own status says why",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_of_a_later_release_is_passed_on_and_not_taken_for_a_known_one() {
+        for number in 0..5 {
+            assert_eq!(Stall::to_wire(Stall::from_wire(number)), number);
+        }
+        assert_eq!(Stall::from_wire(3).unwrap().to_string(), "stalled: its own status says why");
     }
 }

@@ -1,4 +1,7 @@
 //! What a node reports. These types are also the JSON that the command prints.
+//!
+//! Clients and nodes of different releases exchange them. So a new field needs `#[serde(default)]`,
+//! and a new condition goes into a new field: the first release's command cannot read a new [`State`].
 
 use std::{collections::BTreeMap, fmt};
 
@@ -15,10 +18,12 @@ pub struct Status {
     /// The node's ID.
     pub id: NodeId,
     /// The address that it advertises.
+    #[serde(default)]
     pub address: String,
     /// Its cluster, once it is a member.
     pub cluster_id: Option<ClusterId>,
     /// Its Raft term.
+    #[serde(default)]
     pub term: u64,
     /// What it is doing.
     pub state: State,
@@ -27,8 +32,10 @@ pub struct Status {
     /// The leader's name, if the node is in touch with one.
     pub leader: Option<String>,
     /// The last log entry that the node knows to be committed.
+    #[serde(default)]
     pub commit_index: u64,
     /// The last log entry that its state machine has applied.
+    #[serde(default)]
     pub applied_index: u64,
     /// The members, once it knows them.
     pub membership: Option<Membership>,
@@ -81,8 +88,10 @@ pub struct Membership {
     /// Grows with every change.
     pub version: u64,
     /// Whether the cluster is between two sets of voters, and needs a majority of each.
+    #[serde(default)]
     pub joint: bool,
     /// How many more healthy voters could fail with a quorum left.
+    #[serde(default)]
     pub failure_tolerance: u32,
     /// The members, by name.
     pub members: Vec<Member>,
@@ -97,18 +106,23 @@ pub struct Member {
     /// Its ID.
     pub id: NodeId,
     /// The address that it advertises.
+    #[serde(default)]
     pub address: String,
     /// Whether it votes; while joint, whether it is in the new set.
     pub voter: bool,
     /// Whether it leads.
+    #[serde(default)]
     pub leader: bool,
     /// Whether it answers the leader and keeps up.
+    #[serde(default)]
     pub healthy: bool,
     /// The committed log entries that it had not applied when it last reported.
+    #[serde(default)]
     pub lag: u64,
     /// Why it is unhealthy, or why it does not vote.
     pub note: Option<String>,
     /// Its tags.
+    #[serde(default)]
     pub tags: BTreeMap<String, String>,
 }
 
@@ -121,7 +135,9 @@ pub struct HistoryEntry {
     /// The voters' names after it.
     pub voters: Vec<String>,
     /// The old voters' names, if it entered the joint state.
+    #[serde(default)]
     pub outgoing: Vec<String>,
     /// Why it was made.
+    #[serde(default)]
     pub reason: String,
 }
