@@ -179,6 +179,14 @@ impl ForwardedRequests {
                     );
                     Err(Error::new(ErrorCode::OutcomeUnknown, message))
                 }
+                None if open.sent.is_some() && open.request.is_write() => {
+                    let message = format!(
+                        "the transfer reached a leader, and may or may not be made. See `raftwright \
+                         members` before repeating it. Cause: {}",
+                        error.message()
+                    );
+                    Err(Error::new(ErrorCode::OutcomeUnknown, message))
+                }
                 None => {
                     self.is_leaving &= !matches!(open.request, Request::Leave { .. });
                     Err(error.clone())

@@ -28,6 +28,26 @@ fn members(world: &mut World, id: MachineId) -> Verdict<(String, u64)> {
 }
 
 #[test]
+fn published_data_is_read_without_a_leader_only_while_it_is_young_enough() {
+    scenario(|world| {
+        let [_, b, _] = three_of(world, 3, defaults)?;
+        world.run_for(2 * SECOND)?;
+        let read = |world: &mut World, max_age| {
+            let ticket =
+                world.request(b, Request::Published { stale: false, max_age: Some(max_age) });
+            code(world, ticket)
+        };
+        assert_eq!(read(world, std::time::Duration::ZERO)?, None, "the leader confirms it");
+        world.isolate(&[b]);
+        world.run_for(3 * SECOND)?;
+        assert_eq!(read(world, 4 * SECOND)?, None);
+        assert_eq!(read(world, 2 * SECOND)?, Some(ErrorCode::TooStale));
+        world.reconnect();
+        Ok(())
+    });
+}
+
+#[test]
 fn every_node_reads_the_new_leaders_data_and_the_old_token_is_refused() {
     scenario(|world| {
         let [a, b, c] = three_of(world, 4, defaults)?;

@@ -117,10 +117,27 @@ fn a_transfer_that_the_voter_never_takes_up_times_out_and_writes_go_on() {
 }
 
 #[test]
+fn a_transfer_whose_answer_is_lost_has_an_unknown_outcome() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.block(&[a, c], &[b]);
+        let ask = Request::Transfer(Transfer::to(c.to_string()));
+        let ticket = world.request_within(b, ask, 2 * SECOND);
+        let error = world.outcome(ticket)?.unwrap_err();
+        assert_eq!(error.code(), ErrorCode::OutcomeUnknown, "{error}");
+        assert_eq!(world.leader(), Some(c));
+        world.reconnect();
+        Ok(())
+    });
+}
+
+#[test]
 fn a_transfer_without_a_leader_says_so() {
     scenario(|world| {
         let [a, b, c] = three_of(world, 3, defaults)?;
         [a, c].into_iter().for_each(|id| world.kill(id));
+        // The first goes out on a link that is already broken.
+        assert_eq!(transfer(world, b, b)?.unwrap_err().code(), ErrorCode::OutcomeUnknown);
         assert_eq!(transfer(world, b, b)?.unwrap_err().code(), ErrorCode::NoLeader);
         Ok(())
     });
