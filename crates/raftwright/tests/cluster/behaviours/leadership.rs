@@ -1,6 +1,8 @@
 //! Tokens, published data, events and what a node says about itself.
 
-use raftwright::{Consistency, Error, Event, Publication, Transfer};
+use std::sync::mpsc;
+
+use raftwright::{Consistency, Error, Event, Publication, Transfer, logging, slog::Level};
 
 use super::counter::{Counter, start, three};
 use crate::rig::{Site, lead};
@@ -59,4 +61,14 @@ pub fn tags_and_metrics() -> Result<String, Error> {
     let node = start(site.config().tag("zone", "a"), Counter::default())?;
     let zone = node.status().membership.and_then(|it| it.members[0].tags.get("zone").cloned());
     Ok(results!(zone, node.metrics().contains("raftwright_is_leader 1")))
+}
+
+pub fn debug_logs() -> Result<String, Error> {
+    let has_debug = |least| {
+        let (site, (sender, levels)) = (Site::new(), mpsc::channel());
+        let logger = logging::logger(least, move |line| _ = sender.send(line.level));
+        start(site.config().logger(logger), Counter::default())?.stop()?;
+        Ok(levels.try_iter().any(|level| level == Level::Debug))
+    };
+    Ok(results!(has_debug(Level::Debug), has_debug(Level::Info)))
 }
