@@ -3,6 +3,7 @@ package raftwright_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -272,6 +273,16 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 		config.Tags = map[string]string{"zone": "a"}
 		node := ready(t, config, nil)
 		return []any{node.Status().Membership.Members[0].Tags["zone"], strings.Contains(node.Metrics(), "raftwright_is_leader 1")}
+	},
+	"debug_logs": func(t *testing.T, ctx context.Context) (results []any) {
+		for _, level := range []slog.Level{slog.LevelDebug, slog.LevelInfo} {
+			var log strings.Builder
+			config := alone(t)
+			config.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: level}))
+			check.OK(t, ready(t, config, nil).Stop())
+			results = append(results, strings.Contains(log.String(), "level=DEBUG"))
+		}
+		return results
 	},
 
 	"grow_from_three_to_five": func(t *testing.T, ctx context.Context) []any {

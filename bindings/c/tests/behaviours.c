@@ -206,6 +206,24 @@ BEHAVIOUR(tags_and_metrics) {
     say_bool(strstr(raftwright_reply_text(reply), "raftwright_is_leader 1"));
 }
 
+static void note_debug(uintptr_t seen, uint32_t level, const char *message,
+                       const raftwright_pair_t *fields, size_t count) {
+    (void)message, (void)fields, (void)count;
+    if (level == RAFTWRIGHT_LOG_DEBUG) *(atomic_bool *)seen = true;
+}
+
+BEHAVIOUR(debug_logs) {
+    const uint32_t levels[] = {RAFTWRIGHT_LOG_DEBUG, RAFTWRIGHT_LOG_INFO};
+    for (int i = 0; i < 2; i++) {
+        atomic_bool seen = false;
+        raftwright_config_t *config = SINGLE("data_dir", format("n%d", i));
+        raftwright_logger_t logger = {sizeof logger, (uintptr_t)&seen, levels[i], note_debug, NULL};
+        OK(raftwright_config_logger(config, &logger, ERR));
+        OK(raftwright_node_free(start(config, machine_of(new_counter()))));
+        say_bool(seen);
+    }
+}
+
 BEHAVIOUR(grow_from_three_to_five) {
     three(CONFIG("voters", "manual"));
     raftwright_step_t steps[2];
