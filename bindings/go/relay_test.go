@@ -67,11 +67,14 @@ func TestAnAdminBearsANodeOfAnotherRelease(t *testing.T) {
 	admin := relay{edits: []string{
 		`"ready"`, `"later"`,
 		`"cluster_id"`, `"unknown_id"`,
+		`"applied_index"`, `"unknown_field"`,
+		`"tags"`, `"hats"`,
 		`unknown_member`, `a_later_reason`,
 	}}.connect(t, node.Address())
 	status := check.Must(admin.Status(ctx))(t)
 	check.Equal(t, status.State, raftwright.StateUnknown)
 	check.Equal(t, status.ClusterID, 0)
+	check.Equal(t, status.AppliedIndex, 0)
 	check.Equal(t, status.CommitIndex > 0, true)
 	check.Equal(t, status.Membership.Voters(), []string{"n1"})
 

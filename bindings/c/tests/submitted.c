@@ -188,13 +188,15 @@ TEST(each_form_of_a_json_request_works_on_a_node_and_on_an_admin_client) {
 TEST(an_admin_client_bears_a_node_of_another_release) {
     static const raftwright_pair_t edits[] = {{"\"ready\"", "\"later\""},
                                               {"\"cluster_id\"", "\"unknown_id\""},
+                                              {"\"applied_index\"", "\"unknown_field\""},
+                                              {"\"tags\"", "\"hats\""},
                                               {"unknown_member", "a_later_reason"},
                                               {0}};
     raftwright_node_t *admin = admin_by_relay(single(), NULL, edits);
     const raftwright_status_t *found = status(admin);
     CHECK(found->state == RAFTWRIGHT_STATE_UNKNOWN && is(found->state_name, "unknown"));
-    CHECK(found->cluster_id == 0 && found->commit_index > 0);
-    CHECK(found->membership->voter_count == 1);
+    CHECK(found->cluster_id == 0 && found->applied_index == 0 && found->commit_index > 0);
+    CHECK(found->membership->voter_count == 1 && found->membership->members[0]->tag_count == 0);
     FAILS(raftwright_transfer(admin, NULL, "nobody", OUT), INCOMPATIBLE_VERSION, "nobody");
 }
 
