@@ -17,7 +17,11 @@ from pathlib import Path
 Module = tuple[str, ...]
 
 CORE = Path(__file__).resolve().parent.parent / "crates/raftwright-core/src"
-COMMENT_OR_TEXT = re.compile(r"""//[^\n]*|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+COMMENT_OR_TEXT = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|\bb?r(#*)".*?"\1|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\])*\"""", re.DOTALL
+)
+# These would hide what a file uses. Tests, which come last in a file, may take all of their parent.
+HIDING = re.compile(r"\b(?:crate|super|self) as\b|\b(?:crate|super)::(?:\w+::)*\*")
 TOKEN = re.compile(r"\w+|::|\S")
 
 
@@ -66,7 +70,7 @@ def absolute(module: Module, path: Module) -> Module:
 
 
 def faults(root: Path) -> Iterator[str]:
-    layers = re.findall(r"^(?:pub )?mod (\w+);", (root / "lib.rs").read_text(), re.MULTILINE)
+    layers = re.findall(r"^(?:pub\S* )?mod (\w+);", (root / "lib.rs").read_text(), re.MULTILINE)
     files = {
         tuple(part for part in file.relative_to(root).with_suffix("").parts if part != "mod"): file
         for file in sorted(root.rglob("*.rs"))
@@ -82,13 +86,18 @@ def faults(root: Path) -> Iterator[str]:
     }
     siblings: defaultdict[Module, set[Module]] = defaultdict(set)
     for module, paths in imports.items():
+        code = COMMENT_OR_TEXT.sub(" ", files[module].read_text()).partition("mod tests {")[0]
+        if module[-1] != "tests" and (found := HIDING.search(code)):
+            yield f"{files[module].relative_to(root)} has `{found[0]}`. Name each item instead."
+            continue
         for path in sorted(paths):
             where = f"{files[module].relative_to(root)} imports {'::'.join(path)}"
-            if path[0] not in layers:
-                yield f"{where} from the crate's root. Name the layer that defines it."
+            if len(path) < 2 or path[0] not in layers:
+                yield f"{where} from the crate's root. Name the layer and the item."
             elif layers.index(path[0]) > layers.index(module[0]):
                 yield f"{where}, from a later layer. Move that to an earlier one, or pass it in."
-            target = source_of.get(path, path)
+            prefixes = (path[:length] for length in range(len(path), 0, -1))
+            target = next((source_of[p] for p in prefixes if p in source_of), path)
             pairs = enumerate(zip(module, target, strict=False), start=1)
             fork = next((length for length, (own, other) in pairs if own != other), 0)
             if fork > 1 and target[:fork] in files:

@@ -27,7 +27,8 @@ impl Caller {
         }
     }
 
-    /// Keeps an admin client's link from counting as idle. Returns whether the caller is still there.
+    /// Keeps an admin client's link from counting as idle. Returns whether the caller is still
+    /// there.
     pub fn keep_alive(self, io: &Io, links: &mut Links) -> bool {
         let Self::Admin { link, .. } = self else { return true };
         links.mark_alive(io, link);

@@ -67,7 +67,7 @@ impl ForwardedRequests {
         Ok(())
     }
 
-    /// Whether a request has come, or has had its answer, since the last open.
+    /// Whether a request has come, or has had its answer, since the last call.
     pub fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.has_changed)
     }

@@ -20,22 +20,22 @@ const MAX_OPEN: usize = 4096;
 pub enum Access {
     Write,
     Read,
-    /// A read that began at this time, and found the data older than its limit.
-    Refresh {
-        began: Time,
-        limit: Duration,
-    },
+    /// A read that takes data up to this old.
+    ReadWithin(Duration),
 }
 
 #[derive(Default)]
 pub struct PublishedRequests {
-    open: BTreeMap<RequestId, (Caller, Access)>,
+    /// Each with when it began.
+    open: BTreeMap<RequestId, (Caller, Access, Time)>,
+    /// The reads with a maximum age that have come since the last turn, each with its deadline.
+    unjudged: Vec<(RequestId, Time)>,
     issued: u64,
 }
 
 impl PublishedRequests {
     /// The number under which to make the caller's write or read.
-    pub fn push(&mut self, caller: Caller, access: Access) -> Result<RequestId, Error> {
+    pub fn push(&mut self, io: &Io, caller: Caller, access: Access) -> Result<RequestId, Error> {
         if self.open.len() >= MAX_OPEN {
             let message = format!(
                 "{MAX_OPEN} requests for the published data are open on this node, which is the \
@@ -45,8 +45,39 @@ impl PublishedRequests {
         }
         self.issued += 1;
         let request = RequestId::internal(self.issued);
-        self.open.insert(request, (caller, access));
+        self.open.insert(request, (caller, access, io.now()));
         Ok(request)
+    }
+
+    /// Takes a read with a maximum age. It is judged in the next turn, since only then is the clock
+    /// sure to have been read after the request arrived.
+    pub fn push_read_within(
+        &mut self,
+        io: &Io,
+        caller: Caller,
+        limit: Duration,
+        deadline: Time,
+    ) -> Result<(), Error> {
+        let request = self.push(io, caller, Access::ReadWithin(limit))?;
+        self.unjudged.push((request, deadline));
+        Ok(())
+    }
+
+    /// Ends the new reads for which data of this age will do. Returns the others, with their
+    /// deadlines.
+    pub fn judge_ages(&mut self, io: &mut Io, age: Option<Duration>) -> Vec<(RequestId, Time)> {
+        let mut too_old = Vec::new();
+        for (request, deadline) in self.unjudged.drain(..) {
+            let Some((_, Access::ReadWithin(limit), began)) = self.open.get_mut(&request) else {
+                continue;
+            };
+            *began = io.now();
+            match age {
+                Some(age) if age <= *limit => io.finish(request, Ok(())),
+                _ => too_old.push((request, deadline)),
+            }
+        }
+        too_old
     }
 
     /// Answers those whose write or read has ended.
@@ -58,15 +89,13 @@ impl PublishedRequests {
         reads: &Reads,
     ) {
         for (request, result) in io.take_finished() {
-            let Some((caller, access)) = self.open.remove(&request) else { continue };
+            let Some((caller, access, began)) = self.open.remove(&request) else { continue };
             let data = || Reply::Published(published.cloned().unwrap_or_default());
             let answer = match (access, result) {
                 (Access::Write, result) => result.map(|()| Reply::Done),
-                (Access::Refresh { began, limit }, Err(why)) => match reads.age_at(began) {
-                    // An earlier round has brought the data far enough meanwhile.
-                    Some(age) if age <= limit => Ok(data()),
-                    age => Err(why.into_too_stale(age, limit)),
-                },
+                (Access::ReadWithin(limit), Err(why)) => {
+                    why.after_failed_refresh(reads.age_at(began), limit).map(|()| data())
+                }
                 (_, result) => result.map(|()| data()),
             };
             caller.answer(io, links, answer);
@@ -75,7 +104,7 @@ impl PublishedRequests {
 
     /// Keeps the admin clients' links open while they wait.
     pub fn keep_alive(&self, io: &Io, links: &mut Links) {
-        for (caller, _) in self.open.values() {
+        for (caller, ..) in self.open.values() {
             caller.keep_alive(io, links);
         }
     }

@@ -1,8 +1,8 @@
 //! Linearizable reads, batched into shared ReadIndex rounds.
 //!
 //! A reader may only use a round that began after it arrived, so one that comes while a round is
-//! open waits for the next, on both sides. A node with no readers still asks now and then, since the
-//! start of its last round is what tells how old its state can be.
+//! open waits for the next, on both sides. A node with no readers still asks now and then, since
+//! the start of its last round is what tells how old its state can be.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -152,7 +152,8 @@ impl Reads {
 
     /// Lets the readers go whose index has been handed to the state machine.
     pub fn release(&mut self, io: &mut Io, handed: u64) {
-        // A later round serves the readers of earlier ones too, so no one answer can block the rest.
+        // A later round serves the readers of earlier ones too, so no one answer can block the
+        // rest.
         let Some(at) = self.confirmed.iter().rposition(|round| round.index <= handed) else {
             return;
         };

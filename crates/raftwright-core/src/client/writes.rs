@@ -20,8 +20,8 @@ use crate::{
 /// A batch takes no more commands past this size or count.
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_COMMANDS: usize = 8192;
-/// A batch with room left is sent only while fewer than this many are in flight. Nothing waits for a
-/// timer, yet under load commands gather behind the syncs that are under way.
+/// A batch with room left is sent only while fewer than this many are in flight. Nothing waits for
+/// a timer, yet under load commands gather behind the syncs that are under way.
 const PARTIAL_BATCHES_IN_FLIGHT: usize = 3;
 /// Full batches are sent up to this size together. It also bounds a leader's uncommitted log.
 const BYTES_IN_FLIGHT: usize = 4 << 20;
@@ -185,7 +185,7 @@ impl Writes {
         if !self.waiting.back().is_some_and(has_room) {
             self.waiting.push_back(ProposalBatch::new(options));
         }
-        let batch = self.waiting.back_mut().expect("a pack was just added");
+        let batch = self.waiting.back_mut().expect("a batch was just added");
         self.accounted_bytes -= batch.accounted_bytes();
         batch.push(request, command, deadline);
         self.accounted_bytes += batch.accounted_bytes();

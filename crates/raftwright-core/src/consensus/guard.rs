@@ -54,7 +54,8 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Rejected
         MsgHeartbeat if m.term >= raft.term && m.commit > log.last_index() => {
             Err(Rejected::Forgotten { commit: m.commit })
         }
-        // A log that was rolled back may be long enough, with a tail that has since been overwritten.
+        // A log that was rolled back may be long enough, with a tail that has since been
+        // overwritten.
         MsgHeartbeat
             if m.term >= raft.term
                 && m.commit > log.committed

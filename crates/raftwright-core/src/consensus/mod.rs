@@ -362,7 +362,8 @@ impl Consensus {
 
     /// The entries up to here are committed and on this node's disk.
     pub fn appliable(&self, store: &Store) -> u64 {
-        // Positions name the cluster, and until its ID is synced, a crash could found it under another.
+        // Positions name the cluster, and until its ID is synced, a crash could found it under
+        // another.
         if store.public_join_state().bound_to().is_none() {
             return 0;
         }

@@ -41,7 +41,8 @@ pub fn request(id: u64, request: &Request, timeout: Duration) -> Bytes {
     pb::frame(Body::request(timed_call(id, request, timeout)))
 }
 
-/// The frame that asks for up to [`CHUNK_BYTES`] of a backup. Chunks come in the order asked for.
+/// The frame that asks for up to [`CHUNK_BYTES`](crate::admin::CHUNK_BYTES) of a backup. Chunks
+/// come in the order asked for.
 pub fn chunk_request(file: SnapshotFile, offset: u64) -> Bytes {
     pb::frame(Body::chunk_request(pb::ChunkRequest {
         file: file.id.0,

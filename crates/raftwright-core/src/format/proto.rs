@@ -108,7 +108,7 @@ mod tests {
         }
         // `predecessors`, packed, with a length of 2^56.
         let claim = Bytes::from_static(b"\x3a\x80\x80\x80\x80\x80\x80\x80\x80\x01");
-        let config = decode::<ClusterConfig>("a roster", &claim).unwrap_or_default();
+        let config = decode::<ClusterConfig>("a configuration", &claim).unwrap_or_default();
         assert_eq!(config.predecessors.capacity(), 0);
     }
 

@@ -149,7 +149,8 @@ impl Io {
         is_news
     }
 
-    /// Counts a refusal of `whom`, and tells the log and subscribers unless they heard of it lately.
+    /// Counts a refusal of `whom`, and tells the log and subscribers unless they heard of it
+    /// lately.
     pub fn report_refusal(&mut self, whom: &str, error: Error) {
         self.refused_peers += 1;
         let message = format!("refused {whom}: {error}");

@@ -75,8 +75,9 @@ pub enum Output {
     /// The node has applied a change of membership, or has started from a snapshot. Unlike events,
     /// these leave out no step, so the simulator checks them.
     Roles(Roles),
-    /// The node has ended: by a stop, by its own leave, or with this error. Every request has had its output, and
-    /// this is the last. Finish the writes already asked for, unless the disk is what failed.
+    /// The node has ended: by a stop, by its own leave, or with this error. Every request has had
+    /// its output, and this is the last. Finish the writes already asked for, unless the disk is
+    /// what failed.
     Stopped(Option<Error>),
 }
 
@@ -90,8 +91,8 @@ pub struct Write {
     pub metadata: Option<Vec<u8>>,
     /// A new value for its `hard_state`.
     pub hard_state: Vec<u8>,
-    /// The log now starts after this index. Entries up to it are never read again, so once the write
-    /// is durable a driver may drop them in its own time, whatever `delete` says.
+    /// The log now starts after this index. Entries up to it are never read again, so once the
+    /// write is durable a driver may drop them in its own time, whatever `delete` says.
     pub base: u64,
     /// Entries to delete, before `entries` are stored.
     pub delete: Vec<Range<u64>>,

@@ -1,7 +1,7 @@
 //! The node's own timers, in one table.
 //!
-//! A deadline that belongs to one of many things, such as a request, a link or an address, stays with
-//! that thing.
+//! A deadline that belongs to one of many things, such as a request, a link or an address, stays
+//! with that thing.
 
 use std::time::Duration;
 

@@ -118,7 +118,8 @@ pub fn refusal_of_addition(peers: Peers, config: &ClusterConfig, peer: &Peer) ->
 fn refusal(peers: Peers, config: &ClusterConfig, peer: &Peer) -> Option<Error> {
     let (name, address) = (&peer.profile.name, &peer.profile.address);
     let (level, needed) = (peer.profile.feature_level, config.feature_level);
-    // Until the next dial, the address may still have the result for a member that was there before.
+    // Until the next dial, the address may still have the result for a member that was there
+    // before.
     let is_decided = peers.links.recipient(address).is_none_or(|id| id == peer.id)
         && peers.links.reach(address).iter().all(|(_, reach)| *reach != Reach::Pending);
     let (code, message) = if config.size() >= MAX_MEMBERS && config.named(name).is_none() {

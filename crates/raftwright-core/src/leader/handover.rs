@@ -41,8 +41,9 @@ impl Handover {
         self.is_stopping = is_stopping;
     }
 
-    /// A successor with a slow disk may still be campaigning when raft drops the transfer, and one more
-    /// entry would cost it the votes. A leader that is stopping has no time for another election.
+    /// A successor with a slow disk may still be campaigning when raft drops the transfer, and one
+    /// more entry would cost it the votes. A leader that is stopping has no time for another
+    /// election.
     pub fn holds_writes(&self, io: &Io) -> bool {
         self.is_stopping && io.timers.is_running(Timer::RetryHandover)
     }

@@ -196,7 +196,8 @@ impl Leader {
         self.admission.handle_join(io, from, join);
     }
 
-    /// Takes an operator's request, from a link or with `None` from this node. Returns whether it is new.
+    /// Takes an operator's request, from a link or with `None` from this node. Returns whether it
+    /// is new.
     pub fn handle_request(
         &mut self,
         io: &Io,
@@ -233,7 +234,8 @@ impl Leader {
         state.index >= self.appender.last_change() && consensus.can_reconfigure()
     }
 
-    /// Judges the members' health, and takes the next step: a change of the configuration, or a handover.
+    /// Judges the members' health, and takes the next step: a change of the configuration, or a
+    /// handover.
     pub fn reconcile(
         &mut self,
         io: &mut Io,
@@ -247,7 +249,8 @@ impl Leader {
         self.handover.set_stopping(is_stopping);
         self.appender.forget_removed(config);
         self.health.assess(io, peers, consensus, config, applied);
-        // Until an entry of this term has applied, the configuration may lack what earlier leaders committed.
+        // Until an entry of this term has applied, the configuration may lack what earlier leaders
+        // committed.
         let is_current = state.term >= self.term;
         let is_voter = config.member(peers.me.id).is_some_and(|me| me.voter);
         let must_go = if is_stopping {
@@ -305,7 +308,8 @@ impl Leader {
         routine.or(asked)
     }
 
-    /// Starts a joint change with the configuration's own checks, and none of health or catching up.
+    /// Starts a joint change with the configuration's own checks, and none of health or catching
+    /// up.
     pub fn force_joint(
         &mut self,
         io: &Io,

@@ -33,8 +33,8 @@ impl View<'_> {
         id == self.peers.me.id || self.consensus.heard(id) > Some(since + self.io.heartbeat() / 2)
     }
 
-    /// Whether each member that counts as healthy has answered after `since`. One that has just died
-    /// still counts for a while, and no decision should lean on it.
+    /// Whether each member that counts as healthy has answered after `since`. One that has just
+    /// died still counts for a while, and no decision should lean on it.
     pub fn is_confirmed(&self, since: Time) -> bool {
         self.health.iter().all(|(id, health)| !health.healthy || self.has_answered(*id, since))
     }

@@ -1,7 +1,7 @@
 //! Two processes with one ID and one `advertise`, as a machine that was cloned block by block has.
 //!
-//! Nothing on either disk tells them apart, and members refuse whichever comes second. That one dials
-//! its own address: the process that answers there is the original.
+//! Nothing on either disk tells them apart, and members refuse whichever comes second. That one
+//! dials its own address: the process that answers there is the original.
 
 use super::refusal::final_refusal;
 use crate::{

@@ -41,7 +41,8 @@ impl Joining {
 
     pub fn advance(&mut self, io: &mut Io, peers: Peers, store: &Store) {
         if !self.is_invited && self.members(peers).next().is_none() {
-            // A member that merely dials this node's address, for a dry run say, does not recruit it.
+            // A member that merely dials this node's address, for a dry run say, does not recruit
+            // it.
             let dialled = peers.links.dialled().filter_map(|id| peers.get(id));
             let mut met = dialled.chain(peers.all().filter(|peer| peer.knows_this_node));
             self.cluster = met.find_map(|peer| peer.join_state().cluster());

@@ -1,4 +1,5 @@
-//! What the offline commands decide about a stopped node's directory. The driver does the file work.
+//! What the offline commands decide about a stopped node's directory. The driver does the file
+//! work.
 
 use bytes::Bytes;
 use raft::eraftpb::Entry;
@@ -63,7 +64,8 @@ pub struct StoredMember {
     pub voter: bool,
 }
 
-/// A stopped node's directory, with its log replayed as far as the core can without a state machine.
+/// A stopped node's directory, with its log replayed as far as the core can without a state
+/// machine.
 pub struct Offline {
     stored: Stored,
     fingerprint: Vec<u8>,
@@ -90,7 +92,8 @@ impl Offline {
         self.stored.base()
     }
 
-    /// Takes the next stored entry. Returns what a recovered directory holds in its place, if anything.
+    /// Takes the next stored entry. Returns what a recovered directory holds in its place, if
+    /// anything.
     ///
     /// That keeps the commands which would have applied, and nothing of members or sessions.
     pub fn push(&mut self, entry: &LogEntry) -> Result<Option<LogEntry>, Error> {
@@ -207,7 +210,8 @@ impl Offline {
         })
     }
 
-    /// A copy of the node's durable state, to be changed by the operations that a running node uses.
+    /// A copy of the node's durable state, to be changed by the operations that a running node
+    /// uses.
     fn store(&self) -> Store {
         Store::new(self.stored.metadata.clone(), self.stored.hard.clone())
     }

@@ -17,7 +17,8 @@ const LONGEST_STOP: Duration = Duration::from_secs(5);
 
 pub enum RunState {
     Running,
-    /// It takes no more requests. `has_led` says that it has led meanwhile, with a voter to hand over to.
+    /// It takes no more requests. `has_led` says that it has led meanwhile, with a voter to hand
+    /// over to.
     Stopping {
         has_led: bool,
     },

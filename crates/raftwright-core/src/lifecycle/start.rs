@@ -11,7 +11,8 @@ use crate::{
     types::{Error, ErrorCode, NodeId, Settings},
 };
 
-/// Compares the directory with the settings, decides who this node is, and records where it now runs.
+/// Compares the directory with the settings, decides who this node is, and records where it now
+/// runs.
 pub fn identify(io: &mut Io, store: &mut Store) -> Result<LocalNode, Error> {
     let (new_id, nonce) = (NodeId(io.mint()), io.mint());
     let (settings, stored) = (io.settings(), store.metadata());
@@ -66,7 +67,8 @@ fn identify_newcomer(
     let default = if keeps_name { &stored.name } else { &settings.host_name };
     let name = settings.name.as_ref().unwrap_or(default).clone();
     check_name(&name)?;
-    // A renamed node gets a new ID too, since a configuration may hold its old ID under its old name.
+    // A renamed node gets a new ID too, since a configuration may hold its old ID under its old
+    // name.
     if !is_same || name != stored.name {
         // A cluster of that ID alone never ran, or this directory would be a member's. Nobody
         // else could ever found it, so the agreement would be waited on for ever.

@@ -1,12 +1,12 @@
-//! Elections that do not wait for raft's timeout. Both kinds ask only for pre-votes, which disturb no
-//! leader.
+//! Elections that do not wait for raft's timeout. Both kinds ask only for pre-votes, which disturb
+//! no leader.
 //!
 //! **Failover.** A broken link and a refused redial show that the leader's process has ended. Each
-//! follower then forgets the leader, and the voters campaign in order of ID. If the leader is in fact
-//! well, those that still hear it say no, so a wrong guess unseats nobody.
+//! follower then forgets the leader, and the voters campaign in order of ID. If the leader is in
+//! fact well, those that still hear it say no, so a wrong guess unseats nobody.
 //!
-//! **The first election.** In a cluster that has just formed or restarted, the voter with the lowest
-//! ID campaigns as soon as a majority is in touch.
+//! **The first election.** In a cluster that has just formed or restarted, the voter with the
+//! lowest ID campaigns as soon as a majority is in touch.
 
 use raft::eraftpb::{Message, MessageType};
 

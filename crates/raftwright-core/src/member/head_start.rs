@@ -62,7 +62,8 @@ impl HeadStart {
         }
     }
 
-    /// Checks that it has ended, once the replay has passed all that was committed before the start.
+    /// Checks that it has ended, once the replay has passed all that was committed before the
+    /// start.
     pub fn check_ended(&self) -> Result<(), Error> {
         self.0.map_or(Ok(()), |position| Err(not_in_log(position)))
     }

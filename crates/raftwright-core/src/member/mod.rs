@@ -139,8 +139,8 @@ impl Replica {
         self.state.index >= self.consensus.committed() && self.config().members().count() == 1
     }
 
-    /// Whether its role, the configuration or the published data has changed since the last call, or
-    /// as the leader it has new work.
+    /// Whether its role, the configuration or the published data has changed since the last call,
+    /// or as the leader it has new work.
     pub fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.has_changed) | self.leadership.take_changed()
     }

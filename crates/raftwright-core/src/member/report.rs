@@ -15,7 +15,8 @@ impl Replica {
         MembershipView::new(io, peers, &self.consensus, &self.state, self.applied())
     }
 
-    /// What to tell peers, besides the join state. `is_idle` says that no request waits on this node.
+    /// What to tell peers, besides the join state. `is_idle` says that no request waits on this
+    /// node.
     pub fn status(&self, io: &Io, peers: Peers, is_idle: bool) -> pb::PeerStatus {
         let (snapshot_received, snapshot_size) = self.download_progress().unwrap_or_default();
         let leader = self.route(io, peers).map(|route| route.leader);

@@ -82,7 +82,9 @@ impl Replica {
         }
         download.report(io, peers, sound);
         let (message, snapshot) = download.offer();
-        if !sound || !self.install(io, peers, store, writes, message, snapshot)? {
+        // The log has moved on during the download, so the offer is checked again.
+        let is_fit = sound && self.consensus.check(download.leader(), &message).is_ok();
+        if !is_fit || !self.install(io, peers, store, writes, message, snapshot)? {
             download.discard(io);
         }
         Ok(())
@@ -157,8 +159,8 @@ impl Replica {
         self.consensus.ping();
     }
 
-    /// A follower keeps what its leader keeps for the others. It may lead next, and a member that it
-    /// had to send a snapshot would lose the results of its writes in flight.
+    /// A follower keeps what its leader keeps for the others. It may lead next, and a member that
+    /// it had to send a snapshot would lose the results of its writes in flight.
     pub(super) fn trim(&mut self, io: &Io, peers: Peers, store: &mut Store) {
         let announced = || {
             let Route { leader, term, .. } = self.route(io, peers)?;
@@ -175,7 +177,8 @@ impl Replica {
         self.leader().map(|leader| leader.needed_log(io, &self.consensus))
     }
 
-    /// Deletes the files of earlier snapshots, but for those that a follower or a backup still reads.
+    /// Deletes the files of earlier snapshots, but for those that a follower or a backup still
+    /// reads.
     pub fn delete_old_snapshots(&mut self, io: &mut Io, store: &Store, backups: &Backups) {
         let leader = self.leadership.get(&self.consensus);
         let is_read = |file| backups.keeps(file) || leader.is_some_and(|l| l.is_uploading(file));

@@ -15,7 +15,8 @@ use crate::{
 impl Core {
     /// Takes a frame. The core may keep slices of it, so it should not share a larger buffer.
     ///
-    /// A link's first frame each way must arrive first. Later ones may be lost, doubled or reordered.
+    /// A link's first frame each way must arrive first. Later ones may be lost, doubled or
+    /// reordered.
     pub fn handle_frame(&mut self, link: LinkId, frame: Bytes) {
         if self.begin_input() {
             let result = self.route_frame(link, &frame);

@@ -1,4 +1,5 @@
-//! The core as its driver sees it. It owns every layer's state, and lends each handler what that needs.
+//! The core as its driver sees it. It owns every layer's state, and lends each handler what that
+//! needs.
 
 mod events;
 mod frames;
@@ -34,6 +35,9 @@ use crate::{
 /// [`next_deadline`](Self::next_deadline) or the next input. Inputs may also come between two
 /// outputs, and those about links or files that the core has forgotten are harmless.
 ///
+/// If time can pass while it gathers the inputs, it sets the time again before it polls. A read's
+/// maximum age counts from then.
+///
 /// `raft` may panic. A driver that catches a panic must not use the core again.
 pub struct Core {
     io: Io,
@@ -54,7 +58,8 @@ pub struct Core {
 }
 
 impl Core {
-    /// Starts a node. `seed` is all the randomness that it will have, and must be new at each start.
+    /// Starts a node. `seed` is all the randomness that it will have, and must be new at each
+    /// start.
     pub fn new(
         settings: Settings,
         stored: Stored,

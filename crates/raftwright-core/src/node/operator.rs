@@ -41,14 +41,10 @@ impl Core {
 
     /// The answer, if this node can give it by itself.
     fn answer_at_once(&self, request: &Request) -> Option<Result<Reply, Error>> {
-        let is_young =
-            |limit| self.requests.reads.age_at(self.io.now()).is_some_and(|age| age <= limit);
         match *request {
             Request::Status => Some(Ok(Reply::Status(Box::new(self.status())))),
             Request::History => Some(Ok(Reply::History(self.history()))),
-            Request::Published { stale, max_age } if stale || max_age.is_some_and(is_young) => {
-                Some(Ok(Reply::Published(self.published())))
-            }
+            Request::Published { stale: true, .. } => Some(Ok(Reply::Published(self.published()))),
             Request::Policy => Some(self.policy().map(Reply::Policy).ok_or_else(|| {
                 let reason = self.reason().unwrap_or_default();
                 Error::new(
@@ -71,17 +67,15 @@ impl Core {
             Request::Backup => requests.backups.push(&mut requests.reads, caller, deadline)?,
             Request::Publish { publication, token } => {
                 check_publication(&publication)?;
-                let id = requests.published.push(caller, Access::Write)?;
+                let id = requests.published.push(&self.io, caller, Access::Write)?;
                 let options = WriteOptions { token, publishes: true };
                 self.write(id, &publication.encode(), options, deadline);
             }
             Request::Published { max_age: Some(limit), .. } => {
-                let access = Access::Refresh { began: self.io.now(), limit };
-                let id = requests.published.push(caller, access)?;
-                self.handle_refresh(id, deadline);
+                requests.published.push_read_within(&self.io, caller, limit, deadline)?;
             }
             Request::Published { max_age: None, .. } => {
-                let id = requests.published.push(caller, Access::Read)?;
+                let id = requests.published.push(&self.io, caller, Access::Read)?;
                 self.handle_barrier(id, deadline);
             }
             request => requests.forwarded.push(&mut self.io, caller, request, deadline)?,
@@ -94,6 +88,14 @@ impl Core {
         self.phase.replica().map(|replica| replica.published().clone()).unwrap_or_default()
     }
 
+    /// Has the leader confirm the published data, for each new read that finds it too old.
+    pub(super) fn judge_published_ages(&mut self) {
+        let age = self.requests.reads.age_at(self.io.now()).filter(|_| !self.run_state.has_ended());
+        for (request, deadline) in self.requests.published.judge_ages(&mut self.io, age) {
+            self.handle_refresh(request, deadline);
+        }
+    }
+
     pub(super) fn answer_published_requests(&mut self) {
         let Self { io, links, requests, phase, .. } = self;
         requests.published.answer(
@@ -104,8 +106,8 @@ impl Core {
         );
     }
 
-    /// On the leader, starts one joint change with the configuration's own checks, and none of health
-    /// or catching up. It lets the simulator reach states that those checks avoid.
+    /// On the leader, starts one joint change with the configuration's own checks, and none of
+    /// health or catching up. It lets the simulator reach states that those checks avoid.
     pub fn propose_joint(
         &mut self,
         promote: &[NodeId],

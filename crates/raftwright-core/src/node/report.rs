@@ -43,7 +43,8 @@ pub struct Probe {
     pub last_index: u64,
     /// Its token, while it leads and has applied its term's first entry.
     pub token: Option<Token>,
-    /// The accounted bytes of its own writes until they apply, with those that nobody waits for any more.
+    /// The accounted bytes of its own writes until they apply, with those that nobody waits for any
+    /// more.
     pub backlog_bytes: usize,
     /// What makes no progress in it.
     pub stall: Option<Stall>,

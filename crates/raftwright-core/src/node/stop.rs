@@ -68,6 +68,7 @@ impl Core {
             self.requests.fail(&mut self.io, &mut self.links, Time::NEVER, &refusal);
             self.awaiting_ready.fail(&mut self.io, Time::NEVER, cause.as_ref().unwrap_or(&refusal));
         }
+        self.judge_published_ages();
         self.answer_published_requests();
         self.report_summary();
         match &cause {

@@ -120,3 +120,31 @@ fn only_a_member_can_retire_a_node_and_only_in_its_turn() {
         assert_eq!(has_ended(&mut core), is_believed);
     }
 }
+
+#[test]
+fn a_reads_maximum_age_counts_from_the_time_that_is_set_after_it_arrives() {
+    let settings = Settings { expect: Some(1), ..Settings::new("n1:7400") };
+    let (stored, logger) =
+        (Stored::new(None, None).unwrap(), Logger::root(slog::Discard, slog::o!()));
+    let mut core = Core::new(settings, stored, [1; 32], Time::default(), logger).unwrap();
+    while core.requests.reads.age_at(Time::default()).is_none() {
+        core.handle_time(core.io.now() + Duration::from_millis(10));
+        outputs(&mut core);
+        core.handle_written(u64::MAX);
+    }
+    // A stopping node asks no leader, so the answer shows whether its data was young enough.
+    let mut read_after = |pause| {
+        let read = Request::Published { stale: false, max_age: Some(Duration::from_secs(1)) };
+        core.handle_request(RequestId(1), read, Time::NEVER);
+        core.run_state = RunState::Stopping { has_led: false };
+        core.handle_time(core.io.now() + pause);
+        core.judge_published_ages();
+        core.run_state = RunState::Running;
+        outputs(&mut core).into_iter().find_map(|output| match output {
+            Output::Answer { result, .. } => Some(result.map(drop).map_err(|error| error.code())),
+            _ => None,
+        })
+    };
+    assert_eq!(read_after(Duration::ZERO), Some(Ok(())));
+    assert_eq!(read_after(Duration::from_secs(10)), Some(Err(ErrorCode::Stopped)));
+}

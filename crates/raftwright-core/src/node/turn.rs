@@ -42,6 +42,7 @@ impl Core {
 
     fn turn(&mut self) -> Result<(), Error> {
         self.tick_if_due();
+        self.judge_published_ages();
         self.expire_requests();
         self.advance()?;
         self.collect_changes();

@@ -108,7 +108,7 @@ impl Snapshots {
         }
     }
 
-    /// Deletes each old file that a restart, a restore and a transfer can all do without.
+    /// Deletes each old file that a restart, a restore and an upload can all do without.
     pub fn delete_old(
         &mut self,
         io: &mut Io,

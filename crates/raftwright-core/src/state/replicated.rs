@@ -30,7 +30,7 @@ pub enum Effect {
         before: Box<ClusterConfig>,
         reason: String,
     },
-    /// A configuration change did not fit the configuration.
+    /// A change did not fit the configuration.
     Skipped(String),
 }
 
@@ -139,8 +139,8 @@ impl ReplicatedState {
     }
 }
 
-/// Whether an entry from a peer is free of the damage that [`ReplicatedState::apply`] stops at. One of a
-/// later format passes, so that the node stops and names it.
+/// Whether an entry from a peer is free of the damage that [`ReplicatedState::apply`] stops at. One
+/// of a later format passes, so that the node stops and names it.
 pub fn can_apply(entry: &LogEntry) -> bool {
     let kind = match entry.header() {
         Ok(Some(header)) => header.kind,

@@ -31,11 +31,11 @@ impl Snapshot {
         snapshot
     }
 
-    /// Raft's metadata must be what a sound configuration gives, since raft panics on a bad configuration.
+    /// Raft's metadata must be what a sound configuration gives, since raft panics on a bad one.
     pub fn from_raft(sent: &eraftpb::Snapshot) -> Result<Self, Error> {
         let snapshot = Self::try_from(&pb::decode::<pb::Snapshot>("a snapshot", &sent.data)?)?;
         if snapshot.to_raft().get_metadata() != sent.get_metadata() {
-            return Err(pb::corrupt("a snapshot", "its metadata does not fit its roster"));
+            return Err(pb::corrupt("a snapshot", "its metadata does not fit its configuration"));
         }
         Ok(snapshot)
     }

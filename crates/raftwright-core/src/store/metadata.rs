@@ -1,4 +1,5 @@
-//! Every way in which the node's metadata changes. Each change goes into the next write, which syncs.
+//! Every way in which the node's metadata changes. Each change goes into the next write, which
+//! syncs.
 
 use super::{Store, doubt::DoubtCause};
 use crate::{
@@ -31,7 +32,8 @@ impl Store {
         self.metadata_mut().clear_fingerprint();
     }
 
-    /// Puts the directory in doubt. An earlier doubt keeps its address, and its cause if that is graver.
+    /// Puts the directory in doubt. An earlier doubt keeps its address, and its cause if that is
+    /// graver.
     pub fn raise_doubt(&mut self, cause: DoubtCause) {
         let metadata = self.metadata_mut();
         let address = metadata.address.clone();
@@ -114,7 +116,8 @@ impl Store {
         self.hard = pb::HardState { term, commit: index, last_index: index, ..Default::default() };
     }
 
-    /// Takes the data that `recover`, `restore` or `import` left for this start to found a cluster on.
+    /// Takes the data that `recover`, `restore` or `import` left for this start to found a cluster
+    /// on.
     pub fn take_origin(&mut self) -> pb::Origin {
         self.metadata_mut().take_origin()
     }

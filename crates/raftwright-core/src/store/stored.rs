@@ -27,13 +27,13 @@ impl Stored {
             (None, None) => Default::default(),
             (Some(metadata), Some(hard)) => {
                 let metadata: pb::NodeMetadata =
-                    pb::decode("the node's record", &Bytes::copy_from_slice(metadata))?;
+                    pb::decode("the node's metadata", &Bytes::copy_from_slice(metadata))?;
                 pb::check_format("the data directory", metadata.format)?;
-                check_metadata(&metadata).map_err(|why| corrupt("the node's record", why))?;
+                check_metadata(&metadata).map_err(|why| corrupt("the node's metadata", why))?;
                 (metadata, pb::decode("the hard state", &Bytes::copy_from_slice(hard))?)
             }
             (Some(_), None) => return Err(corrupt("the log", "its hard state is missing")),
-            (None, Some(_)) => return Err(corrupt("the log", "the node's record is missing")),
+            (None, Some(_)) => return Err(corrupt("the log", "the node's metadata is missing")),
         };
         let snapshot = metadata.snapshot.as_ref().map(Snapshot::try_from).transpose()?;
         let log = Log::new(metadata.base_index, metadata.base_term);
@@ -112,7 +112,7 @@ fn check_metadata(metadata: &pb::NodeMetadata) -> Result<(), &'static str> {
         "its log starts past the last possible entry"
     } else if cluster.is_some() && cluster != join_state.bound_to().map(ClusterId::get) {
         "its snapshot is of a cluster that it is not a member of"
-    } else if metadata.has_origin() && (cluster.is_some() || !is_whole) {
+    } else if metadata.has_origin() && (join_state.bound_to().is_some() || !is_whole) {
         "the data that it is to found a cluster on is not whole"
     } else {
         return Ok(());
@@ -186,7 +186,7 @@ mod tests {
     }
 
     #[test]
-    fn a_metadata_that_does_not_account_for_its_log_is_corrupt() {
+    fn metadata_that_does_not_account_for_its_log_is_corrupt() {
         assert_corrupt(&[
             |metadata| metadata.join_state = 0,
             |metadata| metadata.cluster = 0,
@@ -200,11 +200,15 @@ mod tests {
             ..pb::NodeMetadata::of_founder()
         };
         assert_eq!(open(&bare, 0, 0, &[]), Ok(()), "a newcomer has yet to get its snapshot");
+        let mut founder = bare.clone();
+        founder.set_origin(pb::Origin { index: 1, term: 1, ..Default::default() });
+        (founder.base_index, founder.base_term) = (1, 1);
+        assert_eq!(open(&founder, 1, 1, &[]), Err(ErrorCode::Corrupt), "a member founds nothing");
         assert_eq!(open(&bare, 0, 1, &[(1, 1)]), Err(ErrorCode::Corrupt));
     }
 
     #[test]
-    fn a_metadata_with_text_that_a_terminal_would_obey_is_corrupt() {
+    fn metadata_with_text_that_a_terminal_would_obey_is_corrupt() {
         assert_corrupt(&[
             |metadata| metadata.name.push('\u{1b}'),
             |metadata| metadata.address.push('\n'),

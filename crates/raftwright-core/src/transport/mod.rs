@@ -104,7 +104,8 @@ pub struct Links {
     links: BTreeMap<LinkId, Link>,
     peers: BTreeMap<NodeId, Peer>,
     targets: BTreeMap<String, dial::Target>,
-    /// Where members' hellos said that they are. The configuration catches up only once there is a leader.
+    /// Where members' hellos said that they are. The configuration catches up only once there is a
+    /// leader.
     learnt: BTreeMap<NodeId, String>,
     /// What each peer had applied when its last link closed, and whether it was stopping.
     parted: BTreeMap<NodeId, (u64, bool)>,

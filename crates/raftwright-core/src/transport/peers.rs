@@ -28,7 +28,8 @@ impl<'a> Peers<'a> {
         self.links.peers()
     }
 
-    /// A peer that is a member of this cluster, though perhaps not in this node's configuration yet.
+    /// A peer that is a member of this cluster, though perhaps not in this node's configuration
+    /// yet.
     pub fn member(self, cluster: ClusterId, id: NodeId) -> Option<&'a Peer> {
         self.get(id).filter(|peer| peer.join_state() == JoinState::Member(cluster))
     }

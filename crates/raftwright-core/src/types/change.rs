@@ -9,9 +9,9 @@ use super::{duration_text, error::Error, ids::NodeId, policy::Voters};
 /// Any mix of additions, promotions, demotions and removals, made as one joint change.
 ///
 /// Members are named by name or by ID. A step that already holds, such as promoting a voter, is
-/// left out, so a change that failed halfway can be made again as it is. A removal that went through
-/// is the exception: its name is then unknown, or belongs to a node that has joined since. Repeat it
-/// with [`if_version`](Self::if_version).
+/// left out, so a change that failed halfway can be made again as it is. A removal that went
+/// through is the exception: its name is then unknown, or belongs to a node that has joined since.
+/// Repeat it with [`if_version`](Self::if_version).
 ///
 /// Its serde form is not part of the API, and may change in any release.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,8 @@ impl Change {
         self
     }
 
-    /// Fails with `version_conflict` if anything else has changed the membership since this version.
+    /// Fails with `version_conflict` if anything else has changed the membership since this
+    /// version.
     pub fn if_version(mut self, version: u64) -> Self {
         self.if_version = Some(version);
         self
@@ -186,7 +187,8 @@ pub struct Progress {
     /// How much of `total` is done.
     #[serde(default)]
     pub done: u64,
-    /// The bytes of a snapshot or the entries of the log that the step needs; 0 if it has no measure.
+    /// The bytes of a snapshot or the entries of the log that the step needs; 0 if it has no
+    /// measure.
     #[serde(default)]
     pub total: u64,
 }

@@ -139,14 +139,15 @@ impl Error {
         Self { code, message: message.into() }
     }
 
-    /// The error of a read that allows data as old as `limit`, and found it older, after the
-    /// attempt to renew it had failed with this error. Any other kind of failure stays as it is.
+    /// How a read ends that allows data as old as `limit`, after its refresh has failed with this
+    /// error. The data's `age` may be within the limit by now, thanks to an earlier round.
     #[doc(hidden)]
-    pub fn into_too_stale(self, age: Option<Duration>, limit: Duration) -> Self {
+    pub fn after_failed_refresh(self, age: Option<Duration>, limit: Duration) -> Result<(), Self> {
         if !matches!(self.code, ErrorCode::NoLeader | ErrorCode::Timeout | ErrorCode::TooStale) {
-            return self;
+            return Err(self);
         }
         let age = match age {
+            Some(age) if age <= limit => return Ok(()),
             Some(age) => format!("is {age:.1?} old"),
             None => "has not been confirmed since it started".into(),
         };
@@ -155,7 +156,7 @@ impl Error {
              allow more. It could not be renewed: {}",
             self.message
         );
-        Self::new(ErrorCode::TooStale, message)
+        Err(Self::new(ErrorCode::TooStale, message))
     }
 
     /// What kind of error this is.

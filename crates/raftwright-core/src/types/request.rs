@@ -104,7 +104,7 @@ pub enum Reply {
     /// The members, as the leader saw them when the request ended.
     Membership(Membership),
     /// A snapshot file of the node that was asked, with every write acknowledged before the
-    /// request. It is kept until a minute after the last [`chunk_request`].
+    /// request. It is kept until a minute after the last request for a chunk.
     Backup(SnapshotFile),
     /// What has been published.
     Published(Published),

@@ -34,7 +34,7 @@ pub struct Settings {
     /// How long the disk or the state machine may make no progress before the node is unhealthy.
     pub stall_after: Duration,
     /// Commands between snapshots. Left out, a snapshot is taken when the log has grown by as much
-    /// as the last one weighs, so that snapshots cost no more than the writes do.
+    /// as the last one's size, so that snapshots cost no more than the writes do.
     pub snapshot_every: Option<u64>,
     /// Commands to keep in the log behind a snapshot. Left out, a few MiB are kept.
     pub keep_log: Option<u64>,

@@ -1,7 +1,8 @@
 //! What a node reports. These types are also the JSON that the command prints.
 //!
 //! Clients and nodes of different releases exchange them. So a new field needs `#[serde(default)]`,
-//! and a new condition goes into a new field: the first release's command cannot read a new [`State`].
+//! and a new condition goes into a new field: the first release's command cannot read a new
+//! [`State`].
 
 use std::{collections::BTreeMap, fmt};
 

@@ -149,7 +149,7 @@ impl Orders {
         }
         let Some(Order { goals, was_met }) = self.open.remove(&ticket) else { return Ok(()) };
         if ending == Ending::Succeeded {
-            require!(was_met, ChangeAsAnswered, "{goals:?} succeeded, and is in no roster");
+            require!(was_met, ChangeAsAnswered, "{goals:?} succeeded, and is in no configuration");
             return Ok(());
         }
         self.made.iter_mut().for_each(|(_, tickets)| tickets.retain(|other| *other != ticket));

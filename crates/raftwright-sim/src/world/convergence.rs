@@ -88,7 +88,7 @@ impl World {
         require!(
             found == wanted,
             Progress,
-            "the roster has {found} members, for {wanted} machines"
+            "the configuration has {found} members, for {wanted} machines"
         );
         require!(!self.is_joint(), Progress, "the joint state has not ended");
 

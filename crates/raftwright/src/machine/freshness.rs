@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use raftwright_core::{Error, ErrorCode, Time};
+use raftwright_core::{Error, Time};
 
 use super::Pace;
 use crate::request::{Consistency, Handle};
@@ -30,11 +30,7 @@ impl Freshness {
         (self.barrier, self.is_confirmed) = (None, result.is_ok());
         Poll::Ready(match (result, self.consistency) {
             (Err(why), Consistency::MaxAge(limit)) => {
-                let age = self.age(pace);
-                let error = why.into_too_stale(age, limit);
-                // The state may have caught up far enough meanwhile.
-                let is_young = age.is_some_and(|age| age <= limit);
-                if is_young && error.code() == ErrorCode::TooStale { Ok(()) } else { Err(error) }
+                why.after_failed_refresh(self.age(pace), limit)
             }
             (result, _) => result,
         })

@@ -126,6 +126,8 @@ impl<M: StateMachine> Protocol<M> {
         self.take_notices();
         self.network.receive(&mut self.core, now);
         self.take_requests();
+        // The process may have been paused since, and a read that came meanwhile must see that.
+        self.core.handle_time(self.shared.clock.now());
 
         let mut wakers = Wakers::default();
         let flow = self.carry_out(now, &mut wakers);

@@ -31,7 +31,8 @@ pub(super) fn check_version(view: &View, scratch: &Scratch, change: &Change) -> 
     let Some(expected) = change.if_version else { return Ok(()) };
     let (config, version) = (view.config, view.config.version);
     let made: Vec<u64> = config.made_by(scratch.id).map(|entry| entry.version).collect();
-    // Autopilot swaps in a namesake that this change has admitted, in the two steps of a joint change.
+    // Autopilot swaps in a namesake that this change has admitted, in the two steps of a joint
+    // change.
     let admitted = config.members().filter(|member| made.contains(&member.since));
     let swaps: BTreeSet<u64> = admitted.filter_map(|member| config.swapped_in(member)).collect();
     let own = (made.len() + 2 * swaps.len()) as u64;

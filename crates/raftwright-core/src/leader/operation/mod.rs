@@ -1,8 +1,8 @@
 //! The leader's side of an operator's request.
 //!
 //! The asking node repeats its request until it is answered, to whoever leads. Each step is worked
-//! out afresh from the configuration, whose history says which request made each version, so a new leader
-//! carries on where the last one stopped.
+//! out afresh from the configuration, whose history says which request made each version, so a new
+//! leader carries on where the last one stopped.
 
 mod guard;
 mod members;
@@ -48,7 +48,7 @@ struct Operation {
     deadline: Time,
     repeated: Time,
     progress: Option<Progress>,
-    /// A configuration change of it may be in the log and not yet applied.
+    /// Its change may be in the log and not yet applied.
     is_proposing: bool,
     /// It came when too many were open.
     is_excess: bool,

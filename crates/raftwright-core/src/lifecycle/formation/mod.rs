@@ -54,7 +54,8 @@ impl Formation {
         std::mem::take(&mut self.has_changed)
     }
 
-    /// The addresses to dial besides the seeds: those of unformed peers, and of any founders proposed.
+    /// The addresses to dial besides the seeds: those of unformed peers, and of any founders
+    /// proposed.
     pub fn targets(peers: Peers, store: &Store) -> BTreeMap<String, Option<NodeId>> {
         let unformed = peers.all().filter(|peer| peer.join_state() == JoinState::Unformed);
         let founders = store.metadata().get_vote().get_founding().founders.iter();

@@ -1,5 +1,5 @@
-//! The steps from one configuration to the next. They run at apply time, on every member, so they depend
-//! on nothing but the configuration.
+//! The steps from one configuration to the next. They run at apply time, on every member, so they
+//! depend on nothing but the configuration.
 
 #[cfg(test)]
 mod tests;
@@ -47,7 +47,7 @@ impl Joint {
 }
 
 impl ClusterConfig {
-    /// The configuration after the configuration change, or why it does not fit this one.
+    /// The configuration after the change, or why it does not fit this one.
     pub fn with_change(
         &self,
         config_change: &ConfigChange,
@@ -179,7 +179,8 @@ impl ClusterConfig {
         Ok(old.address != profile.address || old.role != profile.role)
     }
 
-    /// The configuration change for a joint change that fits this configuration, and its reason with the steps added.
+    /// The change for a joint change that fits this configuration, and its reason with the steps
+    /// added.
     pub fn joint_change(&self, joint: Joint, why: &str) -> Result<(ConfigChange, String), String> {
         let config_change = ConfigChange::EnterJoint(joint);
         let steps = self.describe_joint(&self.with_change(&config_change, why, 0)?);
@@ -207,7 +208,7 @@ fn single(change_type: ConfChangeType) -> impl Fn(&NodeId) -> ConfChangeSingle {
 }
 
 impl ConfigChange {
-    /// All that raft must do for the configuration change, given the configuration that it was applied to.
+    /// All that raft must do for the change, given the configuration that it was applied to.
     pub fn conf_changes(&self, before: &ClusterConfig) -> Vec<ConfChangeV2> {
         let removal = |member: &Member| Self::Dismiss(member.id).conf_change();
         let mut own = self.conf_change();

@@ -178,7 +178,7 @@ impl TryFrom<&pb::ClusterConfig> for ClusterConfig {
             history: stored.history.iter().map(|entry| (change(entry), entry.request)).collect(),
             predecessors: stored.predecessors.iter().copied().filter_map(ClusterId::new).collect(),
         };
-        config.check().map_err(|why| corrupt("a roster", why))?;
+        config.check().map_err(|why| corrupt("a cluster configuration", why))?;
         Ok(config)
     }
 }

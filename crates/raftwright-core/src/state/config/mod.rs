@@ -177,7 +177,8 @@ impl ClusterConfig {
         self.members().map(|member| member.profile.feature_level).min().unwrap_or(0)
     }
 
-    /// Refuses a build below the configuration's feature level, which would apply the log by older rules.
+    /// Refuses a build below the configuration's feature level, which would apply the log by older
+    /// rules.
     pub fn check_supported(&self, build: &Profile) -> Result<(), Error> {
         let (level, needed) = (build.feature_level, self.feature_level);
         if level >= needed {
@@ -241,7 +242,7 @@ impl ClusterConfig {
         }
     }
 
-    /// The invariants, checked after each configuration change and on each configuration that is read in.
+    /// The invariants, checked after each change and on each configuration that is read in.
     fn check(&self) -> Result<(), String> {
         if self.voters().next().is_none() {
             return Err("no voter would remain".into());
