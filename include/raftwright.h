@@ -906,7 +906,8 @@ raftwright_code_t raftwright_node_poll(const raftwright_node_t *node,
 
 // Stops waiting for a submitted request. If `*cancelled` is true, no completion will come. If not,
 // it has come or will, as it always does for a proposal. A write or a change may still be made, and
-// a lock that was just acquired is held until it expires. `cancelled` may be NULL. Any thread.
+// a lock that was just acquired is held until it expires. An admin client drops a request that it has
+// not sent yet, as it does when it is freed. `cancelled` may be NULL. Any thread.
 raftwright_code_t raftwright_node_cancel(const raftwright_node_t *node,
                                          uint64_t tag,
                                          bool *cancelled,
@@ -969,8 +970,7 @@ raftwright_code_t raftwright_metrics(const raftwright_node_t *node,
 // Stops the node, which stays a member. It hands leadership over, finishes its requests, joins its
 // threads, and frees its port and directory. It gives the node's failure if there was one, and the
 // same again if repeated. It takes no timeout: `RAFTWRIGHT_TIMEOUT` means that a thread was still
-// stuck after 10 seconds, and the callbacks' data must then live until `release`. A submitted
-// stop does not complete while the logger is stuck. Any thread.
+// stuck after 10 seconds, and the callbacks' data must then live until `release`. Any thread.
 raftwright_code_t raftwright_stop(const raftwright_node_t *node,
                                   const raftwright_options_t *options,
                                   raftwright_reply_t **reply,
@@ -1044,7 +1044,9 @@ raftwright_code_t raftwright_scale(const raftwright_node_t *node,
                                    raftwright_reply_t **reply,
                                    raftwright_error_t **error);
 
-// The cluster's policy, as far as the node has applied the log. Reply: policy. Any thread.
+// The cluster's policy, as far as the node has applied the log. A node in this process answers
+// inside the call, even if it is submitted, after one turn of its protocol thread. Reply: policy.
+// Any thread.
 raftwright_code_t raftwright_policy(const raftwright_node_t *node,
                                     const raftwright_options_t *options,
                                     raftwright_reply_t **reply,
@@ -1247,10 +1249,11 @@ const raftwright_inspection_t *raftwright_reply_inspection(const raftwright_repl
 void raftwright_reply_free(raftwright_reply_t *reply);
 
 // Connects to a running node as a client that is no member. The handle takes `raftwright_request`
-// and the requests from `raftwright_status` to `raftwright_backup`. Requests that overlap run side
-// by side, in no order. `credentials` is NULL, or a config with a secret or certificates.
-// `timeout_ms` is for this and each later request; with 0, it is 5 seconds, or 60 if the leader is
-// needed. Free the handle with `raftwright_node_free`. Any thread.
+// and the requests from `raftwright_status` to `raftwright_backup`. It carries out those that change
+// anything one at a time and in order, and the others wait for none of them. `credentials` is NULL,
+// or a config with a secret or certificates. `timeout_ms` is for this and each later request; with 0,
+// it is 5 seconds, or 60 if the leader is needed. Free the handle with `raftwright_node_free`. Any
+// thread.
 raftwright_code_t raftwright_admin_connect(const char *address,
                                            const raftwright_config_t *credentials,
                                            uint64_t timeout_ms,
@@ -1258,7 +1261,7 @@ raftwright_code_t raftwright_admin_connect(const char *address,
                                            raftwright_error_t **error);
 
 // As `raftwright_admin_connect`, but it leaves connecting to the first request, and so never waits
-// for the network. Any thread.
+// for the network. All of its requests may overlap, in no order. Any thread.
 raftwright_code_t raftwright_admin_new(const char *address,
                                        const raftwright_config_t *credentials,
                                        uint64_t timeout_ms,

@@ -69,5 +69,5 @@ type BackupInfo struct {
 // for [Restore]. Writes go on meanwhile. The file appears whole and synced, or not at all, and
 // replaces nothing but an earlier backup. It may still appear after the context has ended.
 func (o *operator) Backup(ctx context.Context, path string) (BackupInfo, error) {
-	return decode[BackupInfo](o.run(ctx, native.Operation("backup", path)))
+	return decode[BackupInfo](o.run(ctx, native.Backup(path)))
 }

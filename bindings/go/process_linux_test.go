@@ -221,3 +221,13 @@ func TestALibraryOfAnotherABIIsRefused(t *testing.T) {
 	output, _ := host.CombinedOutput()
 	contains(t, string(output), "--- PASS: "+t.Name())
 }
+
+func TestABackupGoesToAPathThatIsNotUTF8(t *testing.T) {
+	node, ctx := ready(t, alone(t), nil), context.Background()
+	backups := []func(context.Context, string) (raftwright.BackupInfo, error){node.Backup, connect(t, node.Address()).Backup}
+	for _, backup := range backups {
+		path := filepath.Join(t.TempDir(), "caf\xe9")
+		info := check.Must(backup(ctx, path))(t)
+		check.Equal(t, check.Must(os.Stat(path))(t).Size(), info.Bytes)
+	}
+}

@@ -78,7 +78,10 @@ static bool use_own_node(const char *callback, raftwright_context_t *context) {
     CHECK(raftwright_node_poll(caller, 0, &done, 1, &count, NULL) == RAFTWRIGHT_MISUSE);
     CHECK(raftwright_stop(caller, NULL, NULL, NULL) == RAFTWRIGHT_MISUSE);
     CHECK(raftwright_node_free(caller) == RAFTWRIGHT_MISUSE);
+    CHECK(raftwright_request(caller, NULL, "\"policy\"", NULL, NULL) == RAFTWRIGHT_MISUSE);
     OK(raftwright_status(caller, NULL, NULL, NULL));
+    OK(raftwright_request(caller, NULL, "\"status\"", NULL, NULL));
+    OK(raftwright_request(caller, NULL, "\"history\"", NULL, NULL));
     refusals++;
     return true;
 }
@@ -129,6 +132,31 @@ TEST(a_stuck_callback_keeps_its_data_until_it_ends) {
     EVENTUALLY(counter->releases == 1 && !raftwright_offline_inspect("n1", OUT));
     CHECK(total_is(own_node(start(config, hooked(NULL, false))), "3"));
 }
+
+static atomic_bool is_logger_stuck;
+
+static void log_when_free(uintptr_t user, uint32_t level, const char *message,
+                          const raftwright_pair_t *fields, size_t count) {
+    (void)user, (void)level, (void)message, (void)fields, (void)count;
+    while (is_logger_stuck) usleep(2000);
+}
+
+static void stop_with_a_stuck_logger(uint64_t tag) {
+    raftwright_config_t *config = SINGLE("data_dir", "n1");
+    raftwright_logger_t logger = {sizeof logger, 0, RAFTWRIGHT_LOG_DEBUG, log_when_free, NULL};
+    OK(raftwright_config_logger(config, &logger, ERR));
+    raftwright_node_t *node = own_node(start(config, hooked(NULL, true)));
+    is_logger_stuck = true;
+    uint64_t began = now_ms();
+    raftwright_code_t code = raftwright_stop(node, RAFTWRIGHT_OPTIONS(.tag = tag), OUT);
+    CHECK((tag ? completion(node).code : code) == RAFTWRIGHT_TIMEOUT && now_ms() - began < 18000);
+    is_logger_stuck = false;
+    raftwright_stopped(node, NULL, OUT);
+}
+
+TEST(a_blocking_stop_gives_up_on_a_stuck_logger) { stop_with_a_stuck_logger(0); }
+
+TEST(a_submitted_stop_gives_up_on_a_stuck_logger) { stop_with_a_stuck_logger(1); }
 
 static bool apply_until_halted(uintptr_t user, const raftwright_command_t *commands, size_t count,
                                raftwright_context_t *context) {

@@ -148,6 +148,63 @@ TEST(a_change_shows_its_progress_on_a_node_and_on_an_admin_client) {
           strstr(raftwright_reply_json(reply), "\"refusal\":{"));
 }
 
+static void publish(raftwright_node_t *admin, uint64_t tag, const char *key, const char *value) {
+    OK(raftwright_publish(admin, TAG(tag), &(raftwright_pair_t){key, value}, 1, OUT));
+}
+
+static raftwright_node_t *connect_to(raftwright_node_t *node) {
+    raftwright_node_t *admin;
+    OK(raftwright_admin_connect(raftwright_node_address(node), NULL, TIMEOUT_MS, &admin, ERR));
+    return admin;
+}
+
+TEST(an_admin_client_keeps_the_order_of_its_writes) {
+    raftwright_node_t *admin = own_node(connect_to(single()));
+    for (int i = 1; i <= 50; i++) publish(admin, i, "k", format("v%d", i));
+    publish(admin, 0, "k", "last");
+    for (uint64_t tag = 1; tag <= 50; tag++) {
+        raftwright_completion_t done = completion(admin);
+        CHECK(done.code == RAFTWRIGHT_OK && done.tag == tag);
+    }
+    CHECK(!raftwright_published(admin, NULL, OUT) && strstr(raftwright_reply_json(reply), "last"));
+}
+
+TEST(a_queued_write_that_is_cancelled_or_freed_is_not_sent) {
+    // Writes wait for a leader until the second founder starts.
+    const char *first = free_address(), *second = free_address();
+    const char *seeds = format("%s,%s", first, second);
+    raftwright_config_t *config =
+        CONFIG("name", "n1", "data_dir", "n1", "listen", first, "seeds", seeds, "expect", "2");
+    raftwright_node_t *node = own_node(start_only(config, machine_of(new_counter())));
+    raftwright_node_t *admin = own_node(connect_to(node)), *freed = connect_to(node);
+    for (int i = 0; i < 2; i++) {
+        publish(i ? freed : admin, 1, "early", "v");
+        publish(i ? freed : admin, 2, "unwanted", "v");
+    }
+    CHECK(cancel(admin, 2) && is(status(admin)->name, "n1"));
+    OK(raftwright_node_free(freed));
+
+    config =
+        CONFIG("name", "n2", "data_dir", "n2", "listen", second, "seeds", seeds, "expect", "2");
+    own_node(start(config, machine_of(new_counter())));
+    // The freed client has as long as these take to send what it should not.
+    for (int i = 0; i < 20; i++) publish(admin, 0, "late", "v");
+    OK(raftwright_published(admin, NULL, OUT));
+    const char *published = raftwright_reply_json(reply);
+    CHECK(strstr(published, "early") && !strstr(published, "unwanted"));
+}
+
+TEST(a_submitted_policy_completes_inside_the_call) {
+    raftwright_node_t *node = single();
+    for (int i = 0; i < 100; i++) {
+        raftwright_completion_t done;
+        size_t count;
+        OK(raftwright_policy(node, TAG(1), OUT));
+        OK(raftwright_node_poll(node, 0, &done, 1, &count, ERR));
+        CHECK(count == 1 && raftwright_reply_policy(done.reply));
+    }
+}
+
 TEST(each_form_of_a_json_request_works_on_a_node_and_on_an_admin_client) {
     raftwright_node_t *askers[2] = {single()};
     OK(raftwright_admin_new(raftwright_node_address(askers[0]), NULL, TIMEOUT_MS, &askers[1], ERR));

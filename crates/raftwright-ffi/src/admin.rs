@@ -24,10 +24,11 @@ fn open(
 }
 
 /// Connects to a running node as a client that is no member. The handle takes `raftwright_request`
-/// and the requests from `raftwright_status` to `raftwright_backup`. Requests that overlap run side
-/// by side, in no order. `credentials` is NULL, or a config with a secret or certificates.
-/// `timeout_ms` is for this and each later request; with 0, it is 5 seconds, or 60 if the leader is
-/// needed. Free the handle with `raftwright_node_free`. Any thread.
+/// and the requests from `raftwright_status` to `raftwright_backup`. It carries out those that change
+/// anything one at a time and in order, and the others wait for none of them. `credentials` is NULL,
+/// or a config with a secret or certificates. `timeout_ms` is for this and each later request; with 0,
+/// it is 5 seconds, or 60 if the leader is needed. Free the handle with `raftwright_node_free`. Any
+/// thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_admin_connect(
     address: Text,
@@ -36,11 +37,16 @@ pub extern "C" fn raftwright_admin_connect(
     node: Option<&mut *mut Node>,
     error: ErrorOut<'_>,
 ) -> Code {
-    guard(error, || open(Admin::connect_with, (address, credentials, timeout_ms), node))
+    let connect = |address: &str, credentials: &Credentials, timeout| {
+        let mut admin = Admin::connect_with(address, credentials, timeout)?;
+        admin.order_writes();
+        Ok(admin)
+    };
+    guard(error, || open(connect, (address, credentials, timeout_ms), node))
 }
 
 /// As `raftwright_admin_connect`, but it leaves connecting to the first request, and so never waits
-/// for the network. Any thread.
+/// for the network. All of its requests may overlap, in no order. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_admin_new(
     address: Text,

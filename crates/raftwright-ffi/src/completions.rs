@@ -59,8 +59,14 @@ enum Item {
 #[derive(Default)]
 pub(crate) struct Waiting {
     ticket: OnceLock<Ticket<Item>>,
-    /// An operator's request, which can be asked for its progress.
+    /// An operator's request, which can be asked for its progress, or withdrawn.
     pub handle: OnceLock<Arc<Mutex<RequestHandle>>>,
+}
+
+impl Waiting {
+    fn withdraw(&self) {
+        self.handle.get().into_iter().for_each(|handle| handle.lock().withdraw());
+    }
 }
 
 pub(crate) struct Completions {
@@ -138,14 +144,18 @@ impl Completions {
     }
 
     fn cancel(&self, tag: u64) -> bool {
-        let cancel = |waiting: Arc<Waiting>| waiting.ticket.get().map(Ticket::cancel_if_waiting);
-        let is_cancelled = self.find(tag).and_then(cancel) == Some(true);
+        let Some(waiting) = self.find(tag) else { return false };
+        let is_cancelled = waiting.ticket.get().is_some_and(Ticket::cancel_if_waiting);
+        if is_cancelled {
+            waiting.withdraw();
+        }
         is_cancelled && self.waiting.lock().remove(&tag).is_some()
     }
 
     /// A waiting request and its waker own each other, and so would outlive the queue.
     pub fn cancel_all(&self) {
         let all = std::mem::take(&mut *self.waiting.lock());
+        all.values().for_each(|waiting| waiting.withdraw());
         all.values().filter_map(|waiting| waiting.ticket.get()).for_each(|it| _ = it.cancel());
     }
 
@@ -250,7 +260,8 @@ pub unsafe extern "C" fn raftwright_node_poll(
 
 /// Stops waiting for a submitted request. If `*cancelled` is true, no completion will come. If not,
 /// it has come or will, as it always does for a proposal. A write or a change may still be made, and
-/// a lock that was just acquired is held until it expires. `cancelled` may be NULL. Any thread.
+/// a lock that was just acquired is held until it expires. An admin client drops a request that it has
+/// not sent yet, as it does when it is freed. `cancelled` may be NULL. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_node_cancel(
     node: Option<&Node>,

@@ -194,8 +194,7 @@ pub extern "C" fn raftwright_metrics(
 /// Stops the node, which stays a member. It hands leadership over, finishes its requests, joins its
 /// threads, and frees its port and directory. It gives the node's failure if there was one, and the
 /// same again if repeated. It takes no timeout: `RAFTWRIGHT_TIMEOUT` means that a thread was still
-/// stuck after 10 seconds, and the callbacks' data must then live until `release`. A submitted
-/// stop does not complete while the logger is stuck. Any thread.
+/// stuck after 10 seconds, and the callbacks' data must then live until `release`. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_stop(
     node: Option<&Node>,

@@ -4,7 +4,6 @@ use std::{
     ffi::{CString, c_char},
     mem,
     sync::Arc,
-    time::Duration,
 };
 
 use raftwright::{Admin, Error, Submit, kv::Store};
@@ -21,9 +20,6 @@ use crate::{
     reentrancy::Owner,
     request::{Work, block_on, ready, work},
 };
-
-/// As long as the library gives its threads to end.
-const LAST_CALLBACKS_LIMIT: Duration = Duration::from_secs(10);
 
 /// A node to make requests of: one in this process, or through `raftwright_admin_connect`, one
 /// elsewhere. Any number of threads may use it at once.
@@ -107,17 +103,13 @@ impl Node {
     }
 
     pub(crate) fn stop(&self, is_submitted: bool) -> Result<Work> {
-        local!(self.target.clone(), |node| {
-            node.begin_stop();
+        local!(&self.target, |node| {
             if is_submitted {
-                return work(async move {
-                    let _ = node.stopped().await;
-                    node.stop()
-                });
+                return work(node.submit_stop());
             }
             if self.mailbox.is_some() {
                 // This thread must run the last callbacks. `stop` then tells how the node ended.
-                let _ = block_on(self, work(node.stopped())?, Some(LAST_CALLBACKS_LIMIT));
+                let _ = block_on(self, work(node.submit_stop())?, None);
             }
             ready(node.stop())
         })

@@ -11,9 +11,9 @@ use crate::{
     argument::{Pair, Text, array, not_one_of},
     code::Code,
     error::{ErrorOut, Result, guard_or},
-    node::Node,
+    node::{Node, Target},
     reply::ReplyOut,
-    request::{Call, Kind, OptionsIn, request, work},
+    request::{Call, Kind, OptionsIn, ready, request, work},
 };
 
 /// Step: add the node at an address, as a voter.
@@ -62,6 +62,9 @@ fn submit(
 ) -> Code {
     request(kind, arguments, |call, waiting| {
         let options = Options::new().timeout(call.timeout);
+        if let (Target::Admin(admin), false) = (&call.node.target, call.is_submitted()) {
+            return ready(admin.run(build(call)?, options));
+        }
         let handle = call.node.target.submitter().submit(build(call)?, options);
         let handle = waiting.handle.get_or_init(|| Arc::new(Mutex::new(handle))).clone();
         work(future::poll_fn(move |context| Pin::new(&mut *handle.lock()).poll(context)))
@@ -79,14 +82,20 @@ pub extern "C" fn raftwright_request(
     reply: ReplyOut<'_>,
     error: ErrorOut<'_>,
 ) -> Code {
-    submit(Kind::Plain, (node, options, reply, error), |_| Request::from_json(json.get("json")?))
+    let kind = if json_is(&json, Request::is_report) { Kind::Report } else { Kind::Plain };
+    submit(kind, (node, options, reply, error), |_| Request::from_json(json.get("json")?))
+}
+
+/// False for JSON that is no request.
+fn json_is(json: &Text, test: fn(&Request) -> bool) -> bool {
+    guard_or(false, || Some(test(&Request::from_json(json.get("json").ok()?).ok()?)))
 }
 
 /// Whether such a request changes anything, so that its outcome is unknown to a host that stops
 /// waiting for it. It is false for JSON that is no request. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_request_is_write(json: Text) -> bool {
-    guard_or(false, || Some(Request::from_json(json.get("json").ok()?).ok()?.is_write()))
+    json_is(&json, Request::is_write)
 }
 
 /// What the node is doing and why, and its view of the cluster. It needs no leader, and still
@@ -178,7 +187,9 @@ pub extern "C" fn raftwright_scale(
     })
 }
 
-/// The cluster's policy, as far as the node has applied the log. Reply: policy. Any thread.
+/// The cluster's policy, as far as the node has applied the log. A node in this process answers
+/// inside the call, even if it is submitted, after one turn of its protocol thread. Reply: policy.
+/// Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_policy(
     node: Option<&Node>,

@@ -18,7 +18,7 @@ type JSON = Request[[]byte]
 type Fields map[string]any
 
 // Operation is any request that both a node and an admin client take, by its name in the JSON of
-// raftwright_request. The arguments are nil, a string, or Fields.
+// raftwright_request. The arguments are nil or Fields.
 func Operation(name string, arguments any) JSON {
 	var value any = name
 	if arguments != nil {
@@ -38,13 +38,21 @@ func Operation(name string, arguments any) JSON {
 	}
 }
 
+// Backup is no Operation, since a path need not be UTF-8, and JSON must be.
+func Backup(path string) JSON {
+	return JSON{read: replyJSON, prepare: func(a *arena) sender {
+		text := a.text(path)
+		return func(c cNode, o cOptions, e *cError) cCode { return C.raftwright_backup(c, o, text, nil, e) }
+	}}
+}
+
 // checkText refuses text that JSON would alter, or that C would cut short.
 func checkText(value any) error {
 	var parts []any
 	switch value := value.(type) {
 	case string:
 		if !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
-			return Errorf(Misuse, "a name, address, path or text has a NUL byte or is not UTF-8; give plain text")
+			return Errorf(Misuse, "a name, address or text has a NUL byte or is not UTF-8; give plain text")
 		}
 	case []string:
 		for _, item := range value {

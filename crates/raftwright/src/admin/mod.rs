@@ -18,13 +18,13 @@ pub(crate) use self::remote::{Found, look_at};
 use self::{
     deadline::Deadline,
     pool::{Pool, Turn},
-    remote::{Call, Remote},
+    remote::{Blocked, Call, Caller, Remote},
 };
 use crate::{
     backup::BackupInfo,
     request::{
-        Answer, Consistency, OPERATOR_TIMEOUT, Options, Origin, Request, RequestHandle, Responder,
-        Submit,
+        Answer, Consistency, OPERATOR_TIMEOUT, Options, Origin, Reply, Request, RequestHandle,
+        Responder, Submit,
     },
     security::{Credentials, Holder},
     thread,
@@ -33,15 +33,19 @@ use crate::{
 /// For connecting, and for the requests that a node answers by itself.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// For each kind of request. One that runs has a thread, and a connection to the node.
+const MAX_RUNNING: usize = 32;
+
 type OnProgress = Box<dyn FnMut(&Progress) + Send>;
 
 /// A client for any node's Raft address, whatever service or language embeds the node. It is not a
 /// member, and it reconnects when it needs to.
 ///
-/// Its methods block. [`submit`](Submit::submit) makes the same requests without blocking, from any
-/// number of threads. Each request under way has a thread and a connection, so a long change holds
-/// up no other request. Up to 32 that need the leader run at once, and 32 that do not. Up to 1024
-/// more of each kind wait for their turn, and beyond that the error is `overloaded`.
+/// Its methods block, and run on the caller's thread. [`submit`](Submit::submit) makes the same
+/// requests without blocking, from any number of threads. Each request under way has a thread and a
+/// connection, so a long change holds up no other request. Up to 32 that need the leader run at once,
+/// and 32 that do not. Up to 1024 more of each kind wait for their turn, and beyond that the error is
+/// `overloaded`.
 ///
 /// It never sends a change, a transfer or a publication twice. If the connection is lost during one,
 /// the error is `outcome_unknown`, and the node withdraws a change unless it has entered the joint
@@ -65,7 +69,9 @@ pub struct Admin {
     /// Two pools, so that requests which wait for the leader cannot take every thread.
     for_leader: Arc<Pool>,
     for_node: Arc<Pool>,
-    /// Never locked. The mutex only lets threads share the client.
+    /// Has one turn, and takes every write once [`order_writes`](Self::order_writes) was called.
+    for_writes: Option<Arc<Pool>>,
+    /// The mutex only lets threads share the client.
     on_progress: Mutex<OnProgress>,
 }
 
@@ -116,8 +122,9 @@ impl Admin {
             remote: Arc::new(Remote::new(address, credentials.load(Holder::Client)?)),
             origin: Origin::client(),
             timeout,
-            for_leader: Arc::default(),
-            for_node: Arc::default(),
+            for_leader: Pool::new(MAX_RUNNING),
+            for_node: Pool::new(MAX_RUNNING),
+            for_writes: None,
             on_progress: Mutex::new(Box::new(|_| {})),
         })
     }
@@ -134,6 +141,12 @@ impl Admin {
     /// longer, for the node to say why it failed.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = Some(timeout);
+    }
+
+    /// Carries out later writes one at a time, in the order that they were made. The timeout of each
+    /// starts with its turn. Other requests still overlap with them, and with each other.
+    pub fn order_writes(&mut self) {
+        self.for_writes.get_or_insert_with(|| Pool::new(1));
     }
 
     /// Has `report` called, on the calling thread, whenever a change says what it is waiting for.
@@ -222,13 +235,43 @@ impl Admin {
         self.call(Request::backup(path.as_ref()))
     }
 
+    /// As [`submit`](Submit::submit) and then `wait`, but on this thread.
+    pub fn run(&self, request: Request, options: Options) -> Result<Reply, Error> {
+        self.run_reporting(request, options, &mut |_| {})
+    }
+
     fn call<T: Answer>(&mut self, request: Request) -> Result<T, Error> {
-        let handle = self.submit(request, Options::new());
-        handle.wait_with_progress(self.on_progress.get_mut()).and_then(T::from_reply)
+        self.run_reporting(request, Options::new(), &mut *self.on_progress.lock())
+            .and_then(T::from_reply)
+    }
+
+    fn run_reporting(
+        &self,
+        request: Request,
+        options: Options,
+        report: &mut dyn FnMut(&Progress),
+    ) -> Result<Reply, Error> {
+        let (pool, queued) = self.prepare(request, options)?;
+        pool.run(queued.deadline(), |turn| queued.take(turn, &self.remote, &mut Blocked(report)))?
     }
 
     /// Gives the request to a thread, which answers through `responder`.
-    fn begin(&self, request: Request, options: Options, responder: Responder) -> Result<(), Error> {
+    fn begin(
+        &self,
+        request: Request,
+        options: Options,
+        mut responder: Responder,
+    ) -> Result<(), Error> {
+        let (pool, queued) = self.prepare(request, options)?;
+        let remote = self.remote.clone();
+        pool.submit(queued.deadline(), move |turn| {
+            let result = thread::catch(|| queued.take(turn, &remote, &mut responder));
+            responder.end_now(result.unwrap_or_else(panicked));
+        })
+    }
+
+    /// Checks a request, and chooses the pool that it waits in.
+    fn prepare(&self, request: Request, options: Options) -> Result<(&Arc<Pool>, Queued), Error> {
         self.origin.check_fork()?;
         request.check()?;
         if self.remote.is_closed() {
@@ -241,14 +284,34 @@ impl Admin {
             (&self.for_node, DEFAULT_TIMEOUT)
         };
         let timeout = options.timeout.or(self.timeout).unwrap_or(default_timeout);
-        let call = Call { request, responder, timeout, deadline: Deadline::after(timeout) };
-        let remote = self.remote.clone();
-        pool.submit(call.deadline, move |turn| {
-            call.responder.end_now(match turn {
-                Turn::Run => thread::catch(|| remote.carry_out(&call)).unwrap_or_else(panicked),
-                Turn::TooLate => Err(never_sent()),
-            });
-        })
+        let (pool, deadline) = match &self.for_writes {
+            Some(for_writes) if request.is_write() => (for_writes, None),
+            _ => (pool, Some(Deadline::after(timeout))),
+        };
+        Ok((pool, Queued { request, timeout, deadline }))
+    }
+}
+
+/// A request that waits for its turn.
+struct Queued {
+    request: Request,
+    timeout: Duration,
+    /// `None` if the timeout starts with the turn.
+    deadline: Option<Deadline>,
+}
+
+impl Queued {
+    fn deadline(&self) -> Deadline {
+        self.deadline.unwrap_or_else(|| Deadline::after(Duration::MAX))
+    }
+
+    fn take(self, turn: Turn, remote: &Remote, caller: &mut dyn Caller) -> Result<Reply, Error> {
+        if turn == Turn::TooLate {
+            return Err(never_sent());
+        }
+        let Self { request, timeout, deadline } = self;
+        let deadline = deadline.unwrap_or_else(|| Deadline::after(timeout));
+        remote.carry_out(&Call { request, timeout, deadline }, caller)
     }
 }
 
@@ -271,6 +334,7 @@ impl Drop for Admin {
         if self.origin.check_fork().is_err() {
             // A thread that the child lacks may have been halfway through a change to these.
             mem::forget((self.remote.clone(), self.for_leader.clone(), self.for_node.clone()));
+            mem::forget(self.for_writes.take());
         }
         self.close();
     }

@@ -1,4 +1,5 @@
-//! A bounded number of threads for calls that block. It has no thread while it has no call.
+//! Turns for calls that block, first in and first out. A call runs on its caller's thread or on one
+//! of the pool's, which has no thread while it has no such call.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -8,8 +9,6 @@ use raftwright_core::{Error, ErrorCode};
 use super::deadline::Deadline;
 use crate::thread;
 
-/// Each call that runs has a thread here, and a connection to the node.
-const MAX_RUNNING: usize = 32;
 const MAX_WAITING: usize = 1024;
 
 /// What a job is told when it is called.
@@ -20,14 +19,18 @@ pub(super) enum Turn {
     TooLate,
 }
 
+type Work = Box<dyn FnOnce(Turn) + Send>;
+
 struct Job {
+    number: u64,
     deadline: Deadline,
-    work: Box<dyn FnOnce(Turn) + Send>,
+    /// `None` if its caller waits to run it.
+    work: Option<Work>,
 }
 
 /// It starts up to one thread more than may run jobs. That one keeps the waiting jobs' deadlines.
-#[derive(Default)]
 pub(super) struct Pool {
+    max_running: usize,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -35,61 +38,123 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Job>,
+    last_number: u64,
     running: usize,
     threads: usize,
 }
 
+/// Counts as a running job until it is dropped, as it is by a panic.
+struct Running<'a>(&'a Pool);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().running -= 1;
+        self.0.changed.notify_all();
+    }
+}
+
 impl Pool {
+    pub fn new(max_running: usize) -> Arc<Self> {
+        Arc::new(Self { max_running, state: Mutex::default(), changed: Condvar::new() })
+    }
+
     /// Calls `work` once on another thread, unless this fails. `work` must not panic.
     pub fn submit(
         self: &Arc<Self>,
         deadline: Deadline,
         work: impl FnOnce(Turn) + Send + 'static,
     ) -> Result<(), Error> {
-        let mut state = self.state.lock();
-        if state.waiting.len() + state.running >= MAX_WAITING + MAX_RUNNING {
+        let mut state = self.lock_with_room()?;
+        if state.threads <= self.max_running {
+            let pool = self.clone();
+            thread::spawn("admin", move || pool.serve())?;
+            state.threads += 1;
+        }
+        state.push(deadline, Some(Box::new(work)));
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    /// Waits in the same line, and then calls `work` on this thread.
+    pub fn run<T>(&self, deadline: Deadline, work: impl FnOnce(Turn) -> T) -> Result<T, Error> {
+        let mut state = self.lock_with_room()?;
+        let number = state.push(deadline, None);
+        while self.next(&state).is_none_or(|next| next.number != number) {
+            let Ok(left) = deadline.left() else {
+                state.waiting.retain(|job| job.number != number);
+                drop(state);
+                self.changed.notify_all();
+                return Ok(work(Turn::TooLate));
+            };
+            self.changed.wait_for(&mut state, left);
+        }
+        let (_, _running) = self.start_next(&mut state);
+        drop(state);
+        Ok(work(Turn::Run))
+    }
+
+    fn lock_with_room(&self) -> Result<MutexGuard<'_, State>, Error> {
+        let state = self.state.lock();
+        if state.waiting.len() + state.running >= MAX_WAITING + self.max_running {
             let message = format!(
                 "{MAX_WAITING} requests are waiting on this admin client, so this one was not sent; \
                  wait for earlier results before sending more"
             );
             return Err(Error::new(ErrorCode::Overloaded, message));
         }
-        if state.threads <= MAX_RUNNING {
-            let pool = self.clone();
-            thread::spawn("admin", move || pool.serve())?;
-            state.threads += 1;
-        }
-        state.waiting.push_back(Job { deadline, work: Box::new(work) });
+        Ok(state)
+    }
+
+    /// The job that may start now.
+    fn next<'a>(&self, state: &'a State) -> Option<&'a Job> {
+        state.waiting.front().filter(|_| state.running < self.max_running)
+    }
+
+    fn start_next(&self, state: &mut State) -> (Job, Running<'_>) {
+        let job = state.waiting.pop_front().expect("a job is waiting");
+        state.running += 1;
         self.changed.notify_all();
-        Ok(())
+        (job, Running(self))
     }
 
     fn serve(&self) {
         let mut state = self.state.lock();
         while let Some(first) = state.first_due() {
-            match state.waiting[first].deadline.left() {
-                _ if state.running < MAX_RUNNING => {
-                    let job = state.waiting.pop_front().expect("a job is waiting");
-                    state.running += 1;
-                    self.changed.notify_all();
-                    MutexGuard::unlocked(&mut state, || (job.work)(Turn::Run));
-                    state.running -= 1;
-                }
-                Ok(left) => drop(self.changed.wait_for(&mut state, left)),
-                Err(_) => {
-                    let job = state.waiting.remove(first).expect("it was just found");
-                    MutexGuard::unlocked(&mut state, || (job.work)(Turn::TooLate));
-                }
+            if self.next(&state).is_some_and(|next| next.work.is_some()) {
+                let (job, running) = self.start_next(&mut state);
+                MutexGuard::unlocked(&mut state, || {
+                    job.call(Turn::Run);
+                    drop(running);
+                });
+            } else if let Ok(left) = state.waiting[first].deadline.left() {
+                self.changed.wait_for(&mut state, left);
+            } else {
+                let job = state.waiting.remove(first).expect("it was just found");
+                self.changed.notify_all();
+                MutexGuard::unlocked(&mut state, || job.call(Turn::TooLate));
             }
         }
         state.threads -= 1;
     }
 }
 
+impl Job {
+    fn call(self, turn: Turn) {
+        self.work.expect("the pool's threads take only jobs with work")(turn);
+    }
+}
+
 impl State {
-    /// The position of the waiting job with the earliest deadline.
+    fn push(&mut self, deadline: Deadline, work: Option<Work>) -> u64 {
+        self.last_number += 1;
+        self.waiting.push_back(Job { number: self.last_number, deadline, work });
+        self.last_number
+    }
+
+    /// Among the waiting jobs for the pool's threads, the position of the earliest deadline.
     fn first_due(&self) -> Option<usize> {
-        (0..self.waiting.len()).min_by_key(|&position| self.waiting[position].deadline)
+        let jobs = self.waiting.iter().enumerate().filter(|(_, job)| job.work.is_some());
+        jobs.min_by_key(|(_, job)| job.deadline).map(|(position, _)| position)
     }
 }
 
@@ -101,9 +166,32 @@ mod tests {
 
     use super::*;
 
+    const MAX_RUNNING: usize = 32;
+
+    #[test]
+    fn a_caller_waits_in_line_runs_on_its_own_thread_and_gives_its_turn_back_after_a_panic() {
+        let (pool, later) = (Pool::new(1), Deadline::after(Duration::from_secs(600)));
+        let thread = || std::thread::current().id();
+        assert_eq!(pool.run(later, |_| thread()), Ok(thread()));
+        assert_eq!(pool.state.lock().threads, 0);
+        assert!(crate::thread::catch(|| pool.run(later, |_| panic!("as planned"))).is_err());
+
+        let ((release, released), (tell, told)) = (unbounded::<()>(), unbounded());
+        pool.submit(later, move |_| _ = released.recv()).unwrap();
+        for number in 0..20 {
+            let tell = tell.clone();
+            pool.submit(later, move |_| tell.send(number).unwrap()).unwrap();
+        }
+        let soon = Deadline::after(Duration::from_millis(20));
+        assert_eq!(pool.run(soon, |turn| turn), Ok(Turn::TooLate));
+        drop(release);
+        pool.run(later, |_| tell.send(20).unwrap()).unwrap();
+        assert!(told.try_iter().eq(0..=20));
+    }
+
     #[test]
     fn a_full_pool_keeps_deadlines_refuses_the_excess_and_ends_with_no_thread() {
-        let (pool, later) = (Arc::<Pool>::default(), Deadline::after(Duration::from_secs(600)));
+        let (pool, later) = (Pool::new(MAX_RUNNING), Deadline::after(Duration::from_secs(600)));
         let ((release, released), (tell, told)) = (unbounded::<()>(), unbounded());
         let submit = |deadline| {
             let (released, tell) = (released.clone(), tell.clone());

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use parking_lot::Mutex;
-use raftwright_core::{Error, ErrorCode, Status, admin};
+use raftwright_core::{Error, ErrorCode, Progress, Status, admin};
 
 use super::{
     connection::{Connection, Fault},
@@ -32,9 +32,43 @@ struct Spare {
 /// A request on its way to a [`Remote`].
 pub(super) struct Call {
     pub request: Request,
-    pub responder: Responder,
     pub timeout: Duration,
     pub deadline: Deadline,
+}
+
+/// Whoever a [`Call`] is for.
+pub(super) trait Caller {
+    fn report(&mut self, progress: Progress);
+
+    /// Fails if the request is no longer to be sent.
+    fn check_wanted(&self) -> Result<(), Error>;
+}
+
+impl Caller for Responder {
+    fn report(&mut self, progress: Progress) {
+        Self::report(self, progress);
+    }
+
+    fn check_wanted(&self) -> Result<(), Error> {
+        if self.is_withdrawn() {
+            let message = "the request was withdrawn, so it was not sent";
+            return Err(Error::new(ErrorCode::Stopped, message));
+        }
+        Ok(())
+    }
+}
+
+/// A thread that carries out its own call, and takes the progress with this function.
+pub(super) struct Blocked<'a>(pub &'a mut dyn FnMut(&Progress));
+
+impl Caller for Blocked<'_> {
+    fn report(&mut self, progress: Progress) {
+        self.0(&progress);
+    }
+
+    fn check_wanted(&self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 impl Remote {
@@ -69,18 +103,24 @@ impl Remote {
     }
 
     /// Blocks until the call has its result.
-    pub fn carry_out(&self, call: &Call) -> Result<Reply, Error> {
+    pub fn carry_out(&self, call: &Call, caller: &mut dyn Caller) -> Result<Reply, Error> {
+        caller.check_wanted()?;
         if let Then::SaveAs(path) = &call.request.then {
-            return self.back_up(call, path).map(Reply::Backup);
+            return self.back_up(call, caller, path).map(Reply::Backup);
         }
-        let (connection, reply) = self.exchange(call)?;
+        let (connection, reply) = self.exchange(call, caller)?;
         self.keep(connection);
         Reply::from_wire(reply?, &call.request.then)
     }
 
-    fn back_up(&self, call: &Call, path: &Path) -> Result<BackupInfo, Error> {
+    fn back_up(
+        &self,
+        call: &Call,
+        caller: &mut dyn Caller,
+        path: &Path,
+    ) -> Result<BackupInfo, Error> {
         let mut partial = Target::check(path)?.begin()?;
-        let (mut connection, reply) = self.exchange(call)?;
+        let (mut connection, reply) = self.exchange(call, caller)?;
         let file = offered_file(reply?)?;
         // After a failure the connection is dropped, with the chunks that are still on their way.
         let downloaded = connection.download(file, call.timeout, |data| partial.append(data));
@@ -90,8 +130,12 @@ impl Remote {
     }
 
     /// Gives the node's reply or refusal, and the connection that it came on.
-    fn exchange(&self, call: &Call) -> Result<(Connection, Result<admin::Reply, Error>), Error> {
-        let Call { request: Request { wire, .. }, responder, timeout, deadline } = call;
+    fn exchange(
+        &self,
+        call: &Call,
+        caller: &mut dyn Caller,
+    ) -> Result<(Connection, Result<admin::Reply, Error>), Error> {
+        let Call { request: Request { wire, .. }, timeout, deadline } = call;
         let mut spare = self.spare.lock().connection.take();
         if wire.is_write() {
             // Nodes restart, and close idle connections. A write is never sent twice, so on such a
@@ -103,7 +147,9 @@ impl Remote {
                 Some(connection) => (connection, true),
                 None => (self.open(*deadline, *timeout)?, false),
             };
-            match connection.call(wire, *deadline, |progress| responder.report(progress)) {
+            // Connecting may have taken long.
+            caller.check_wanted()?;
+            match connection.call(wire, *deadline, |progress| caller.report(progress)) {
                 Ok(reply) => return Ok((connection, reply)),
                 Err(error) if wire.is_write() => {
                     let (address, finding) = (&self.address, finding(&error, *timeout));

@@ -31,6 +31,9 @@ pub(super) trait Backend: Send + Sync {
     /// Sends an encoded command. The inner error is the store's refusal of it.
     fn propose(&self, command: &[u8], timeout: Duration) -> Handle<Result<Written, Error>>;
 
+    /// The value alone. To take it out of what `find` gives would cost each read another box.
+    fn get(self: Arc<Self>, key: Vec<u8>, options: ReadOptions) -> Steps<'static, Option<Vec<u8>>>;
+
     fn find(self: Arc<Self>, key: Vec<u8>, options: ReadOptions) -> Steps<'static, Found>;
 
     fn scan(self: Arc<Self>, scan: Scan, options: ReadOptions) -> Steps<'static, Page>;

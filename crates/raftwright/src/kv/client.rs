@@ -10,7 +10,7 @@ use raftwright_core::{Error, ErrorCode};
 
 use super::{
     Handle, Write, Written,
-    backend::{Backend, Host, ReadOptions},
+    backend::{Backend, Host, ReadOptions, Steps},
     operation::Operation,
 };
 use crate::request::Consistency;
@@ -117,14 +117,11 @@ impl<'a> Client<'a> {
     }
 
     /// Begins a read, unless the check of its arguments has failed.
-    pub(super) fn read<T: 'static, F>(
+    pub(super) fn read<T: 'static>(
         &self,
         checked: Result<(), Error>,
-        begin: impl FnOnce(Arc<dyn Backend>, ReadOptions) -> F,
-    ) -> Handle<T>
-    where
-        F: Future<Output = Result<T, Error>> + Send + 'static,
-    {
+        begin: impl FnOnce(Arc<dyn Backend>, ReadOptions) -> Steps<'static, T>,
+    ) -> Handle<T> {
         let backend = self.backend();
         let options = ReadOptions { consistency: self.consistency, timeout: self.timeout };
         Handle::for_read(backend.origin(), checked.map(|()| begin(backend, options)))

@@ -23,11 +23,8 @@ pub struct Handle<T> {
 
 impl<T: 'static> Handle<T> {
     /// A call that takes these steps, or that was refused before its first.
-    pub(super) fn for_read(
-        origin: Origin,
-        steps: Result<impl Future<Output = Result<T, Error>> + Send + 'static, Error>,
-    ) -> Self {
-        let steps: Steps<'static, T> = Box::pin(async { steps?.await });
+    pub(super) fn for_read(origin: Origin, steps: Result<Steps<'static, T>, Error>) -> Self {
+        let steps = steps.unwrap_or_else(|error| Box::pin(async { Err(error) }));
         Self { steps: Some(steps), origin, is_write: false }
     }
 
@@ -37,7 +34,7 @@ impl<T: 'static> Handle<T> {
     ) -> Self {
         Self {
             is_write: steps.is_ok() && origin.check_fork().is_ok(),
-            ..Self::for_read(origin, steps)
+            ..Self::for_read(origin, steps.map(|steps| Box::pin(steps) as _))
         }
     }
 }

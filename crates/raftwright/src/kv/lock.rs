@@ -6,6 +6,7 @@ use raftwright_core::{Error, ErrorCode};
 
 use super::{
     Client, Handle,
+    backend::LockWait,
     limits::check_name,
     operation::{Kind, Operation},
 };
@@ -103,18 +104,22 @@ impl Client<'_> {
             let may_wait = move || until.is_none_or(|until| Instant::now() < until);
             let mut attempt = backend.propose(&command, timeout);
             async move {
-                let mut place = backend.clone().wait_for_lock(name.clone(), until);
+                // Made only if the lock is contended.
+                let mut place: Option<Box<dyn LockWait>> = None;
+                let new_place = || backend.clone().wait_for_lock(name.clone(), until);
                 loop {
                     match attempt.await.flatten() {
                         Ok(got) if got.is_done() => {
-                            place.won();
+                            place.iter().for_each(|place| place.won());
                             return Ok(Some(Lock::new(name, got.fence)));
                         }
-                        Ok(_) if may_wait() => match place.next_turn(timeout).await {
-                            Ok(()) if !may_wait() => return Ok(None),
-                            Err(error) if !is_passing(&error) => return Err(error),
-                            _ => {}
-                        },
+                        Ok(_) if may_wait() => {
+                            match place.get_or_insert_with(new_place).next_turn(timeout).await {
+                                Ok(()) if !may_wait() => return Ok(None),
+                                Err(error) if !is_passing(&error) => return Err(error),
+                                _ => {}
+                            }
+                        }
                         Ok(_) => return Ok(None),
                         Err(error) if is_passing(&error) && may_wait() => {}
                         Err(error) => return Err(error),

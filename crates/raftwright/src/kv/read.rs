@@ -123,24 +123,19 @@ pub struct Page {
 impl Client<'_> {
     /// A key's value.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Handle<Option<Vec<u8>>> {
-        self.read_key(key.as_ref(), |found| found.entry.map(|entry| entry.value))
+        let key = key.as_ref();
+        self.read(check_name("key", key), |backend, options| backend.get(key.to_vec(), options))
     }
 
     /// A key's value with its revisions and time to live, and the age of the read.
     pub fn find(&self, key: impl AsRef<[u8]>) -> Handle<Found> {
-        self.read_key(key.as_ref(), |found| found)
+        let key = key.as_ref();
+        self.read(check_name("key", key), |backend, options| backend.find(key.to_vec(), options))
     }
 
     /// A page of the keys with a prefix, of at most [`MAX_PAGE_BYTES`]. Each page is its own read;
     /// a [`watch`](Self::watch) starts with all the keys at one revision.
     pub fn scan(&self, scan: Scan) -> Handle<Page> {
         self.read(scan.check(), |backend, options| backend.scan(scan, options))
-    }
-
-    fn read_key<T: 'static>(&self, key: &[u8], answer: fn(Found) -> T) -> Handle<T> {
-        self.read(check_name("key", key), |backend, options| {
-            let found = backend.find(key.to_vec(), options);
-            async move { found.await.map(answer) }
-        })
     }
 }

@@ -56,7 +56,7 @@ impl Client<'_> {
         self.read(check_length("prefix", prefix), |backend, options| {
             let origin = backend.origin();
             let begun = backend.watch(prefix.to_vec(), options);
-            async move { Ok(Watch { origin, changes: begun.await? }) }
+            Box::pin(async move { Ok(Watch { origin, changes: begun.await? }) })
         })
     }
 }

@@ -171,6 +171,14 @@ impl<M: StateMachine> Node<M> {
         }
     }
 
+    /// Begins a [`stop`](Self::stop), and gives its result through a handle. Unlike
+    /// [`stopped`](Self::stopped), that ends in time even if the logger is stuck.
+    pub fn submit_stop(&self) -> Handle<()> {
+        self.begin_stop();
+        let slot = if fork::is_child() { Slot::new() } else { self.shared.ending.wait_aside() };
+        Handle::new(slot, self.shared.machine.instance())
+    }
+
     /// Ends when the node has ended and freed its port and data directory: with `Ok` after a
     /// [`stop`](Self::stop) or its own [`leave`](Self::leave), and otherwise with the cause. It has
     /// no deadline.

@@ -19,17 +19,18 @@ use crate::{
 
 impl<M: StateMachine> Submit for Node<M> {
     fn submit(&self, request: Request, options: Options) -> RequestHandle {
-        // These come from the last report, so that a node that has ended can still give them.
-        let reported = match request.wire {
-            admin::Request::Status => admin::Reply::Status(Box::new(self.status())),
-            admin::Request::History => admin::Reply::History(self.history()),
-            _ => {
-                let timeout = options.timeout.unwrap_or_else(|| self.default_timeout(&request));
-                return self.with_timeout(timeout).call(request);
-            }
+        let timed =
+            self.with_timeout(options.timeout.unwrap_or_else(|| self.default_timeout(&request)));
+        let reported = |reply| Reply::from_wire(reply, &request.then);
+        let result = match request.wire {
+            // These two come from the last report, so that a node that has ended can still give them.
+            admin::Request::Status => reported(admin::Reply::Status(Box::new(self.status()))),
+            admin::Request::History => reported(admin::Reply::History(self.history())),
+            admin::Request::Policy => timed.call(Request::policy()).wait(),
+            _ => return timed.call(request),
         };
         let (responder, handle) = Responder::pair(&request, self.shared.machine.instance().into());
-        responder.end_now(Reply::from_wire(reported, &request.then));
+        responder.end_now(result);
         handle
     }
 

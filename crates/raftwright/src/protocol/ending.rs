@@ -13,7 +13,7 @@ use crate::{
     StateMachine,
     notice::Notice,
     request::{Slot, Wakers},
-    thread::catch,
+    thread::{catch, spawn},
 };
 
 /// From the start of a stop until a stuck thread is left behind.
@@ -43,10 +43,10 @@ impl Outcome {
 }
 
 /// Where a node's end is announced.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ending {
-    progress: Mutex<Progress>,
-    announced: Condvar,
+    progress: Arc<Mutex<Progress>>,
+    announced: Arc<Condvar>,
 }
 
 #[derive(Default)]
@@ -54,6 +54,8 @@ struct Progress {
     deadline: Option<Instant>,
     outcome: Option<Outcome>,
     subscribers: Vec<Arc<Slot<()>>>,
+    /// While there are any, a thread waits on their behalf.
+    stoppers: Vec<Arc<Slot<()>>>,
 }
 
 impl Ending {
@@ -81,6 +83,28 @@ impl Ending {
         let mut progress = self.progress.lock();
         self.announced.wait_while_until(&mut progress, |p| p.outcome.is_none(), until);
         progress.outcome.clone().ok_or_else(|| left_behind(&["protocol"]))
+    }
+
+    /// As [`wait`](Self::wait), without blocking. It takes a thread, since each of the node's own
+    /// may be stuck. That thread owns nothing of the host's, so nobody need join it.
+    pub fn wait_aside(&self) -> Arc<Slot<()>> {
+        let (slot, ending) = (Slot::new(), self.clone());
+        let mut progress = self.progress.lock();
+        if progress.stoppers.is_empty()
+            && let Err(error) = spawn("stop", move || ending.answer_stoppers())
+        {
+            slot.fill(Err(error), &mut Wakers::default());
+        } else {
+            progress.stoppers.push(slot.clone());
+        }
+        slot
+    }
+
+    fn answer_stoppers(&self) {
+        let result = self.wait().and_then(Outcome::of_stop);
+        let stoppers = std::mem::take(&mut self.progress.lock().stoppers);
+        let mut wakers = Wakers::default();
+        stoppers.iter().for_each(|slot| slot.fill(result.clone(), &mut wakers));
     }
 
     fn announce(&self, outcome: Outcome) {

@@ -128,7 +128,8 @@ impl Request {
     ///
     /// # Errors
     ///
-    /// `misuse` for JSON that is not a request, and `invalid_config` for a bad value of the policy.
+    /// `misuse` for JSON that is not a request or has a key that would be ignored, and
+    /// `invalid_config` for a bad key or value of the policy.
     pub fn from_json(json: &str) -> Result<Self, Error> {
         let (name, arguments) = match serde_json::from_str(json).map_err(not_a_request)? {
             Value::String(name) => (name, Value::Null),
@@ -138,12 +139,13 @@ impl Request {
             _ => return Err(not_a_request("it must be a name, or an object with one key")),
         };
         Ok(match name.as_str() {
-            "members" => Self::members(),
+            "members" => parse(arguments).map(|()| Self::members())?,
             "backup" => Self::backup(parse::<PathBuf>(arguments)?),
             "scale" => Self::scale(policy_change(arguments)?),
             "set_policy" => Self::set_policy(policy_change(arguments)?),
-            "plan" | "change" | "transfer" => Self::new(parse(json!({name: trimmed(arguments)}))?),
-            _ => Self::new(parse(json!({name: arguments}))?),
+            "transfer" => Self::transfer(transfer(arguments)?),
+            "plan" | "change" => Self::new(strictly(json!({name: trimmed(arguments)}))?),
+            _ => Self::new(strictly(json!({name: arguments}))?),
         })
     }
 
@@ -155,6 +157,12 @@ impl Request {
     /// Whether it needs the leader. The node that is asked answers any other by itself.
     pub fn needs_leader(&self) -> bool {
         self.wire.needs_leader()
+    }
+
+    /// Whether a node answers it from its last report. That works after the node has ended, and from
+    /// inside its state machine.
+    pub fn is_report(&self) -> bool {
+        matches!(self.wire, admin::Request::Status | admin::Request::History)
     }
 
     /// Refuses a request that is too large to be sent at all.
@@ -182,6 +190,36 @@ pub(crate) fn outcome_unknown(request: &admin::Request, why: &str) -> Error {
 
 fn parse<T: DeserializeOwned>(json: Value) -> Result<T, Error> {
     serde_json::from_value(json).map_err(not_a_request)
+}
+
+/// The wire's type ignores keys that it does not know, since a later release may send them. From a
+/// host they are mistakes, and they show as keys that do not come back when the request is written.
+fn strictly(json: Value) -> Result<admin::Request, Error> {
+    let request = parse(json.clone())?;
+    if let Some(key) = lost_key(&json, &serde_json::to_value(&request).map_err(not_a_request)?) {
+        return Err(not_a_request(format!("it takes no key `{key}`; check the spelling")));
+    }
+    if let admin::Request::Published { stale: true, max_age: Some(_) } = request {
+        return Err(not_a_request("a stale read has no `max_age`; set `stale` to false"));
+    }
+    Ok(request)
+}
+
+/// A key with a value in `given` that `kept` lacks, at any depth.
+fn lost_key<'a>(given: &'a Value, kept: &Value) -> Option<&'a str> {
+    let mut fields = given.as_object()?.iter().filter(|(_, value)| !value.is_null());
+    fields.find_map(|(key, value)| kept.get(key).map_or(Some(&**key), |kept| lost_key(value, kept)))
+}
+
+/// The wire's type has a further key, which only a node may set.
+fn transfer(arguments: Value) -> Result<Transfer, Error> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        to: Option<String>,
+    }
+
+    Ok(parse::<Arguments>(arguments)?.to.map_or_else(Transfer::best, Transfer::to))
 }
 
 fn not_a_request(why: impl std::fmt::Display) -> Error {
@@ -261,6 +299,24 @@ mod tests {
         for (json, request) in cases {
             assert_eq!(Request::from_json(&json.to_string()), Ok(request), "{json}");
         }
+    }
+
+    #[test]
+    fn a_key_that_would_be_ignored_is_refused() {
+        for (json, word) in [
+            (json!({"publish": {"publication": {}, "tokn": 7}}), "tokn"),
+            (json!({"published": {"stale": false, "maxage": "1s"}}), "maxage"),
+            (json!({"published": {"stale": true, "max_age": "1s"}}), "max_age"),
+            (json!({"leave": {"force": false, "name": "n2"}}), "name"),
+            (json!({"transfer": {"from": null}}), "from"),
+            (json!({"members": {"of": "n2"}}), "map"),
+        ] {
+            let error = Request::from_json(&json.to_string()).unwrap_err();
+            assert_eq!(error.code(), ErrorCode::Misuse, "{json}");
+            assert!(error.message().contains(word), "{error}");
+        }
+        let nulls = json!({"published": {"stale": true, "max_age": null}});
+        assert!(Request::from_json(&nulls.to_string()).is_ok());
     }
 
     #[test]

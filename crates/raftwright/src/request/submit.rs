@@ -39,8 +39,8 @@ pub trait Submit: Send + Sync {
     /// Sends a request, and returns without waiting for the cluster. Every error comes from the
     /// handle. Requests that overlap may be carried out in any order.
     ///
-    /// A node answers `status`, `members` and `history` before this returns, as
-    /// [`Node::status`](crate::Node::status) does.
+    /// A node answers `status`, `members`, `history` and `policy` before this returns, after one
+    /// turn of its protocol thread.
     fn submit(&self, request: Request, options: Options) -> RequestHandle;
 
     /// The Raft address of the node that is asked.
@@ -82,13 +82,14 @@ pub struct RequestHandle<T = Reply> {
 /// A change of membership or of leader that is on its way. It gives the members once it is complete.
 pub type ChangeHandle = RequestHandle<Membership>;
 
-/// A request's progress.
+/// A request's progress, and whether it is still wanted.
 #[derive(Default)]
 struct Steps {
     latest: Option<Progress>,
     /// The last report of each step, oldest first.
     unseen: VecDeque<Progress>,
     waker: Option<Waker>,
+    is_withdrawn: bool,
 }
 
 impl<T> RequestHandle<T> {
@@ -101,6 +102,14 @@ impl<T> RequestHandle<T> {
     /// Whether the request has ended, so that [`wait`](Self::wait) would not block.
     pub fn is_finished(&self) -> bool {
         self.handle.is_finished()
+    }
+
+    /// If an [`Admin`](crate::Admin) has not sent the request yet, it never will, and the request
+    /// fails with `stopped` when its turn comes. Any other request goes on.
+    pub fn withdraw(&self) {
+        if self.handle.origin().check_fork().is_ok() {
+            self.steps.lock().is_withdrawn = true;
+        }
     }
 
     /// Blocks until the request ends.
@@ -161,6 +170,10 @@ impl Responder {
             Handle::new(slot, origin)
         };
         (responder, RequestHandle { handle, steps })
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.steps.lock().is_withdrawn
     }
 
     pub fn report(&self, progress: Progress) {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use raftwright::{
-    Admin, Change, Consistency, ErrorCode, Node, Options, PolicyChange, Publication, Reply,
+    Admin, Change, Config, Consistency, ErrorCode, Node, Options, PolicyChange, Publication, Reply,
     Request, State, Submit, Transfer, Voters,
 };
 
@@ -161,6 +161,33 @@ fn a_node_and_an_admin_client_give_the_same_replies() {
     node.stop().unwrap();
     let last = ask(&node, Request::status());
     assert!(matches!(last, Ok(Reply::Status(status)) if status.state == State::Stopped));
+}
+
+#[test]
+fn a_panic_in_on_progress_withdraws_the_change() {
+    let (site, newcomer) = (Site::new(), Site::new());
+    let node = site.start(Ledger::default());
+    let mut admin = Admin::connect_timeout(&site.address, PATIENCE).unwrap();
+    // The newcomer's probation outlasts the test, so only a withdrawal ends the change.
+    let policy = PolicyChange::new().voters(Voters::Manual).stable_for(Duration::from_secs(3600));
+    admin.set_policy(policy).unwrap();
+    let config =
+        Config::new(newcomer.data_dir(), &newcomer.address).name("other").seeds([node.address()]);
+    let other = Node::start(config, Ledger::default()).unwrap();
+    other.with_timeout(PATIENCE).ready().wait().unwrap();
+
+    admin.set_timeout(Duration::from_secs(3600));
+    admin.on_progress(|_| panic!("as planned"));
+    let change = || admin.change(Change::new().promote("other").force(true));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(change)).is_err());
+    let began = std::time::Instant::now();
+    while let Err(error) = node.change(Change::new().remove("other")).wait() {
+        assert!(
+            error.code() == ErrorCode::ChangeInProgress && began.elapsed() < PATIENCE,
+            "{error}"
+        );
+        thread::sleep(Duration::from_millis(10));
+    }
 }
 
 #[test]

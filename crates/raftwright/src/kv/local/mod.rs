@@ -43,13 +43,12 @@ impl Backend for Shared<Store> {
         requests(self, timeout).propose(command)
     }
 
+    fn get(self: Arc<Self>, key: Vec<u8>, options: ReadOptions) -> Steps<'static, Option<Vec<u8>>> {
+        read(self, options, look_up(key), |found, _| found.entry.map(|entry| entry.value))
+    }
+
     fn find(self: Arc<Self>, key: Vec<u8>, options: ReadOptions) -> Steps<'static, Found> {
-        let look = move |store: &Store| {
-            let entry = store.entry(&key);
-            let ttl = entry.as_ref().and_then(|entry| entry.ttl);
-            (Found { entry, revision: store.revision(), age: None }, ttl)
-        };
-        read(self, options, look, |found, age| Found { age, ..found })
+        read(self, options, look_up(key), |found, age| Found { age, ..found })
     }
 
     fn scan(self: Arc<Self>, scan: Scan, options: ReadOptions) -> Steps<'static, Page> {
@@ -96,15 +95,23 @@ fn requests(shared: &Shared<Store>, timeout: Duration) -> WithTimeout<'_, Store>
     WithTimeout { shared, timeout }
 }
 
+fn look_up(key: Vec<u8>) -> impl Fn(&Store) -> (Found, Option<Duration>) + Clone + Send {
+    move |store| {
+        let entry = store.entry(&key);
+        let ttl = entry.as_ref().and_then(|entry| entry.ttl);
+        (Found { entry, revision: store.revision(), age: None }, ttl)
+    }
+}
+
 /// Runs `look`, which gives what it saw and the least time that any of that has left.
 ///
 /// If none is left, the leader's expiry is late, as after an election. To hide the key here would
 /// let two nodes disagree, so a linearizable read brings the store the time and looks again.
-fn read<T: Send + 'static>(
+fn read<S: Send + 'static, T: 'static>(
     shared: Arc<Shared<Store>>,
     ReadOptions { consistency, timeout }: ReadOptions,
-    look: impl Fn(&Store) -> (T, Option<Duration>) + Clone + Send + 'static,
-    with_age: fn(T, Option<Duration>) -> T,
+    look: impl Fn(&Store) -> (S, Option<Duration>) + Clone + Send + 'static,
+    answer: fn(S, Option<Duration>) -> T,
 ) -> Steps<'static, T> {
     let began = Instant::now();
     let left = move || timeout.saturating_sub(began.elapsed());
@@ -117,7 +124,7 @@ fn read<T: Send + 'static>(
             let again = requests(&shared, left()).read(Consistency::Stale, look);
             (seen, _) = again.await?;
         }
-        Ok(with_age(seen, age))
+        Ok(answer(seen, age))
     })
 }
 
