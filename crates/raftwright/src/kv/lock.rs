@@ -111,7 +111,7 @@ impl Client<'_> {
                     match attempt.await.flatten() {
                         Ok(got) if got.is_done() => {
                             place.iter().for_each(|place| place.won());
-                            return Ok(Some(Lock::new(name, got.fence)));
+                            return Ok(Some(Lock { name, fence: got.fence }));
                         }
                         Ok(_) if may_wait() => {
                             match place.get_or_insert_with(new_place).next_turn(timeout).await {

@@ -1,5 +1,6 @@
 //! The key-value store in real clusters.
 
+mod allocations;
 mod expiry;
 mod locks;
 mod watches;
