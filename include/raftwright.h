@@ -728,6 +728,9 @@ typedef struct {
 // Raftwright found a fault in itself, and stopped the node.
 #define RAFTWRIGHT_INTERNAL 31
 
+// The data directory holds another history than the cluster's. Its data is untouched.
+#define RAFTWRIGHT_HISTORY_CONFLICT 32
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

@@ -32,6 +32,7 @@ const (
 	ErrNameInUse         Code = "name_in_use"        // Another member has this name.
 	ErrSuperseded        Code = "superseded"         // Another node has taken this one's place.
 	ErrRemoved           Code = "removed"            // This node was removed from its cluster.
+	ErrHistoryConflict   Code = "history_conflict"   // It holds another history than the cluster's.
 )
 
 // Set-up.

@@ -71,6 +71,8 @@ pub const RAFTWRIGHT_FORKED: Code = 29;
 pub const RAFTWRIGHT_MISUSE: Code = 30;
 /// Raftwright found a fault in itself, and stopped the node.
 pub const RAFTWRIGHT_INTERNAL: Code = 31;
+/// The data directory holds another history than the cluster's. Its data is untouched.
+pub const RAFTWRIGHT_HISTORY_CONFLICT: Code = 32;
 
 const CODES: &[(Code, ErrorCode, &CStr)] = &[
     (RAFTWRIGHT_NAME_MISMATCH, ErrorCode::NameMismatch, c"name_mismatch"),
@@ -104,6 +106,7 @@ const CODES: &[(Code, ErrorCode, &CStr)] = &[
     (RAFTWRIGHT_FORKED, ErrorCode::Forked, c"forked"),
     (RAFTWRIGHT_MISUSE, ErrorCode::Misuse, c"misuse"),
     (RAFTWRIGHT_INTERNAL, ErrorCode::Internal, c"internal"),
+    (RAFTWRIGHT_HISTORY_CONFLICT, ErrorCode::HistoryConflict, c"history_conflict"),
 ];
 
 const _: () = assert!(CODES.len() == ErrorCode::ALL.len(), "give the new error code a number");

@@ -8,7 +8,7 @@ use crate::{
 /// The limits of the integer types, and those that the core sets for terms and indexes.
 const EXTREMES: [u64; 8] = [0, 1 << 31, 1 << 32, 1 << 48, 1 << 62, 1 << 63, u64::MAX / 1000, 64];
 const OFFSETS: [i64; 8] = [0, 1, -1, 2, -2, 3, -3, 100];
-const TEXTS: [&str; 12] = [
+const TEXTS: [&str; 13] = [
     "",
     "n0",
     "N1",
@@ -20,6 +20,7 @@ const TEXTS: [&str; 12] = [
     "removed",
     "superseded",
     "duplicate_identity",
+    "history_conflict",
     "\u{1b}[2J\n",
 ];
 

@@ -10,6 +10,7 @@ __all__ = [
     "DuplicateIdentityError",
     "Error",
     "ForkedError",
+    "HistoryConflictError",
     "IdentityError",
     "IncompatibleVersionError",
     "InternalError",
@@ -111,6 +112,12 @@ class RemovedError(IdentityError):
     """This node was removed from its cluster."""
 
     code = "removed"
+
+
+class HistoryConflictError(IdentityError):
+    """The data directory holds another history than the cluster's. Its data is untouched."""
+
+    code = "history_conflict"
 
 
 class SetupError(Error):

@@ -38,6 +38,8 @@ codes! {
     Superseded = "superseded",
     /// This node was removed from its cluster.
     Removed = "removed",
+    /// The data directory holds another history than the cluster's. Its data is untouched.
+    HistoryConflict = "history_conflict",
     /// A setting is missing, malformed or unusable.
     InvalidConfig = "invalid_config",
     /// Another node is using the data directory.
@@ -97,7 +99,10 @@ impl ErrorCode {
     /// node again cannot help.
     pub fn is_identity(self) -> bool {
         use ErrorCode::*;
-        matches!(self, NameMismatch | DuplicateIdentity | NameInUse | Superseded | Removed)
+        matches!(
+            self,
+            NameMismatch | DuplicateIdentity | NameInUse | Superseded | Removed | HistoryConflict
+        )
     }
 
     /// A code from a later release reads as `incompatible_version`; its message says the rest.
