@@ -219,6 +219,21 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 		ready(t, config, nil)
 		return append(results, check.Err(startMember(config)))
 	},
+	"stale_reads_at_start": func(t *testing.T, ctx context.Context) []any {
+		config := alone(t)
+		config.Expect = 3
+		newcomer := start(t, config, new(counter))
+		results := []any{
+			check.Err(newcomer.Read(ctx, raftwright.Stale, func() {})),
+			check.Err(newcomer.Published(ctx, raftwright.Stale)),
+		}
+		config = alone(t)
+		node, state := ready(t, config, nil), new(counter)
+		check.Must(node.add(ctx, "5"))(t)
+		check.OK(t, node.Stop())
+		check.Must(start(t, config, state).Read(ctx, raftwright.Stale, func() { results = append(results, state.Total) }))(t)
+		return results
+	},
 	"stale_reads": func(t *testing.T, ctx context.Context) []any {
 		cluster := three(t)
 		n1 := cluster.Node(0)

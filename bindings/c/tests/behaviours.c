@@ -133,6 +133,19 @@ BEHAVIOUR(stale_reads) {
     say_reply(raftwright_query(n[0], young, TEXT(""), OUT));
 }
 
+BEHAVIOUR(stale_reads_at_start) {
+    raftwright_config_t *config = SINGLE("data_dir", "n2", "expect", "3");
+    raftwright_node_t *node = own_node(start_only(config, machine_of(new_counter())));
+    say_reply(raftwright_query(node, STALE, TEXT(""), OUT));
+    say_code(raftwright_published(node, STALE, OUT));
+    config = SINGLE("data_dir", "n1");
+    node = start(config, machine_of(new_counter()));
+    OK(add(node, "5"));
+    OK(raftwright_node_free(node));
+    node = own_node(start_only(config, machine_of(new_counter())));
+    say_reply(raftwright_query(node, STALE, TEXT(""), OUT));
+}
+
 BEHAVIOUR(fencing) {
     three(NULL);
     const raftwright_options_t *first = RAFTWRIGHT_OPTIONS(.token = lead(n[0]));

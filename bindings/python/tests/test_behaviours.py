@@ -177,6 +177,15 @@ def stale_reads(_: Path) -> Results:
         yield from (read.value, read.age is not None, code(node.read, total, max_age=0.001))
 
 
+def stale_reads_at_start(directory: Path) -> Results:
+    with Node(Counter(), alone(directory / "new", expect=3)) as node:
+        yield from (code(node.read, total, stale=True), code(node.published, stale=True))
+    with single(Counter(), directory / "old") as node:
+        node.propose("5")
+    with Node(Counter(), alone(directory / "old")) as node:
+        yield node.read(total, stale=True)
+
+
 def fencing(_: Path) -> Results:
     with counters() as cluster:
         n1, n2, _n3 = cluster

@@ -85,6 +85,9 @@ pub enum Rule {
     EventsTell,
     /// A state has every write that was acknowledged before the time that its age counts from.
     TrueAge,
+    /// A node answers stale reads only once it has all that its disk held as committed at its start,
+    /// and a new node only once it has all that was acknowledged before it started.
+    StaleReads,
     /// Between two commands, no more time elapses than truly passes, but for the clocks' drift.
     TrueTime,
     /// A snapshot holds the commands up to its index, and no more.

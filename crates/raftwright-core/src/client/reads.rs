@@ -166,7 +166,7 @@ impl Reads {
             io.finish(own, Ok(()));
         }
         let readers = reads.len();
-        io.emit(Output::Apply(Job::Barrier { reads, as_of: began }));
+        io.emit(Output::Apply(Job::Barrier { reads, as_of: Some(began) }));
         self.released.push_back((io.jobs(), readers));
         self.released_readers += readers;
     }
@@ -193,7 +193,7 @@ mod tests {
         let Output::Apply(Job::Barrier { reads, as_of }) = io.next_output()? else {
             panic!("a release gives nothing but a barrier");
         };
-        Some((reads.iter().map(|read| read.0).collect(), as_of))
+        Some((reads.iter().map(|read| read.0).collect(), as_of?))
     }
 
     #[test]

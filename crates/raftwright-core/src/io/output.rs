@@ -116,14 +116,15 @@ pub enum Job {
         /// Whether the core is waiting for that call. If not, the driver's next turn will do.
         urgent: bool,
     },
-    /// Once the earlier jobs are done, the state is fresh enough for these linearizable reads.
-    /// While there is a leader, one comes every half election timeout, reads or not.
+    /// Once the earlier jobs are done, the state is fresh enough for these reads, and from then on
+    /// for any stale read. While there is a leader, one comes every half election timeout, reads or
+    /// not.
     Barrier {
         /// The reads.
         reads: Vec<RequestId>,
         /// The state then has every write that was acknowledged before this time, on any node.
-        /// A stale read's age counts from here.
-        as_of: Time,
+        /// A stale read's age counts from here. `None` if no leader has confirmed the state.
+        as_of: Option<Time>,
     },
     /// Save the state in a new file, durably, and answer with
     /// [`handle_snapshot_saved`](crate::Core::handle_snapshot_saved). Later jobs need not wait for

@@ -33,6 +33,8 @@ pub struct Replica {
     consensus: Consensus,
     /// As of the last entry that has been handed to the state machine. Only this layer changes it.
     state: ReplicatedState,
+    /// The commit index that the disk held at the start.
+    stored_commit: u64,
     applier: Applier,
     snapshots: Snapshots,
     download: Option<Download>,
@@ -69,6 +71,7 @@ impl Replica {
         Ok(Self {
             consensus,
             state,
+            stored_commit: store.hard_state().commit,
             applier,
             snapshots,
             download: None,
@@ -97,6 +100,16 @@ impl Replica {
     /// The last entry that has been handed to the state machine.
     pub fn handed_over(&self) -> u64 {
         self.state.index
+    }
+
+    /// Whether all that the disk held as committed at the start has been handed over.
+    pub fn has_replayed(&self) -> bool {
+        self.state.index >= self.stored_commit
+    }
+
+    /// Whether this member has ever opened a session, as far as the log has been handed over.
+    pub fn has_session(&self, member: NodeId) -> bool {
+        self.state.sessions.of(member).id != 0
     }
 
     /// The last entry that the state machine has applied.

@@ -46,7 +46,7 @@ impl Core {
         });
         let reported = self.reported.membership.as_ref().filter(|_| !is_reported);
         let membership = reported.cloned().or_else(|| self.status().membership);
-        let published = membership.as_ref().map(|_| self.published());
+        let published = self.stale_reads.are_allowed.then(|| self.published());
         [self.state_event(), self.leader_event()]
             .into_iter()
             .chain(membership.map(|membership| Event::Membership { membership }))
@@ -175,11 +175,13 @@ impl Core {
             info!(io.logger(), "this node has no vote: {note}");
             reported.note = Some(note);
         }
-        if reported.published != *replica.published() {
-            events.push(Event::Published { published: replica.published().clone() });
+        if self.stale_reads.are_allowed {
+            if reported.published != *replica.published() {
+                events.push(Event::Published { published: replica.published().clone() });
+            }
+            // Equal data may be another copy, and only the same copy is quick to compare.
+            reported.published = replica.published().clone();
         }
-        // Equal data may be another copy, and only the same copy is quick to compare.
-        reported.published = replica.published().clone();
         let download = replica.download_progress();
         let step =
             download.map(|(received, size)| (size, received.saturating_mul(100) / size.max(1)));

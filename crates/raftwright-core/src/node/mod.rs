@@ -7,6 +7,7 @@ mod input;
 mod operator;
 mod report;
 mod requests;
+mod stale_reads;
 mod stop;
 #[cfg(test)]
 mod tests;
@@ -16,8 +17,8 @@ use std::time::Duration;
 
 use slog::{Logger, info};
 
-use self::events::Reported;
 pub use self::report::Probe;
+use self::{events::Reported, stale_reads::StaleReads};
 use crate::{
     client::{Requests, Waiters},
     io::{Io, Timer},
@@ -46,6 +47,7 @@ pub struct Core {
     links: Links,
     requests: Requests,
     awaiting_ready: Waiters,
+    stale_reads: StaleReads,
     stalls: StallDetector,
     phase: Phase,
     gate: Gate,
@@ -84,6 +86,7 @@ impl Core {
             links,
             requests,
             awaiting_ready: Waiters::default(),
+            stale_reads: StaleReads::default(),
             stalls: StallDetector::default(),
             phase,
             gate: Gate::default(),

@@ -44,7 +44,9 @@ impl Core {
         match *request {
             Request::Status => Some(Ok(Reply::Status(Box::new(self.status())))),
             Request::History => Some(Ok(Reply::History(self.history()))),
-            Request::Published { stale: true, .. } => Some(Ok(Reply::Published(self.published()))),
+            Request::Published { stale: true, .. } if self.stale_reads.are_allowed => {
+                Some(Ok(Reply::Published(self.published())))
+            }
             Request::Policy => Some(self.policy().map(Reply::Policy).ok_or_else(|| {
                 let reason = self.reason().unwrap_or_default();
                 Error::new(
@@ -56,9 +58,8 @@ impl Core {
         }
     }
 
-    /// Queues a request that needs the leader.
+    /// Queues a request that has to wait.
     fn enqueue(&mut self, caller: Caller, request: Request, deadline: Time) -> Result<(), Error> {
-        debug_assert!(request.needs_leader());
         if let Some(refusal) = self.run_state.refusal() {
             return Err(refusal);
         }
@@ -70,6 +71,10 @@ impl Core {
                 let id = requests.published.push(&self.io, caller, Access::Write)?;
                 let options = WriteOptions { token, publishes: true };
                 self.write(id, &publication.encode(), options, deadline);
+            }
+            Request::Published { stale: true, .. } => {
+                let id = requests.published.push(&self.io, caller, Access::Read)?;
+                self.handle_stale_read(id, deadline);
             }
             Request::Published { max_age: Some(limit), .. } => {
                 requests.published.push_read_within(&self.io, caller, limit, deadline)?;

@@ -66,7 +66,9 @@ impl Core {
         self.run_state.end(cause.clone());
         if let Some(refusal) = self.run_state.refusal() {
             self.requests.fail(&mut self.io, &mut self.links, Time::NEVER, &refusal);
-            self.awaiting_ready.fail(&mut self.io, Time::NEVER, cause.as_ref().unwrap_or(&refusal));
+            for waiters in [&mut self.awaiting_ready, &mut self.stale_reads.waiting] {
+                waiters.fail(&mut self.io, Time::NEVER, cause.as_ref().unwrap_or(&refusal));
+            }
         }
         self.judge_published_ages();
         self.answer_published_requests();

@@ -36,6 +36,7 @@ impl Core {
             return Time::NEVER;
         }
         let next = self.io.timers.next_wakeup().min(self.earliest_request_deadline());
+        let next = next.min(self.stale_reads.waiting.earliest_deadline());
         let has_more = self.phase.replica().is_some_and(Replica::has_more_to_apply);
         if has_more { next.min(self.io.now()) } else { next }
     }
@@ -51,6 +52,7 @@ impl Core {
             self.advance()?;
         }
         self.store.flush(&mut self.io);
+        self.answer_stale_reads();
         self.answer_published_requests();
         if self.report_summary() == State::Ready {
             for request in self.awaiting_ready.take(usize::MAX) {

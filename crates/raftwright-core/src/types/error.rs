@@ -70,7 +70,7 @@ codes! {
     NotLeader = "not_leader",
     /// The deadline passed. The request did not apply.
     Timeout = "timeout",
-    /// The local state is older than the read allows.
+    /// The local state is older than the read allows, or the node has no data yet.
     TooStale = "too_stale",
     /// The request is over a size limit. It did not apply.
     TooLarge = "too_large",

@@ -54,7 +54,7 @@ pub enum Request {
     },
     /// Gives [`Reply::Published`].
     Published {
-        /// Whether to answer at once from what this node has, and not as a linearizable read.
+        /// Whether to answer from what this node has, and not as a linearizable read.
         stale: bool,
         /// Spares a read that is not stale the leader, if the node's data is no older than this.
         /// If it is older, and no leader confirms it in time, the read fails with `too_stale`.
@@ -74,7 +74,7 @@ impl Request {
         self.changes_members() || matches!(self, Self::Publish { .. } | Self::Transfer(_))
     }
 
-    /// Whether it may have to wait for a leader. Otherwise the node answers at once, by itself.
+    /// Whether it may have to wait for a leader. Otherwise the node answers by itself.
     pub fn needs_leader(&self) -> bool {
         !matches!(
             self,

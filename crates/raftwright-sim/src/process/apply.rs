@@ -31,7 +31,10 @@ impl Process {
     ) -> Verdict {
         let (requests, reads) = match &job {
             Job::Commands(batch) => (batch.requests.clone(), false),
-            Job::Barrier { reads, .. } => (reads.iter().copied().map(Some).collect(), true),
+            Job::Barrier { reads, .. } => {
+                self.allows_stale_reads = true;
+                (reads.iter().copied().map(Some).collect(), true)
+            }
             Job::Applied { index, .. } => {
                 self.handed = *index;
                 (Vec::new(), false)
@@ -92,7 +95,8 @@ impl Process {
                 }
                 self.inbox.push_back(Input::Applied(index));
             }
-            Job::Barrier { as_of, .. } => {
+            Job::Barrier { as_of: None, .. } => self.check_stale_reads(around)?,
+            Job::Barrier { as_of: Some(as_of), .. } => {
                 let (as_of, state) =
                     (self.clock.when(*as_of).unwrap_or(Duration::MAX), self.data.ledger);
                 require!(as_of <= around.schedule.now(), TrueAge, "{as_of:?} has yet to come");
@@ -113,6 +117,16 @@ impl Process {
             Job::Restore(file) => self.restore(*file, machine, around)?,
         }
         Ok(None)
+    }
+
+    fn check_stale_reads(&self, around: &mut Surroundings) -> Verdict {
+        let (reached, stored) = (self.reached, self.first_commit);
+        require!(reached >= stored, StaleReads, "it answers at {reached}, and had stored {stored}");
+        let Some((started, checks)) = self.started_empty.zip(self.checks(around)) else {
+            return Ok(());
+        };
+        let has_all = checks.history.is_as_of(started, self.data.ledger);
+        has_all.map_err(|lack| Rule::StaleReads.broken(lack.detail))
     }
 
     fn apply(

@@ -67,7 +67,8 @@ impl Process {
         require!(told == token, EventsTell, "it has the token {token:?}, and events give {told:?}");
         if now >= self.look_at {
             self.look_at = now + LOOK_EVERY;
-            subscriber.compare(self.core.status(), self.core.published())?;
+            let published = self.allows_stale_reads.then(|| self.core.published());
+            subscriber.compare(self.core.status(), published.unwrap_or_default())?;
         }
         self.observe_published(around)
     }

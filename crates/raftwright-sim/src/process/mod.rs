@@ -140,6 +140,11 @@ pub(crate) struct Process {
     /// The last index that the core has handed to the state machine, and the last that it reached.
     handed: u64,
     reached: u64,
+    /// The commit index that it started with, and when it started, if that was on an empty disk.
+    first_commit: u64,
+    started_empty: Option<Duration>,
+    /// Whether the core has handed over a barrier, after which a driver answers stale reads.
+    allows_stale_reads: bool,
     subscriber: Option<Subscriber>,
     look_at: Time,
     /// The published data as of the last turn, and its version.
@@ -188,6 +193,9 @@ impl Process {
         let mut process = Self {
             id,
             seen: core.probe(),
+            first_commit: core.probe().commit_index,
+            started_empty: (machine.disk.hard_state().term == 0).then_some(now),
+            allows_stale_reads: false,
             is_in_doubt: false,
             was_ready: false,
             core,

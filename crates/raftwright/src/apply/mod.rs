@@ -99,7 +99,7 @@ impl<M: StateMachine> Applier<M> {
                 }
             }
             Job::Barrier { as_of, .. } => {
-                pace.set_as_of(as_of);
+                pace.reach_barrier(as_of);
                 answer_barriers(task.requests());
             }
             Job::Snapshot { file, replicated_state } => self.capture(file, replicated_state)?,
@@ -177,7 +177,7 @@ pub(crate) fn durable_position(state: &impl StateMachine) -> Result<Option<Posit
 fn answer_barriers<O>(requests: &[Option<Waiter<O>>]) {
     let mut wakers = Wakers::default();
     for request in requests.iter().flatten() {
-        if let Kind::Barrier(slot) | Kind::Refresh(slot) = &request.kind {
+        if let Kind::Barrier(slot) | Kind::Refresh(slot) | Kind::StaleRead(slot) = &request.kind {
             slot.fill(Ok(()), &mut wakers);
         }
     }

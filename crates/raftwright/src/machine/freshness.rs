@@ -27,7 +27,8 @@ impl Freshness {
     pub fn poll(&mut self, pace: &Pace, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let Some(barrier) = &mut self.barrier else { return Poll::Ready(Ok(())) };
         let result = ready!(Pin::new(barrier).poll(context));
-        (self.barrier, self.is_confirmed) = (None, result.is_ok());
+        self.barrier = None;
+        self.is_confirmed = result.is_ok() && self.consistency != Consistency::Stale;
         Poll::Ready(match (result, self.consistency) {
             (Err(why), Consistency::MaxAge(limit)) => {
                 why.after_failed_refresh(self.age(pace), limit)

@@ -19,6 +19,7 @@ pub(crate) struct Pace {
     steps: AtomicU64,
     /// In nanoseconds of the node's clock, plus one. Zero is never.
     as_of: AtomicU64,
+    allows_stale_reads: AtomicBool,
     is_halted: AtomicBool,
 }
 
@@ -57,8 +58,17 @@ impl Pace {
         Some(Time::from_start(Duration::from_nanos(nanos)))
     }
 
-    pub fn set_as_of(&self, time: Time) {
-        self.as_of.fetch_max(time.since_start().as_nanos() as u64 + 1, Release);
+    /// Records that the apply thread has reached one of the core's barriers.
+    pub fn reach_barrier(&self, as_of: Option<Time>) {
+        if let Some(time) = as_of {
+            self.as_of.fetch_max(time.since_start().as_nanos() as u64 + 1, Release);
+        }
+        self.allows_stale_reads.store(true, Release);
+    }
+
+    /// Until it does, the core decides on each stale read.
+    pub fn allows_stale_reads(&self) -> bool {
+        self.allows_stale_reads.load(Acquire)
     }
 
     /// How far the state may be behind the cluster's at `time`.

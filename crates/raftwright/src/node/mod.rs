@@ -62,8 +62,8 @@ impl<M: StateMachine> Node<M> {
     ///
     /// # Errors
     ///
-    /// `no_leader` or `timeout` at the deadline, `too_stale` for a maximum age that cannot be met,
-    /// `overloaded`, `stopped`, or the node's failure.
+    /// `no_leader` or `timeout` at the deadline, `too_stale` for a maximum age that cannot be met
+    /// or a stale read on a node that has never been ready, `overloaded`, `stopped`, or the node's failure.
     pub fn read<T, F>(&self, consistency: Consistency, read: F) -> ReadHandle<M, F>
     where
         F: FnOnce(&M) -> T,
@@ -256,6 +256,7 @@ impl<M: StateMachine> WithTimeout<'_, M> {
             _ if machine.ended().is_some() => Some(Kind::Barrier),
             Consistency::Linearizable => Some(Kind::Barrier),
             Consistency::MaxAge(limit) if !is_within(limit) => Some(Kind::Refresh),
+            Consistency::Stale if !machine.pace.allows_stale_reads() => Some(Kind::StaleRead),
             Consistency::MaxAge(_) | Consistency::Stale => None,
         };
         let barrier = kind.map(|kind| self.signal(kind, now + self.timeout));

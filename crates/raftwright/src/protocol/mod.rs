@@ -190,6 +190,9 @@ impl<M: StateMachine> Protocol<M> {
                 }
                 Kind::Barrier(_) => self.core.handle_barrier(pending.insert(request), deadline),
                 Kind::Refresh(_) => self.core.handle_refresh(pending.insert(request), deadline),
+                Kind::StaleRead(_) => {
+                    self.core.handle_stale_read(pending.insert(request), deadline)
+                }
                 Kind::Ready(_) => self.core.handle_ready(pending.insert(request), deadline),
                 Kind::Call(call) => {
                     let asked = call.request.clone();

@@ -10,6 +10,9 @@ pub enum Consistency {
     /// leader with a majority.
     Linearizable,
     /// The read sees what this node has applied, which may be behind. It needs no leader.
+    ///
+    /// After a restart it waits until the node has replayed its log. On a new node it fails with
+    /// `too_stale` until the node is first ready.
     Stale,
     /// The read sees every write that was acknowledged at least this long before it began.
     ///

@@ -45,6 +45,8 @@ pub(crate) enum Kind<O> {
     Barrier(Arc<Slot<()>>),
     /// A barrier that gives up early if no leader confirms it.
     Refresh(Arc<Slot<()>>),
+    /// A stale read on a node that is starting.
+    StaleRead(Arc<Slot<()>>),
     Ready(Arc<Slot<()>>),
     Call(Box<Call>),
 }
@@ -63,9 +65,10 @@ impl<O> Waiter<O> {
                     writes.failed(code);
                 }
             }
-            Kind::Barrier(slot) | Kind::Refresh(slot) | Kind::Ready(slot) => {
-                slot.fill(Err(error), wakers)
-            }
+            Kind::Barrier(slot)
+            | Kind::Refresh(slot)
+            | Kind::StaleRead(slot)
+            | Kind::Ready(slot) => slot.fill(Err(error), wakers),
             Kind::Call(call) => call.responder.end(Err(error), wakers),
         }
     }
@@ -74,7 +77,7 @@ impl<O> Waiter<O> {
     /// if any. A write keeps the code that says it did not apply.
     pub fn refusal(&self, cause: Option<&Error>) -> Error {
         let is_read = match &self.kind {
-            Kind::Barrier(_) | Kind::Refresh(_) | Kind::Ready(_) => true,
+            Kind::Barrier(_) | Kind::Refresh(_) | Kind::StaleRead(_) | Kind::Ready(_) => true,
             Kind::Call(call) => matches!(call.request, admin::Request::Published { .. }),
             Kind::Write(..) => false,
         };

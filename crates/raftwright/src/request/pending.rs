@@ -58,9 +58,13 @@ impl<O> Pending<O> {
         let request = self.remove(id);
         match (&request.kind, result) {
             (_, Err(error)) => request.fail(error, &self.writes, wakers),
-            (Kind::Barrier(slot) | Kind::Refresh(slot) | Kind::Ready(slot), Ok(())) => {
-                slot.fill(Ok(()), wakers)
-            }
+            (
+                Kind::Barrier(slot)
+                | Kind::Refresh(slot)
+                | Kind::StaleRead(slot)
+                | Kind::Ready(slot),
+                Ok(()),
+            ) => slot.fill(Ok(()), wakers),
             (Kind::Write(..), Ok(())) => {
                 request.fail(unknown("its result was lost"), &self.writes, wakers)
             }

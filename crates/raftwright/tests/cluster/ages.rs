@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use raftwright::{
     Consistency::{Linearizable, MaxAge, Stale},
-    ErrorCode,
+    ErrorCode, Event, Node, Publication,
 };
 
 use crate::{
@@ -20,13 +20,49 @@ fn count(ledger: &Ledger) -> usize {
 fn a_node_that_never_met_a_leader_has_no_age() {
     let (site, seed) = (Site::new(), Site::new());
     let node = site.start_waiting_for(&seed);
-    assert_eq!(node.read(Stale, count).with_age().wait().unwrap().age, None);
+    assert_eq!(node.age(), None);
+    assert_fails(node.read(Stale, count).wait(), ErrorCode::TooStale, &["ready", &seed.address]);
     assert_eq!(metric(&node, "raftwright_state_age_seconds"), f64::INFINITY);
     // It fails without waiting for a deadline, since it has none.
     let patient = node.with_timeout(Duration::MAX);
     let read = block_on(patient.read(MaxAge(PATIENCE), count));
     assert_fails(read, ErrorCode::TooStale, &["not been confirmed", "60s"]);
     assert_fails(block_on(patient.published(MaxAge(PATIENCE))), ErrorCode::TooStale, &[]);
+}
+
+#[test]
+fn a_restarted_node_shows_nothing_of_its_replay_and_needs_no_leader() {
+    let sites = [Site::new(), Site::new()];
+    let seeds = sites.each_ref().map(|site| &site.address);
+    let config = |n: usize| sites[n].config().name(format!("n{n}")).seeds(seeds).expect(2);
+    let [node, other] = [0, 1].map(|n| Node::start(config(n), Ledger::default()).unwrap());
+    node.ready().wait().unwrap();
+    let token = lead(&node);
+    // More entries than the core applies in one turn.
+    for number in 0..1100 {
+        node.publish(token, Publication::new().set("k", number.to_string())).wait().unwrap();
+    }
+    for line in ["a", "hold", "b"] {
+        node.propose(line).wait().unwrap();
+    }
+    drop((node, other));
+
+    let gate = Gate::default();
+    let node = Node::start(config(0), Ledger::holding(&gate)).unwrap();
+    let (mut events, published) = (node.events(), node.published(Stale));
+    let read = node.read(Stale, count).with_age();
+    gate.await_reached();
+    assert_fails(node.with_timeout(SHORT).read(Stale, count).wait(), ErrorCode::Timeout, &[]);
+    gate.open();
+    let read = read.wait().unwrap();
+    assert_eq!((read.value, read.age), (3, None));
+    let published = published.wait().unwrap();
+    assert_eq!(published.get("k").unwrap().value, "1099");
+    let first = events.find_map(|event| match event {
+        Event::Published { published, .. } => Some(published),
+        _ => None,
+    });
+    assert_eq!(first, Some(published));
 }
 
 #[test]

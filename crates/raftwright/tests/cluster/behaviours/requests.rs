@@ -111,3 +111,13 @@ pub fn stale_reads() -> Result<String, Error> {
     let young = n1.read(Consistency::MaxAge(Duration::from_millis(1)), |counter| counter.total);
     Ok(results!(stale.value, stale.age.is_some(), young.wait()))
 }
+
+pub fn stale_reads_at_start() -> Result<String, Error> {
+    let stale = |node: &Node<Counter>| node.read(Consistency::Stale, |it| it.total).wait();
+    let (site, other) = (Site::new(), Site::new());
+    let newcomer = Node::start(other.config().expect(3), Counter::default())?;
+    let published = newcomer.published(Consistency::Stale).wait().map(drop);
+    add(&start(site.config(), Counter::default())?, 5)?;
+    let restarted = Node::start(site.config(), Counter::default())?;
+    Ok(results!(stale(&newcomer), published, stale(&restarted)))
+}

@@ -8,16 +8,16 @@ use std::{
     },
     task::{Context, Wake, Waker},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use raftwright::{
     Change, Consistency, ErrorCode, Node,
-    kv::{Event, Handle, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Store, Watch},
+    kv::{Event, Handle, MAX_VALUE_BYTES, MAX_WATCH_BYTES, MAX_WATCHES, Scan, Store, Watch},
 };
 
-use super::{HOUR, cluster, fill};
-use crate::rig::{PATIENCE, SHORT, Site, assert_fails, block_on, ready};
+use super::{HOUR, cluster, cluster_with, fill};
+use crate::rig::{PATIENCE, SHORT, Site, assert_fails, block_on, eventually, ready};
 
 #[track_caller]
 pub fn next(watch: &mut Watch) -> Event {
@@ -104,14 +104,23 @@ fn a_watch_that_nobody_reads_holds_up_nothing_and_starts_again() {
 
 #[test]
 fn a_watch_whose_node_installs_a_snapshot_starts_again() {
-    let (cluster, site) = (cluster(1), Site::new());
-    // A newcomer always takes a snapshot, whatever log the others keep.
-    let newcomer = Node::start(site.joiner("n2", &[]), Store::new()).unwrap();
-    let stale = newcomer.kv().with_consistency(Consistency::Stale);
-    let mut watch = stale.watch("").wait().unwrap();
+    const ELECTION_TIMEOUT: Duration = Duration::from_millis(300);
+    let mut cluster = cluster_with(3, |config| {
+        let config = config.heartbeat(ELECTION_TIMEOUT / 10).election_timeout(ELECTION_TIMEOUT);
+        config.snapshot_every(5).keep_log(0)
+    });
+    cluster.stop(2).unwrap();
+    // The others keep their logs for a silent member for ten election timeouts.
+    let began = Instant::now();
+    while began.elapsed() < 15 * ELECTION_TIMEOUT {
+        fill(cluster.node(0), "new", 1, HOUR);
+    }
+    (0..2).for_each(|number| cluster.stop(number).unwrap());
+    cluster.restart(2).unwrap();
+    let behind = cluster.share(2).unwrap();
+    let mut watch = behind.kv().with_consistency(Consistency::Stale).watch("").wait().unwrap();
     assert_eq!(start(&mut watch), (vec![], 0));
-    fill(cluster.node(0), "new", 1, HOUR);
-    cluster.node(0).change(Change::new().add_learner(&site.address)).wait().unwrap();
+    (0..2).for_each(|number| cluster.restart(number).unwrap());
 
     while next(&mut watch) != Event::Lagged {}
     let (keys, mut revision) = start(&mut watch);
@@ -152,4 +161,23 @@ fn a_watchs_waker_may_use_the_node_at_once() {
     assert!(watch.poll_next(&mut Context::from_waker(&waker)).is_pending());
     node.kv().put("k", "").wait().unwrap();
     assert_eq!(replies.recv_timeout(PATIENCE).unwrap().wait(), Ok(2));
+}
+
+#[test]
+fn a_newcomer_shows_no_keys_until_it_has_the_clusters() {
+    let (cluster, site) = (cluster(1), Site::new());
+    fill(cluster.node(0), "old", 1, HOUR);
+    let newcomer = Node::start(site.joiner("n2", &[]), Store::new()).unwrap();
+    let stale = newcomer.kv().with_consistency(Consistency::Stale);
+    assert_fails(stale.watch("").wait(), ErrorCode::TooStale, &["ready"]);
+    assert_fails(stale.scan(Scan::prefix("old")).wait(), ErrorCode::TooStale, &["ready"]);
+    assert_fails(stale.holder("lock").wait(), ErrorCode::TooStale, &["ready"]);
+    let added = cluster.node(0).change(Change::new().add_learner(&site.address));
+    eventually("it answers", || match stale.get("old00000").wait() {
+        Ok(value) => value.map(|_| true).expect("it said that the key is absent"),
+        Err(error) if error.code() == ErrorCode::TooStale => false,
+        Err(error) => panic!("{error}"),
+    });
+    assert_eq!(start(&mut stale.watch("").wait().unwrap()), (vec!["old00000".into()], 1));
+    added.wait().unwrap();
 }
