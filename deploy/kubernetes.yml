@@ -83,8 +83,6 @@ spec:
             - --seeds=raftwright-1.raftwright.$(POD_NAMESPACE).svc:7400
             - --seeds=raftwright-2.raftwright.$(POD_NAMESPACE).svc:7400
             - --expect=3
-            # A volume follows its pod and is never in two places, so a new address is a restart.
-            - --movable
             # For the probes and /metrics. Beyond loopback, /kv is off.
             - --http=0.0.0.0:8400
             - --log-format=json

@@ -5,13 +5,14 @@ use std::{
     os::unix::fs::{PermissionsExt, symlink},
 };
 
+use raftwright::State;
 use raftwright_cli::local::Cluster;
 use rustix::process::Signal;
 use serde_json::json;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{read, replaced, wait_for_answer};
-use crate::run::{Running, assert_says, cluster, command, run};
+use crate::run::{Running, assert_says, cluster, command, run, wait_for_state};
 
 const NAMESPACE: &str = "shop";
 
@@ -129,8 +130,14 @@ impl Pods {
     }
 }
 
+fn stop(pod: Running) {
+    pod.process.signal(Signal::TERM).unwrap();
+    let ended = pod.wait();
+    assert!(ended.status == Some(0) && !ended.stderr.contains("/secret"), "{ended:?}");
+}
+
 #[test]
-fn the_pods_form_a_cluster_pass_their_probes_and_resume_at_new_addresses() {
+fn the_pods_form_a_cluster_pass_their_probes_and_resume_only_under_their_own_names() {
     let mut pods = Pods::new();
     let first = pods.start(0);
     for (probe, status) in [("startupProbe", 200), ("livenessProbe", 200), ("readinessProbe", 503)]
@@ -147,16 +154,20 @@ fn the_pods_form_a_cluster_pass_their_probes_and_resume_at_new_addresses() {
     let ids = |pods: &Pods| [0, 1, 2].map(|pod| pods.cluster.status(pod).unwrap().id);
     let before = ids(&pods);
 
-    for pod in running {
-        pod.process.signal(Signal::TERM).unwrap();
-        let ended = pod.wait();
-        assert!(ended.status == Some(0) && !ended.stderr.contains("/secret"), "{ended:?}");
-    }
-    let _old_ports = [0, 1, 2].map(|pod| pods.cluster[pod].change_address().unwrap());
-    let _running = [0, 1, 2].map(|pod| pods.start(pod));
+    running.into_iter().for_each(stop);
+    let running = [0, 1, 2].map(|pod| pods.start(pod));
     (0..3).for_each(|pod| pods.wait_for_probe(pod, "readinessProbe", 200));
     assert_eq!(ids(&pods), before);
     assert_eq!(pods.exec(2, &["published", "--json"]).wait().json(), json!({"kept": "yes"}));
+
+    // Volumes that are cloned into another namespace come up under other names.
+    running.into_iter().for_each(stop);
+    let _old_ports = [0, 1, 2].map(|pod| pods.cluster[pod].change_address().unwrap());
+    let _running = [0, 1, 2].map(|pod| pods.start(pod));
+    for pod in 0..3 {
+        wait_for_state(&pods.cluster, pod, State::InDoubt, &["cloned", "waits for the other"]);
+        pods.wait_for_probe(pod, "readinessProbe", 503);
+    }
 }
 
 /// No schema knows of these, and each would keep a cluster from forming or cost it its quorum.
