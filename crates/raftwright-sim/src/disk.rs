@@ -8,7 +8,9 @@ use std::{
 
 use bytes::Bytes;
 use protobuf::{Message as _, well_known_types::Empty};
-use raftwright_core::{Error, FileId, LogEntry, SnapshotFile, Stored, Write, offline::Offline};
+use raftwright_core::{
+    Error, FileId, Fingerprint, LogEntry, SnapshotFile, Stored, Write, offline::Offline,
+};
 
 use crate::check::Past;
 
@@ -117,8 +119,8 @@ impl Disk {
     /// Reads it as an offline command does. The entries are those that `recover` would keep.
     pub(crate) fn offline(&self) -> Result<(Offline, Vec<LogEntry>), Error> {
         let Image { metadata, hard_state, log } = &self.current;
-        let fingerprint = self.fingerprint.to_le_bytes();
-        let mut offline = Offline::new(metadata.as_deref(), hard_state.as_deref(), &fingerprint)?;
+        let fingerprint = Fingerprint::of_inode(self.fingerprint);
+        let mut offline = Offline::new(metadata.as_deref(), hard_state.as_deref(), fingerprint)?;
         let mut entries = Vec::new();
         for (_, bytes) in log.values() {
             entries.extend(offline.push(&LogEntry::decode(bytes.clone())?)?);

@@ -10,7 +10,10 @@ use crate::{
     frame::{self, Decoder, Encoder, Opening},
     offline::founding,
     security::Source,
-    storage::{DataDir, DirLock, seal, snapshot},
+    storage::{
+        DataDir, DirLock, seal, snapshot,
+        tail::{self, stamp::Stamper},
+    },
 };
 
 /// What each direction of a connection starts with.
@@ -88,4 +91,42 @@ pub fn needs_nothing_outside(config: &Config) -> bool {
     let sources = [given.secret, given.ca, given.cert, given.key];
     sources.iter().flatten().all(|source| matches!(source, Source::Text(_)))
         && !config.listen_address().is_ok_and(|(to, _)| to.parse::<SocketAddr>().is_err())
+}
+
+pub use tail::records::append as append_record;
+
+/// How much of each write-ahead file a start keeps, unless it refuses them.
+pub fn scan_wals(files: &[Vec<u8>]) -> Option<Vec<usize>> {
+    tail::wal::scan(files).ok()
+}
+
+/// The same for a manifest.
+pub fn scan_manifest(file: &[u8]) -> Option<usize> {
+    tail::manifest::scan(file).ok().map(|manifest| manifest.len)
+}
+
+/// Lays out a write-ahead file as a node's log does.
+pub struct WalWriter {
+    /// What has been written.
+    pub file: Vec<u8>,
+    sequence: u64,
+    stamper: Stamper,
+}
+
+impl Default for WalWriter {
+    fn default() -> Self {
+        Self { file: Vec::new(), sequence: 0, stamper: Stamper::with_salt(*b"any salt") }
+    }
+}
+
+impl WalWriter {
+    /// Appends a write batch of one operation.
+    pub fn write(&mut self, operation: &[u8], sync: bool) {
+        self.sequence += 1;
+        let (sequence, stamp) = (self.sequence.to_le_bytes(), self.stamper.stamp(sync));
+        let batch =
+            [&sequence[..], &[1, 0, 0, 0, 3, stamp.len() as u8], &stamp, operation].concat();
+        append_record(&mut self.file, &batch);
+        self.stamper.written(batch.len(), sync);
+    }
 }

@@ -62,6 +62,7 @@ pub(crate) fn start<M: StateMachine>(
     replacement::settle(&lock)?;
     settings.host_name = host_name();
     let (mut directory, mut log, mut stored) = open(&lock)?;
+    log.warn_if_torn(&logger);
     if stored.must_be_reset(&settings) {
         // A config without a name means the stored one, which is about to be set aside.
         let name = log.replay(|_| Ok(()))?.inspect()?.name;
@@ -76,7 +77,7 @@ pub(crate) fn start<M: StateMachine>(
     let snapshot = stored.snapshot_file();
     directory.keep_only_snapshot(snapshot)?;
 
-    settings.fingerprint = directory.fingerprint().to_vec();
+    settings.fingerprint = directory.fingerprint();
     let clock = Clock::start();
     let core = Core::new(settings, stored, seed, clock.now(), logger.clone())?;
 

@@ -71,7 +71,8 @@ fn a_clone_of_a_running_member_is_refused_each_time_and_the_leader_reports_it() 
     // Not even an operator's word lets it displace an original that answers.
     offline(&clone, &["vouch", "--yes"]).success();
     clone.start().unwrap();
-    ending(&mut clone).assert_error(78, "duplicate_identity", &[&cluster[C].address()]);
+    let says = [&cluster[C].address(), "No `vouch` overrides that"];
+    ending(&mut clone).assert_error(78, "duplicate_identity", &says);
     conclude(&cluster, writers).ensure_none_failed().unwrap();
     assert_eq!(cluster[A].history().unwrap(), history);
 }

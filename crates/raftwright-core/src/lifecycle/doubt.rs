@@ -6,7 +6,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{joining::Joining, refusal::final_refusal};
+use super::{
+    joining::Joining,
+    refusal::{final_refusal, overrule_vouch},
+};
 use crate::{
     format::{JoinState, proto as pb},
     io::Io,
@@ -71,8 +74,7 @@ impl Doubt {
             &peers.me.profile.address,
             &original.profile,
         );
-        store.revoke_vouch();
-        Err(final_refusal(io.settings(), &refusal))
+        Err(final_refusal(io.settings(), &overrule_vouch(store, refusal)))
     }
 
     fn has_searched(&mut self, io: &Io, peers: Peers, store: &Store, replica: &Replica) -> bool {
@@ -103,7 +105,7 @@ impl Doubt {
             && self.joining.members(peers).next().is_none()
             && peers.links.learnt().next().is_none();
         match DoubtCause::of(metadata)? {
-            _ if !metadata.vouched.is_empty() => Some("an operator vouched for it"),
+            _ if store.vouched().is_some() => Some("an operator vouched for it"),
             DoubtCause::Moved if io.settings().movable => {
                 Some("only its address changed, and it is movable")
             }
@@ -152,8 +154,10 @@ impl Doubt {
                 "{found} yet. It is looking for the original, and then resumes: {override_reason}."
             );
         }
+        let refusal = store.vouch_refusal().map_or(String::new(), |refusal| refusal + " ");
         if self.joining.leader(peers).is_some() {
-            return format!("{found}. It is taking a new ID: {}", self.joining.explain(io, peers));
+            let progress = self.joining.explain(io, peers);
+            return format!("{found}. {refusal}It is taking a new ID: {progress}");
         }
         let movable = match DoubtCause::of(metadata) {
             Some(DoubtCause::Moved) => {
@@ -162,9 +166,9 @@ impl Doubt {
             _ => "",
         };
         format!(
-            "{found}. It waits for the other members to have a leader, which lets it replace its \
-             old self. If they cannot, and this is the only copy and is current, stop the node and \
-             run {vouch}.{movable}"
+            "{found}. {refusal}It waits for the other members to have a leader, which lets it \
+             replace its old self. If they cannot, and this is the only copy and is current, stop \
+             the node and run {vouch}.{movable}"
         )
     }
 }

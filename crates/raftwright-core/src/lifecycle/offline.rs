@@ -5,13 +5,17 @@ use bytes::Bytes;
 use raft::eraftpb::Entry;
 use serde::{Deserialize, Serialize};
 
+use super::start::check_vouch;
 use crate::{
     format::{Commands, HeaderKind, JoinState, LogEntry, proto as pb},
     io::Write,
     state::{ClusterConfig, Effect, Member, ReplicatedState, majority, names},
     store::{DoubtCause, Store, Stored},
     types::limits::MAX_COUNTER,
-    types::{ClusterId, Error, ErrorCode, NodeId, Position, Settings, SnapshotFile, State, Status},
+    types::{
+        ClusterId, Error, ErrorCode, Fingerprint, NodeId, Position, Settings, SnapshotFile, State,
+        Status,
+    },
 };
 
 /// The term of a cluster founded on another's data starts this much higher. The other would need
@@ -68,7 +72,7 @@ pub struct StoredMember {
 /// machine.
 pub struct Offline {
     stored: Stored,
-    fingerprint: Vec<u8>,
+    fingerprint: Fingerprint,
     /// As of the last entry, and as of the last committed one.
     state: Option<ReplicatedState>,
     config: ClusterConfig,
@@ -79,12 +83,12 @@ impl Offline {
     pub fn new(
         metadata: Option<&[u8]>,
         hard_state: Option<&[u8]>,
-        fingerprint: &[u8],
+        fingerprint: Fingerprint,
     ) -> Result<Self, Error> {
         let stored = Stored::new(metadata, hard_state)?;
         let state = stored.snapshot.as_ref().map(|snapshot| snapshot.state.clone());
         let config = state.as_ref().map(|state| state.config.clone()).unwrap_or_default();
-        Ok(Self { stored, fingerprint: fingerprint.into(), state, config })
+        Ok(Self { stored, fingerprint, state, config })
     }
 
     /// As [`Stored::base`].
@@ -136,11 +140,11 @@ impl Offline {
         self.stored.check()?;
         let (mut store, hard, log) = (self.store(), &self.stored.hard, &self.stored.log);
         let cluster_id = store.join_state().bound_to();
-        if cluster_id.is_some() && store.metadata().fingerprint != self.fingerprint {
+        if cluster_id.is_some() && store.is_copy(self.fingerprint) {
             store.raise_doubt(DoubtCause::Copied);
         }
+        check_vouch(&mut store, self.fingerprint);
         let metadata = store.metadata();
-        let is_vouched = !metadata.vouched.is_empty() && metadata.vouched == self.fingerprint;
         let verdict = match DoubtCause::describe(metadata) {
             _ if !metadata.ended.is_empty() => {
                 format!("refused: the member was {}", metadata.ended)
@@ -148,10 +152,13 @@ impl Offline {
             _ if metadata.has_origin() => {
                 format!("it founds a new cluster: {}", metadata.get_origin().reason)
             }
-            Some(cause) if is_vouched => {
+            Some(cause) if store.vouched().is_some() => {
                 format!("it resumes unless it finds the original: it {cause}, and is vouched for")
             }
-            Some(cause) => format!("in doubt: the directory {cause}"),
+            Some(cause) => match store.vouch_refusal() {
+                Some(refusal) => format!("in doubt: the directory {cause}. {refusal}"),
+                None => format!("in doubt: the directory {cause}"),
+            },
             None if cluster_id.is_some() => "a restart: it takes its place at once".into(),
             None => "a new node: it has never joined a cluster".into(),
         };
@@ -240,7 +247,7 @@ impl Offline {
     /// The write that says, for the next start only: this is the only copy, and it is current.
     pub fn vouch(&self) -> Result<Write, Error> {
         let mut store = self.member_store("vouch")?;
-        store.vouch(&self.fingerprint);
+        store.vouch(self.fingerprint);
         Ok(store.into_write())
     }
 
@@ -258,7 +265,7 @@ impl Offline {
         }
         let mut store = self.member_store("mark-restored")?;
         store.raise_doubt(DoubtCause::Restored);
-        store.revoke_vouch();
+        store.refuse_vouch("`mark-restored` was run after it");
         Ok(store.into_write())
     }
 
@@ -381,7 +388,11 @@ mod tests {
     fn no_cluster_is_founded_on_a_term_that_leaves_it_none() {
         let (metadata, term) = (pb::NodeMetadata::of_founder(), MAX_COUNTER - 1);
         let hard = pb::HardState { term, commit: 1, last_index: 1, ..Default::default() };
-        let offline = Offline::new(Some(&pb::encode(&metadata)), Some(&pb::encode(&hard)), &[]);
+        let offline = Offline::new(
+            Some(&pb::encode(&metadata)),
+            Some(&pb::encode(&hard)),
+            Default::default(),
+        );
         let state = pb::ReplicatedState { term, ..metadata.get_snapshot().get_state().clone() };
         let file = SnapshotFile { id: FileId(1), size: 1, checksum: 0 };
         let restored = restore(&pb::encode(&state).into(), file);

@@ -13,11 +13,20 @@ pub fn accept_refusal(store: &mut Store, refusal: &pb::Refusal) -> Option<Error>
     if !refusal.is_final || !error.code().is_identity() {
         return None;
     }
-    store.revoke_vouch();
+    let error = overrule_vouch(store, error);
     if let ErrorCode::Removed | ErrorCode::Superseded = error.code() {
         store.mark_removed(error.code());
     }
     Some(error)
+}
+
+/// Drops the vouch, if there is one, of a node that must not run. The refusal then says so.
+pub(super) fn overrule_vouch(store: &mut Store, refusal: Error) -> Error {
+    if store.vouched().is_none() {
+        return refusal;
+    }
+    store.refuse_vouch(&format!("the node was then refused with `{}`", refusal.code()));
+    Error::new(refusal.code(), format!("{} No `vouch` overrides that.", refusal.message()))
 }
 
 /// A reason why this node must not run, with the cure, which names its directory.

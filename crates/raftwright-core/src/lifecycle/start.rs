@@ -1,5 +1,7 @@
 //! The verdict at start: a new node, a restart, doubt, or a refusal.
 
+use slog::{info, warn};
+
 use super::refusal::final_refusal;
 use crate::{
     format::proto as pb,
@@ -8,7 +10,7 @@ use crate::{
     store::{DoubtCause, Store},
     transport::LocalNode,
     types::limits::{check_name, same_name},
-    types::{Error, ErrorCode, NodeId, Settings},
+    types::{Error, ErrorCode, Fingerprint, NodeId, Settings},
 };
 
 /// Compares the directory with the settings, decides who this node is, and records where it now
@@ -21,7 +23,7 @@ pub fn identify(io: &mut Io, store: &mut Store) -> Result<LocalNode, Error> {
         let message = format!("member {:?} of this data directory was {code}.", stored.name);
         return Err(final_refusal(settings, &Error::new(code, message)));
     }
-    let is_copy = stored.fingerprint != settings.fingerprint;
+    let is_copy = store.is_copy(settings.fingerprint);
     let has_moved = stored.address != settings.advertise;
     if store.join_state().bound_to().is_some() {
         check_member_name(settings, stored)?;
@@ -34,10 +36,7 @@ pub fn identify(io: &mut Io, store: &mut Store) -> Result<LocalNode, Error> {
         let is_same = stored.id != 0 && !is_copy && (settings.movable || !has_moved);
         identify_newcomer(settings, store, new_id, is_same, is_copy)?;
     }
-    let stored = store.metadata();
-    if !stored.has_doubt() || stored.vouched != settings.fingerprint {
-        store.revoke_vouch();
-    }
+    settle_vouch(io, store);
     store.record_start(settings);
     let profile = Profile {
         name: store.metadata().name.clone(),
@@ -47,6 +46,38 @@ pub fn identify(io: &mut Io, store: &mut Store) -> Result<LocalNode, Error> {
         feature_level: settings.versions.feature_level,
     };
     Ok(LocalNode { id: NodeId(store.metadata().id), claims: None, nonce, profile, stall: None })
+}
+
+/// Honours the vouch, if there is one, or says why not.
+fn settle_vouch(io: &Io, store: &mut Store) {
+    let is_in_doubt = store.metadata().has_doubt();
+    if store.vouched().is_none() && !is_in_doubt {
+        // An earlier refusal matters only while the doubt lasts.
+        store.revoke_vouch();
+    }
+    check_vouch(store, io.settings().fingerprint);
+    if let Some(refusal) = store.vouch_refusal() {
+        warn!(io.logger(), "{refusal}");
+    }
+    if store.vouched().is_none() {
+        return;
+    }
+    // The vouch is honoured. A node in doubt keeps it until it has looked for its original.
+    if !is_in_doubt {
+        info!(io.logger(), "an operator vouched for this data directory, which is not in doubt");
+        store.revoke_vouch();
+    }
+}
+
+/// Refuses a vouch that was for another directory than the one with this fingerprint.
+pub(super) fn check_vouch(store: &mut Store, fingerprint: Fingerprint) {
+    if let Some(difference) = store.vouched().and_then(|vouched| vouched.difference(fingerprint)) {
+        store.refuse_vouch(&format!(
+            "it saw another {difference} on the `identity` file. Either the directory was copied \
+             afterwards, or `vouch` saw it through another mount or sandbox; run it where the \
+             node runs"
+        ));
+    }
 }
 
 /// A node that has not joined keeps its ID only if it `is_same` as at its last start, name and all.
@@ -101,6 +132,8 @@ mod tests {
     use crate::{format::JoinState, types::ClusterId};
 
     const MEMBER: JoinState = JoinState::Member(ClusterId(7));
+    const HOME: Fingerprint = Fingerprint { inode: 0, born: 0, changed: 0 };
+    const COPY: Fingerprint = Fingerprint { inode: 1, ..HOME };
 
     /// Starts n1's directory, last used at n1:7400 with an empty fingerprint.
     fn start(
@@ -128,7 +161,7 @@ mod tests {
         assert_eq!(cause(|s| s.name = Some("N1".into())), Ok((1, None)));
         assert_eq!(cause(|s| s.name = Some("n4".into())), Err(ErrorCode::NameMismatch));
         assert_eq!(cause(|s| s.advertise = "new:7400".into()), Ok((1, Some(DoubtCause::Moved))));
-        assert_eq!(cause(|s| s.fingerprint = vec![1]), Ok((1, Some(DoubtCause::Copied))));
+        assert_eq!(cause(|s| s.fingerprint = COPY), Ok((1, Some(DoubtCause::Copied))));
     }
 
     #[test]
@@ -140,19 +173,18 @@ mod tests {
 
     #[test]
     fn a_sole_founder_that_moves_before_it_has_founded_starts_afresh() {
-        let keeps_vote = |founders: &[u64], fingerprint: &[u8]| {
+        let keeps_vote = |founders: &[u64], fingerprint| {
             let (name, cluster_name) = ("n1".into(), "default".into());
             let mut metadata = pb::NodeMetadata { id: 1, name, cluster_name, ..Default::default() };
             metadata.mut_vote().mut_founding().founders =
                 founders.iter().map(|&id| pb::Member { id, ..Default::default() }).collect();
             let mut store = Store::new(metadata, Default::default());
-            let settings =
-                Settings { fingerprint: fingerprint.into(), ..Settings::new("new:7400") };
+            let settings = Settings { fingerprint, ..Settings::new("new:7400") };
             identify(&mut Io::with_settings(settings), &mut store).unwrap();
             store.metadata().has_vote()
         };
-        assert!(!keeps_vote(&[1], b""));
-        assert!(keeps_vote(&[1], b"a copy") && keeps_vote(&[1, 2], b"") && keeps_vote(&[2], b""));
+        assert!(!keeps_vote(&[1], HOME));
+        assert!(keeps_vote(&[1], COPY) && keeps_vote(&[1, 2], HOME) && keeps_vote(&[2], HOME));
     }
 
     #[test]
@@ -161,7 +193,7 @@ mod tests {
         assert!(keeps_id(|_| {}));
         assert!(keeps_id(|s| (s.advertise, s.movable) = ("new:7400".into(), true)));
         assert!(!keeps_id(|s| s.advertise = "new:7400".into()));
-        assert!(!keeps_id(|s| s.fingerprint = vec![1]));
+        assert!(!keeps_id(|s| s.fingerprint = COPY));
         assert!(!keeps_id(|s| s.name = Some("n4".into())));
     }
 }

@@ -5,7 +5,7 @@ use super::{Store, doubt::DoubtCause};
 use crate::{
     format::{JoinState, proto as pb},
     state::Snapshot,
-    types::{ClusterId, ErrorCode, NodeId, Settings},
+    types::{ClusterId, ErrorCode, Fingerprint, NodeId, Settings},
 };
 
 /// Starting and identity.
@@ -17,7 +17,15 @@ impl Store {
         metadata.format = pb::FORMAT;
         metadata.address.clone_from(&settings.advertise);
         metadata.cluster_name.clone_from(&settings.cluster);
-        metadata.fingerprint = settings.fingerprint.clone().into();
+        let (bytes, changed) = settings.fingerprint.to_stored();
+        (metadata.fingerprint, metadata.fingerprint_changed) = (bytes.into(), changed);
+    }
+
+    /// Whether the directory, which has this fingerprint, is a copy of the one last used.
+    pub fn is_copy(&self, fingerprint: Fingerprint) -> bool {
+        let metadata = &self.metadata;
+        let last = Fingerprint::from_stored(&metadata.fingerprint, metadata.fingerprint_changed);
+        last.difference(fingerprint).is_some()
     }
 
     /// Gives a node that has not joined its ID and its name.
@@ -50,16 +58,42 @@ impl Store {
         metadata.id = id.0;
         metadata.clear_doubt();
         metadata.clear_vouched();
+        metadata.clear_vouch_refusal();
         self.has_changed = true;
     }
 
     /// Records an operator's word that the directory with this fingerprint is the only copy.
-    pub fn vouch(&mut self, fingerprint: &[u8]) {
-        self.metadata_mut().vouched = fingerprint.to_vec().into();
+    pub fn vouch(&mut self, fingerprint: Fingerprint) {
+        let (metadata, (bytes, changed)) = (self.metadata_mut(), fingerprint.to_stored());
+        (metadata.vouched, metadata.vouched_changed) = (bytes.into(), changed);
+        metadata.clear_vouch_refusal();
     }
 
+    /// The fingerprint that an operator has vouched for, if any.
+    pub fn vouched(&self) -> Option<Fingerprint> {
+        let pb::NodeMetadata { vouched, vouched_changed, .. } = &self.metadata;
+        (!vouched.is_empty()).then(|| Fingerprint::from_stored(vouched, *vouched_changed))
+    }
+
+    /// Drops the vouch, and what is known of an earlier one.
     pub fn revoke_vouch(&mut self) {
-        self.metadata_mut().clear_vouched();
+        let metadata = self.metadata_mut();
+        metadata.clear_vouched();
+        metadata.clear_vouch_refusal();
+    }
+
+    /// Drops the vouch, if there is one, and records why.
+    pub fn refuse_vouch(&mut self, reason: &str) {
+        if self.vouched().is_some() {
+            self.revoke_vouch();
+            self.metadata_mut().vouch_refusal = reason.into();
+        }
+    }
+
+    /// A sentence on why the last vouch was not honoured, if it was not.
+    pub fn vouch_refusal(&self) -> Option<String> {
+        let reason = &self.metadata.vouch_refusal;
+        (!reason.is_empty()).then(|| format!("The last `vouch` was not honoured: {reason}."))
     }
 
     /// Records that the node was removed or superseded, so that it refuses to start again.

@@ -99,7 +99,8 @@ impl Stored {
 fn check_metadata(metadata: &pb::NodeMetadata) -> Result<(), &'static str> {
     let (join_state, origin) = (JoinState::of(metadata), metadata.get_origin());
     let doubted_at = &metadata.get_doubt().address;
-    let texts = [&metadata.name, &metadata.address, &metadata.ended, doubted_at, &origin.reason];
+    let (name, address, refusal) = (&metadata.name, &metadata.address, &metadata.vouch_refusal);
+    let texts = [name, address, &metadata.ended, doubted_at, &origin.reason, refusal];
     let cluster = metadata.snapshot.as_ref().map(|snapshot| snapshot.get_state().cluster);
     let is_whole = origin.index > 0
         && origin.term > 0

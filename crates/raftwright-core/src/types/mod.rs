@@ -4,6 +4,7 @@ mod change;
 pub(crate) mod duration_text;
 mod error;
 mod event;
+mod fingerprint;
 mod ids;
 pub mod limits;
 mod policy;
@@ -24,6 +25,7 @@ pub use self::{
     change::{Change, Plan, PolicyChange, Progress, Transfer},
     error::{Error, ErrorCode},
     event::{Event, not_leading},
+    fingerprint::Fingerprint,
     ids::{ClusterId, FileId, LinkId, NodeId, RequestId},
     policy::{Policy, Voters},
     position::Position,

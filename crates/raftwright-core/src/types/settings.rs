@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{policy::Policy, position::Position};
+use super::{fingerprint::Fingerprint, policy::Policy, position::Position};
 
 /// A node's settings. The driver checks them first, with [`limits`](crate::limits).
 #[derive(Clone, Debug)]
@@ -44,8 +44,8 @@ pub struct Settings {
     pub on_removed: OnRemoved,
     /// The data directory's path, for messages.
     pub data_dir: String,
-    /// Bytes that stay the same for this directory, and differ for a copy of it.
-    pub fingerprint: Vec<u8>,
+    /// What tells this directory from a copy of it.
+    pub fingerprint: Fingerprint,
     /// The last command in the state machine at start, if it keeps its own data.
     pub durable: Option<Position>,
     /// What this build can speak. Only the simulator changes it.
@@ -73,7 +73,7 @@ impl Settings {
             movable: false,
             on_removed: OnRemoved::Refuse,
             data_dir: String::new(),
-            fingerprint: Vec::new(),
+            fingerprint: Fingerprint::default(),
             durable: None,
             versions: Versions::default(),
         }

@@ -3,6 +3,7 @@
 mod files;
 mod kv;
 mod log;
+mod tail;
 
 use raftwright_core::ErrorCode;
 
@@ -16,12 +17,14 @@ struct Part {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 7] = [
     Part { run: log::run, seeds: log::seeds },
     Part { run: files::snapshot, seeds: files::snapshot_seeds },
     Part { run: files::markers, seeds: files::marker_seeds },
     Part { run: kv::commands, seeds: kv::command_seeds },
     Part { run: kv::snapshot, seeds: kv::snapshot_seeds },
+    Part { run: tail::arbitrary, seeds: tail::arbitrary_seeds },
+    Part { run: tail::torn, seeds: tail::torn_seeds },
 ];
 
 pub fn run(input: &[u8]) {

@@ -18,8 +18,8 @@ use std::{
 
 use bytes::Bytes;
 use raftwright_core::{
-    Closed, ClusterId, Core, Error, ErrorCode, FileId, FileJob, LinkId, LogEntry, Probe, Published,
-    Settings, SnapshotFile, Time, Write, admin::Request, offline,
+    Closed, ClusterId, Core, Error, ErrorCode, FileId, FileJob, Fingerprint, LinkId, LogEntry,
+    Probe, Published, Settings, SnapshotFile, Time, Write, admin::Request, offline,
 };
 
 use self::{apply::Work, requests::Requests, tenure::Tenure, wire::Answers};
@@ -173,7 +173,7 @@ impl Process {
             machine.data = Data::default();
         }
         let mut settings = machine.settings.clone();
-        settings.fingerprint = machine.disk.fingerprint.to_le_bytes().to_vec();
+        settings.fingerprint = Fingerprint::of_inode(machine.disk.fingerprint);
         settings.durable = machine.data.position;
         around.checks.elapsed.clock_runs(machine.drift_ppm);
         if let Some(position) = settings.durable {

@@ -3,7 +3,13 @@
 //! Entries have a column family to themselves. Their keys only grow, so a new table overlaps no old
 //! one: it is written once, moved without a copy, and deleted whole when the log has been trimmed.
 
-use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
 
 use raftwright_core::Error;
 use rocksdb::{
@@ -45,6 +51,38 @@ pub(super) fn open(path: &Path, access: Access) -> Result<DB, Error> {
     opened.map_err(|error| explain("open", path, &error))
 }
 
+/// Opens, for reading, a directory that stands in for the one at `path`. An error names the latter.
+pub(super) fn open_preview(preview: &Path, path: &Path) -> Result<DB, Error> {
+    open(preview, Access::Read).map_err(|error| {
+        let message = error.message().replace(&*preview.to_string_lossy(), &path.to_string_lossy());
+        Error::new(error.code(), message)
+    })
+}
+
+/// The manifest in use, unless the file that names it is damaged.
+pub(super) fn manifest(path: &Path) -> io::Result<Option<PathBuf>> {
+    let current = fs::read(path.join("CURRENT"))?;
+    let line = str::from_utf8(&current).ok().and_then(|text| text.strip_suffix('\n'));
+    let has_number = |name: &&str| name.strip_prefix("MANIFEST-").and_then(file_number).is_some();
+    Ok(line.filter(has_number).map(|name| path.join(name)))
+}
+
+/// The write-ahead files, by number.
+pub(super) fn wals(path: &Path) -> io::Result<BTreeMap<u64, PathBuf>> {
+    let mut wals = BTreeMap::new();
+    for entry in fs::read_dir(path)? {
+        let name = entry?.file_name();
+        if let Some(number) = name.to_string_lossy().strip_suffix(".log").and_then(file_number) {
+            wals.insert(number, path.join(name));
+        }
+    }
+    Ok(wals)
+}
+
+fn file_number(digits: &str) -> Option<u64> {
+    digits.parse().ok()
+}
+
 /// A file system that does not refuses the flag. A database that is being created has no file yet.
 fn allows_direct_io(path: &Path) -> bool {
     File::options().read(true).custom_flags(libc::O_DIRECT).open(path.join("CURRENT")).is_ok()
@@ -55,9 +93,9 @@ fn database_options() -> Result<Options, rocksdb::Error> {
     let mut options =
         Options::default().get_options_from_string("background_close_inactive_wals=true")?;
     options.set_paranoid_checks(true);
-    // A last record that is cut short was never acknowledged. Any other damage refuses the open,
-    // where the default mode would silently drop everything after it. This rules out recycling
-    // log files, whose stale tails look like damage.
+    // Torn ends have been cut off by now. Any other damage refuses the open, where the default mode
+    // would silently drop everything after it. The scan for torn ends knows neither recycled nor
+    // compressed write-ahead files.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_track_and_verify_wals_in_manifest(true);
     // A write-ahead file can go only once both families have left it.

@@ -3,7 +3,7 @@
 //! Files that are not the node's may lie beside its own. They are never touched.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError},
     io::{self, ErrorKind, Read, Write as _},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -11,7 +11,7 @@ use std::{
     time::UNIX_EPOCH,
 };
 
-use raftwright_core::{Error, ErrorCode, FileId, SnapshotFile, Write};
+use raftwright_core::{Error, ErrorCode, FileId, Fingerprint, SnapshotFile, Write};
 
 use super::{
     Log, corrupt, database::Access, failed, log, privacy, replacement, snapshot, sync_parent,
@@ -147,9 +147,10 @@ fn unusable(path: &Path, error: &io::Error) -> Error {
 /// A locked data directory of a known format.
 pub(crate) struct DataDir {
     lock: Arc<DirLock>,
+    identity: PathBuf,
     log: PathBuf,
     snapshots: PathBuf,
-    fingerprint: Vec<u8>,
+    fingerprint: Fingerprint,
 }
 
 impl DataDir {
@@ -160,7 +161,8 @@ impl DataDir {
         }
         let directory = Self::open(lock)?;
         privacy::enforce(directory.lock.path());
-        Ok(directory)
+        // That may have moved the identity file's change time, which is in the fingerprint.
+        Self::open(directory.lock)
     }
 
     /// Warns of what [`open_or_create`](Self::open_or_create) could not make private.
@@ -190,17 +192,16 @@ impl DataDir {
             Some(found) if found > FORMAT => return Err(too_new(&path, found, FORMAT)),
             _ => return Err(corrupt(&path, "is damaged, or is not a Raftwright identity file")),
         }
-        // The change time would differ after `chown`, and the device number after a reboot. Some
-        // file systems keep no birth time, and there the inode must do.
-        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let born = born.unwrap_or_default().as_nanos() as u64;
-        let fingerprint = [metadata.ino().to_be_bytes(), born.to_be_bytes()].concat();
-        Ok(Self { lock, log, snapshots, fingerprint })
+        Ok(Self { lock, identity: path, log, snapshots, fingerprint: fingerprint(&metadata) })
     }
 
-    /// Stays the same for this directory, and differs for a copy of it.
-    pub fn fingerprint(&self) -> &[u8] {
-        &self.fingerprint
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    /// The identity file, the log's directory and the snapshots' directory.
+    pub(super) fn parts(&self) -> [&Path; 3] {
+        [&self.identity, &self.log, &self.snapshots]
     }
 
     /// The log keeps the directory locked for as long as it is open.
@@ -246,6 +247,21 @@ impl DataDir {
             io::Result::Ok(())
         };
         sweep().map_err(|error| failed("tidy", snapshots, error))
+    }
+}
+
+/// The device number is no part of it, since a reboot can change that.
+fn fingerprint(identity: &Metadata) -> Fingerprint {
+    let born = identity.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let nanos = |seconds: i64, nanos: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos);
+    let changed = nanos(identity.ctime(), identity.ctime_nsec());
+    // A file system with no change times gives the modification time instead, which a copy can
+    // keep. A real one is later, because the file was renamed after it was written.
+    let is_real = changed != nanos(identity.mtime(), identity.mtime_nsec());
+    Fingerprint {
+        inode: identity.ino(),
+        born: born.unwrap_or_default().as_nanos() as u64,
+        changed: if is_real { changed as u64 } else { 0 },
     }
 }
 

@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use prometheus::Histogram;
 use raftwright_core::{Error, Write};
 
-use super::{Log, exit};
+use super::{Log, exit, presence::Presence};
 use crate::{
     notice::{Notice, Notifier},
     thread::Worker,
@@ -18,6 +18,8 @@ use crate::{
 
 /// After this long without a task, the space of deleted entries is freed without waiting for more.
 const QUIET: Duration = Duration::from_secs(2);
+/// How often the thread looks whether the node's files are still there.
+const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 pub(crate) enum Task {
     Write(Vec<Write>),
@@ -49,35 +51,46 @@ pub(crate) fn spawn(
     syncs: Histogram,
     notifier: &Notifier,
 ) -> Result<(Queue, Worker), Error> {
+    let presence = Presence::new(&log)?;
     let (sender, tasks) = crossbeam_channel::unbounded();
     let registration = exit::register(sender.clone());
     let worker = Worker::spawn("disk", notifier, move |notifier| {
         let _registration = registration;
-        run(log, &tasks, &syncs, notifier)
+        run(log, presence, &tasks, &syncs, notifier)
     })?;
     Ok((Queue(sender), worker))
 }
 
 fn run(
     log: Log,
+    mut presence: Presence,
     tasks: &Receiver<Task>,
     syncs: &Histogram,
     notifier: &Notifier,
 ) -> Result<(), Error> {
     let (mut writes, mut fetches) = (Vec::new(), VecDeque::new());
     let (mut base, mut has_deleted) = (0, false);
+    let (mut checked_at, mut worked_at) = (Instant::now(), Instant::now());
     loop {
-        let first = if !fetches.is_empty() {
-            None
-        } else if !has_deleted {
-            Some(tasks.recv().unwrap_or(Task::Close))
-        } else if let Ok(task) = tasks.recv_timeout(QUIET) {
-            Some(task)
-        } else {
+        let mut first = None;
+        if fetches.is_empty() {
+            first = match tasks.recv_deadline(checked_at + PRESENCE_CHECK) {
+                Ok(task) => Some(task),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => Some(Task::Close),
+            };
+        }
+        let now = Instant::now();
+        if now >= checked_at + PRESENCE_CHECK {
+            presence.check(&log)?;
+            checked_at = now;
+        }
+        if first.is_some() || !fetches.is_empty() {
+            worked_at = now;
+        } else if has_deleted && now >= worked_at + QUIET {
             has_deleted = false;
             log.reclaim(base)?;
-            continue;
-        };
+        }
         let mut closing = false;
         for task in first.into_iter().chain(tasks.try_iter()) {
             match task {

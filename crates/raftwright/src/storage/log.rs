@@ -3,7 +3,6 @@
 //! An entry's key is its big-endian index. Trimmed entries stay until their whole table can go.
 
 use std::{
-    fs,
     ops::{ControlFlow, Range},
     path::{Path, PathBuf},
     sync::Arc,
@@ -15,11 +14,13 @@ use rocksdb::{
     ColumnFamily, DB, DEFAULT_COLUMN_FAMILY_NAME, FlushOptions, ReadOptions, WriteBatch,
     WriteOptions,
 };
+use tempfile::TempDir;
 
 use super::{
     CURE_FOR_DAMAGE, DataDir, corrupt,
     database::{self, Access, ENTRIES, explain},
     failed, seal,
+    tail::{Torn, stamp::Stamper},
 };
 
 const HARD_STATE: &[u8] = b"hard_state";
@@ -45,6 +46,9 @@ pub(super) fn is_marked(path: &Path) -> bool {
 
 /// Creates an empty log, or finishes creating one.
 pub(super) fn create(path: &Path) -> Result<(), Error> {
+    if exists(path) {
+        Torn::find(path, Access::Create)?.cut()?;
+    }
     let database = database::open(path, Access::Create)?;
     let marked = database.put_opt(MARK, b"", &write_options(true));
     marked.map_err(|error| explain("create", path, &error))
@@ -58,8 +62,12 @@ fn write_options(sync: bool) -> WriteOptions {
 
 pub(crate) struct Log {
     // Fields drop in order: the database closes while the directory is still locked.
-    database: DB,
+    pub(super) database: DB,
+    /// What the database reads, if it is torn and may not be changed.
+    _preview: Option<TempDir>,
     path: PathBuf,
+    pub(super) stamper: Stamper,
+    torn_ends: Vec<PathBuf>,
     directory: Arc<DataDir>,
 }
 
@@ -70,22 +78,57 @@ impl Log {
         access: Access,
     ) -> Result<Self, Error> {
         let lost = || corrupt(&path, "is missing or has lost files, but this node has run before");
-        // RocksDB always has a write-ahead file, but would open without one, as of its last flush.
-        let has_wal = match fs::read_dir(&path) {
-            Ok(files) => {
-                files.flatten().any(|file| file.path().extension() == Some("log".as_ref()))
-            }
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
-            Err(error) => return Err(failed("read", &path, error)),
-        };
-        if !has_wal || !exists(&path) {
+        let current = path.join("CURRENT");
+        if !current.try_exists().map_err(|error| failed("read", &path, error))? {
             return Err(lost());
         }
         seal::check(&path)?;
-        let database = database::open(&path, access)?;
-        let log = Self { database, path: path.clone(), directory };
-        log.get(MARK)?.ok_or_else(lost)?;
-        Ok(log)
+        let torn = Torn::find(&path, access)?;
+        let open = |access, preview: Option<TempDir>, torn_ends| {
+            let database = match &preview {
+                Some(preview) => database::open_preview(preview.path(), &path)?,
+                None => database::open(&path, access)?,
+            };
+            let (path, stamper, directory) = (path.clone(), Stamper::new()?, directory.clone());
+            let log = Self { database, _preview: preview, path, stamper, torn_ends, directory };
+            log.get(MARK)?.ok_or_else(lost)?;
+            Ok(log)
+        };
+        let preview = torn.preview()?;
+        if access == Access::Read {
+            return open(access, preview, Vec::new());
+        }
+        // Nothing is cut from a log that would be refused anyway.
+        if preview.is_some() {
+            open(Access::Read, preview, Vec::new())?;
+        }
+        open(access, None, torn.cut()?)
+    }
+
+    /// Tells of the torn ends that were cut off when the log opened.
+    pub fn warn_if_torn(&self, logger: &slog::Logger) {
+        for path in &self.torn_ends {
+            slog::warn!(logger,
+                "the log ended in an unfinished write, as it may after a crash or a power cut, and \
+                 that was cut off";
+                "kept_in" => ?path);
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn directory(&self) -> &DataDir {
+        &self.directory
+    }
+
+    /// The files that a start would need now, besides the write-ahead files.
+    pub(super) fn needed_files(&self) -> Vec<PathBuf> {
+        let tables = self.database.live_files().unwrap_or_default();
+        let names = tables.iter().map(|table| table.name.trim_start_matches('/'));
+        let manifest = database::manifest(&self.path).ok().flatten();
+        names.chain(["CURRENT"]).map(|name| self.path.join(name)).chain(manifest).collect()
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
@@ -168,9 +211,10 @@ impl Log {
     pub fn write(&self, writes: &[Write]) -> Result<(), Error> {
         let bytes: usize =
             writes.iter().flat_map(|w| &w.entries).map(LogEntry::accounted_bytes).sum();
-        let mut batch = WriteBatch::with_capacity_bytes(bytes + BATCH_SLACK);
+        let sync = writes.iter().any(|write| write.sync);
+        let mut batch = self.new_batch(bytes, sync);
         let (entries, mut buffer) = (self.entries(), Vec::new());
-        let (mut record, mut hard_state, mut base, mut sync) = (None, None, 0, false);
+        let (mut record, mut hard_state, mut base) = (None, None, 0);
         for write in writes {
             for range in &write.delete {
                 // A deletion of trimmed entries would overlap the old tables, and have them copied.
@@ -186,16 +230,28 @@ impl Log {
             }
             record = write.metadata.as_ref().or(record);
             (hard_state, base) = (Some(&write.hard_state), write.base);
-            sync |= write.sync;
         }
         for (key, value) in [(RECORD, record), (HARD_STATE, hard_state)] {
             if let Some(value) = value {
                 batch.put(key, value);
             }
         }
-        self.written(self.database.write_opt(batch, &write_options(sync)))?;
+        self.write_batch(batch, sync)?;
         // Tables may go only once the record that no longer counts on them is durable.
         if sync && record.is_some() { self.drop_tables(base) } else { Ok(()) }
+    }
+
+    fn new_batch(&self, bytes: usize, sync: bool) -> WriteBatch {
+        let mut batch = WriteBatch::with_capacity_bytes(bytes + BATCH_SLACK);
+        batch.put_log_data(self.stamper.stamp(sync));
+        batch
+    }
+
+    fn write_batch(&self, batch: WriteBatch, sync: bool) -> Result<(), Error> {
+        let bytes = batch.size_in_bytes();
+        self.written(self.database.write_opt(batch, &write_options(sync)))?;
+        self.stamper.written(bytes, sync);
+        Ok(())
     }
 
     /// Frees, without reading them, the tables that have no entry after `base`.
@@ -210,8 +266,9 @@ impl Log {
         self.drop_tables(base)?;
         // In one table with the newest entries, the deletion would overlap all that lie between.
         self.flush(true)?;
-        let (first, end) = (entry_key(0), entry_key(base + 1));
-        self.written(self.database.delete_range_cf(self.entries(), first, end))?;
+        let mut batch = self.new_batch(0, false);
+        batch.delete_range_cf(self.entries(), entry_key(0), entry_key(base + 1));
+        self.write_batch(batch, false)?;
         self.flush(false)
     }
 
@@ -223,7 +280,7 @@ impl Log {
         seal::write(&self.path)
     }
 
-    fn flush(&self, wait: bool) -> Result<(), Error> {
+    pub(super) fn flush(&self, wait: bool) -> Result<(), Error> {
         let mut options = FlushOptions::default();
         options.set_wait(wait);
         let families = [DEFAULT_COLUMN_FAMILY_NAME, ENTRIES].map(|name| self.family(name));

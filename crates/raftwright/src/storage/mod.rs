@@ -1,9 +1,10 @@
 //! What a node keeps on disk.
 //!
 //! ```text
-//! identity      the directory's format number; its inode and birth time tell it from a copy
+//! identity      the directory's format number; its inode and times tell it from a copy
 //! log/          RocksDB: the core's record, its hard state and the entries
 //! log/SEAL      how far that had come at the last clean stop
+//! log/torn-*    unfinished writes that were cut off after a crash
 //! snapshots/    one checksummed file for each snapshot
 //! set-aside-*/  an earlier directory, whole, that an offline call has replaced
 //! ```
@@ -18,10 +19,12 @@ mod exit;
 pub(crate) mod files;
 mod log;
 mod owner;
+mod presence;
 mod privacy;
 pub(crate) mod replacement;
 pub(crate) mod seal;
 pub(crate) mod snapshot;
+pub(crate) mod tail;
 
 use std::{
     fmt::Display,

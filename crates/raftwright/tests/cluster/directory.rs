@@ -214,7 +214,43 @@ fn after_a_crash_a_torn_last_record_is_dropped_and_damage_before_it_is_refused()
     };
     // A record's header that promises 100 bytes, and three of them.
     let torn = crashed(|bytes| bytes.extend([1, 2, 3, 4, 100, 0, 1, 9, 9, 9]));
-    assert_eq!(lines(&torn.start(Ledger::default())).len(), 20);
+    let (before, logs) = (tree(&torn.data_dir()), Logs::default());
+    offline::inspect(torn.data_dir()).unwrap();
+    assert!(tree(&torn.data_dir()) == before, "`inspect` changed a file");
+    assert_eq!(lines(&ready(torn.config().logger(logs.logger()), Ledger::default())).len(), 20);
+    assert!(logs.contains("unfinished write") && logs.contains("/log/torn-"));
     let flipped = crashed(|bytes| bytes[20_000] ^= 1);
     assert_fails(flipped.try_start(), ErrorCode::Corrupt, &["damaged"]);
+}
+
+#[test]
+fn a_node_stops_when_its_files_are_deleted_moved_or_replaced() {
+    let remove = |files: Vec<PathBuf>| files.iter().for_each(|file| fs::remove_file(file).unwrap());
+    type Loss<'a> = &'a dyn Fn(&Path);
+    let losses: [(&str, Loss<'_>); 8] = [
+        ("everything", &|data| fs::remove_dir_all(data).unwrap()),
+        ("a move", &|data| fs::rename(data, data.with_extension("moved")).unwrap()),
+        ("a copy in its place", &|data| {
+            let (log, old, new) = (data.join("log"), data.join("old"), data.join("new"));
+            copy_tree(&log, &new);
+            fs::rename(&log, old).and_then(|()| fs::rename(new, log)).unwrap();
+        }),
+        ("the identity", &|data| remove(vec![data.join("identity")])),
+        ("the snapshots", &|data| fs::remove_dir_all(data.join("snapshots")).unwrap()),
+        ("the write-ahead file", &|data| remove(with_extension(&data.join("log"), "log"))),
+        ("the tables", &|data| remove(with_extension(&data.join("log"), "sst"))),
+        ("the manifest", &|data| {
+            let name = fs::read_to_string(data.join("log/CURRENT")).unwrap();
+            remove(vec![data.join("log").join(name.trim())]);
+        }),
+    ];
+    let sites = losses.map(|_| Site::used());
+    let nodes = sites.each_ref().map(|site| site.start(Ledger::default()));
+    losses.iter().zip(&sites).for_each(|((_, lose), site)| lose(&site.data_dir()));
+    for ((name, _), node) in losses.iter().zip(nodes) {
+        let error = block_on(node.stopped()).expect_err(name);
+        assert_eq!(error.code(), ErrorCode::Storage, "{name}: {error}");
+        assert!(error.message().contains("while the node ran"), "{name}: {error}");
+        assert!(node.propose("late").wait().is_err(), "{name}");
+    }
 }
