@@ -9,7 +9,8 @@ use std::{
 use bytes::Bytes;
 use protobuf::{Message as _, well_known_types::Empty};
 use raftwright_core::{
-    Error, FileId, Fingerprint, LogEntry, SnapshotFile, Stored, Write, offline::Offline,
+    Error, FileId, Fingerprint, LogEntry, SnapshotFile, Stored, Write,
+    offline::{Inspection, Offline},
 };
 
 use crate::check::Past;
@@ -128,6 +129,18 @@ impl Disk {
         Ok((offline, entries))
     }
 
+    /// What `inspect` says of it.
+    pub(crate) fn inspect(&self) -> Result<Inspection, Error> {
+        self.offline()?.0.inspect()
+    }
+
+    /// Whether a start after a loss of power would find data to found a cluster on.
+    pub(crate) fn awaits_founding(&self) -> bool {
+        let Image { metadata, hard_state, .. } = &self.durable;
+        Offline::new(metadata.as_deref(), hard_state.as_deref(), Fingerprint::default())
+            .is_ok_and(|offline| offline.awaits_founding())
+    }
+
     /// Stores an offline command's write, durably.
     pub(crate) fn store(&mut self, write: Write) {
         self.write(write);
@@ -142,8 +155,12 @@ impl Disk {
         self.current.log.get(&index).map(|(term, _)| *term)
     }
 
-    /// Stores a write, without syncing it.
+    /// Stores a write, without syncing it unless it begins a new directory.
     pub(crate) fn write(&mut self, write: Write) {
+        if write.sets_aside {
+            *self = Self::new(self.fingerprint.wrapping_add(1));
+            return self.store(Write { sets_aside: false, ..write });
+        }
         let encode = |entry: &LogEntry| (entry.index(), (entry.term(), entry.encode().into()));
         let entries = write.entries.iter().map(encode).collect();
         let Write { metadata, hard_state, delete, .. } = write;
@@ -242,6 +259,7 @@ mod tests {
             delete: vec![],
             entries: vec![],
             sync: false,
+            sets_aside: false,
         }
     }
 

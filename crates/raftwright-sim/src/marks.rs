@@ -115,6 +115,14 @@ marks! {
     RecoveredBehind,
     /// A cluster was founded on a backup.
     Restored,
+    /// A restored or recovered node set its data aside for a rival.
+    RivalGaveWay,
+    /// A restored or recovered node stopped, since a running cluster lacked some of its data.
+    FounderAhead,
+    /// A restored or recovered node rejoined the running cluster that its data came from.
+    FounderRejoined,
+    /// A wiped node rejoined its cluster, though none of its seeds led there.
+    WipedSeedRejoined,
     /// A member of a cluster that was recovered came back, and stopped as superseded.
     OldClusterRefused,
     /// A machine was given a newer build.

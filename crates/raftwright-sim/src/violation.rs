@@ -41,6 +41,8 @@ pub enum Rule {
     OneLeader,
     /// Only one cluster ever forms.
     OneCluster,
+    /// A restored or recovered node gives its data up exactly if a cluster or a rival has it all.
+    BestData,
     /// All nodes agree on the membership at each version and index.
     SameMembership,
     /// Voters change only through a joint state.

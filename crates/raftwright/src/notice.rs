@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
-use raftwright_core::{Error, FileId, LinkId, LogEntry, SnapshotFile};
+use raftwright_core::{Error, FileId, Fingerprint, LinkId, LogEntry, SnapshotFile};
 
 /// The protocol thread's longest sleep. Nobody need wake it for a deadline further off than this.
 pub(crate) const MAX_SLEEP: Duration = Duration::from_secs(1);
@@ -20,6 +20,7 @@ pub(crate) const MAX_SLEEP: Duration = Duration::from_secs(1);
 /// Nearly all of these answer one of the core's outputs, so the core bounds their number.
 pub(crate) enum Notice {
     Written(u64),
+    SetAside { place: String, fingerprint: Fingerprint },
     Fetched { first: u64, entries: Vec<LogEntry> },
     Applied(u64),
     SnapshotSaved(SnapshotFile),

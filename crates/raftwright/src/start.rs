@@ -53,6 +53,7 @@ pub(crate) fn start<M: StateMachine>(
     let listener = Listener::bind(&listen)?;
     if let Some(host) = settings.advertise.strip_suffix(":0") {
         settings.advertise = format!("{host}:{}", listener.port());
+        settings.is_address_new = true;
     }
     let (network, waker) = Network::new(listener, logger.clone()).map_err(no_resources)?;
     let seed = random()?;

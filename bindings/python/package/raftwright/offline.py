@@ -123,7 +123,7 @@ def recover(
 ) -> Outcome:
     """Makes this node the only voter of a new cluster, after a majority is lost for good.
 
-    Run it on one survivor only, the one with the best log. It first asks the old members, with
+    Run it on the survivor with the best log. It first asks the old members, with
     these credentials, and refuses while they could have a leader.
     """
     return _run(Outcome, "recover", data_dir, config, credentials)

@@ -11,6 +11,7 @@ mod identity;
 mod kv;
 mod leadership;
 mod log;
+mod lone_founders;
 mod offline;
 mod operator;
 mod policy;

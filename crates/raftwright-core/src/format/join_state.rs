@@ -38,6 +38,8 @@ impl JoinState {
     pub fn of(metadata: &pb::NodeMetadata) -> Self {
         match Self::from_wire(metadata.join_state, metadata.cluster) {
             Self::Member(cluster) if metadata.has_doubt() => Self::InDoubt(cluster),
+            // It must not help empty nodes to found an empty cluster.
+            Self::Unformed if metadata.has_origin() => Self::Joining,
             join_state => join_state,
         }
     }

@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::{
     format::{Body, proto as pb},
-    types::{Error, Event, LinkId, RequestId, Settings, Time},
+    types::{Error, Event, Fingerprint, LinkId, RequestId, Settings, Time},
 };
 
 /// A warning that keeps coming is logged once in this time.
@@ -69,6 +69,11 @@ impl Io {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Takes the fingerprint of a directory that has replaced the one that the node started on.
+    pub fn set_fingerprint(&mut self, fingerprint: Fingerprint) {
+        self.settings.fingerprint = fingerprint;
     }
 
     pub fn heartbeat(&self) -> Duration {

@@ -100,6 +100,9 @@ pub struct Write {
     pub entries: Vec<LogEntry>,
     /// Whether the write must be durable before it is reported.
     pub sync: bool,
+    /// Whether to set the whole data directory aside, and make this the first write to a new one,
+    /// as one step. Call [`handle_set_aside`](crate::Core::handle_set_aside) before reporting it.
+    pub sets_aside: bool,
 }
 
 /// Work for the state machine. A request named here belongs to the driver from now on: should its

@@ -29,6 +29,19 @@ pub fn found_cluster(
     Ok(replica)
 }
 
+/// What tells other nodes which data this is, and how far it goes.
+pub fn provenance(origin: &pb::Origin, log: &Log) -> pb::Provenance {
+    let file = origin.get_file();
+    let digest = file.size << 32 | u64::from(file.checksum);
+    let source = Some(origin.source).filter(|source| *source != 0);
+    pb::Provenance {
+        source: source.or(origin.predecessors.last().copied()).unwrap_or(digest),
+        last_term: log.term_at(log.last()).unwrap_or_default(),
+        last_index: log.last(),
+        ..Default::default()
+    }
+}
+
 /// Starts as the only voter of a new cluster, on data that was recovered, restored or imported.
 pub fn found_on_origin(
     io: &mut Io,
@@ -45,6 +58,7 @@ pub fn found_on_origin(
     let founding = pb::Founding { founders, policy: Some(policy).into(), ..Default::default() };
     let mut config = ClusterConfig::founded(&founding, &origin.reason)?;
     config.predecessors = origin.predecessors.iter().copied().filter_map(ClusterId::new).collect();
+    config.provenance = Some(provenance(&origin, &log));
     let (index, term, elapsed) =
         (origin.index, origin.term, Duration::from_micros(origin.elapsed_us));
     let published = Published::from_proto(&origin.published);

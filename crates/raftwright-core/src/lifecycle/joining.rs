@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Joining {
-    /// Seeds may reach two clusters; the node asks only the first that it meets.
+    /// Seeds may reach two clusters; the node asks only the first that it finds a leader of.
     cluster: Option<ClusterId>,
     is_invited: bool,
     /// The operator's request that has invited it, or 0.
@@ -40,12 +40,15 @@ impl Joining {
     }
 
     pub fn advance(&mut self, io: &mut Io, peers: Peers, store: &Store) {
-        if !self.is_invited && self.members(peers).next().is_none() {
+        if !self.is_invited && (self.asked.is_none() || self.members(peers).next().is_none()) {
             // A member that merely dials this node's address, for a dry run say, does not recruit
             // it.
             let dialled = peers.links.dialled().filter_map(|id| peers.get(id));
-            let mut met = dialled.chain(peers.all().filter(|peer| peer.knows_this_node));
-            self.cluster = met.find_map(|peer| peer.join_state().cluster());
+            let met = dialled.chain(peers.all().filter(|peer| peer.knows_this_node));
+            // What is left of a cluster may still run beside the one that has replaced it.
+            let members = met.filter(|peer| peer.join_state().cluster().is_some());
+            let best = members.min_by_key(|peer| peer.status.leader == 0);
+            self.cluster = best.and_then(|peer| peer.join_state().cluster());
         }
         let Some(leader) = self.leader(peers).map(|peer| peer.id) else { return };
         let pause = io.heartbeat() * 2;

@@ -324,6 +324,8 @@ impl Offline {
         let mut origin = origin(&snapshot.state, snapshot.file, reason);
         // The carried entries publish nothing, and all of them are committed.
         origin.published = state.published.to_proto().collect();
+        origin.committed = hard.commit;
+        origin.addresses = addresses(&self.config).chain([metadata.address.clone()]).collect();
         origin.set_policy((&self.config.policy).into());
         origin.predecessors =
             state.config.predecessors.iter().chain([&state.cluster]).map(|id| id.0).collect();
@@ -375,8 +377,15 @@ fn origin(state: &ReplicatedState, file: Option<SnapshotFile>, reason: String) -
         reason,
         published,
         last_command,
+        source: state.cluster.0,
+        addresses: addresses(&state.config).collect(),
+        committed: index,
         ..Default::default()
     }
+}
+
+fn addresses(config: &ClusterConfig) -> impl Iterator<Item = String> {
+    config.members().map(|member| member.profile.address.clone())
 }
 
 #[cfg(test)]

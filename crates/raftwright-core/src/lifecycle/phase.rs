@@ -1,6 +1,6 @@
 //! A node's way to membership, and out of doubt.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use slog::{info, warn};
 
@@ -10,9 +10,11 @@ use super::{
     formation::{Formation, is_founder, tell_founders},
     founding::{found_cluster, found_on_origin},
     joining::Joining,
+    lookout::Call,
+    refounding::{Decision, Refounding},
 };
 use crate::{
-    format::{Body, JoinState},
+    format::{Body, JoinState, proto as pb},
     io::Io,
     member::Replica,
     state::Snapshot,
@@ -23,6 +25,8 @@ use crate::{
 
 pub enum Phase {
     Forming(Box<Formation>),
+    /// Its data was recovered, restored or imported, and it has yet to found a cluster on that.
+    Refounding(Box<Refounding>),
     Joining(Joining),
     /// While there is doubt, the replica replays its log and takes no part in the cluster.
     Member(Box<Replica>, Option<Box<Doubt>>),
@@ -38,7 +42,7 @@ impl Phase {
         log: Log,
     ) -> Result<Self, Error> {
         if store.metadata().has_origin() {
-            return found_on_origin(io, me, store, log).map(Self::member);
+            return Ok(Self::Refounding(Box::new(Refounding::new(io, store, log))));
         }
         match store.join_state() {
             JoinState::Unformed => Ok(Self::Forming(Box::default())),
@@ -79,7 +83,7 @@ impl Phase {
     /// The cluster that this node belongs to, or asks to join.
     pub fn cluster(&self) -> Option<ClusterId> {
         match self {
-            Self::Forming(_) => None,
+            Self::Forming(_) | Self::Refounding(_) => None,
             Self::Joining(joining) => joining.cluster(),
             Self::Member(replica, _) => Some(replica.cluster()),
         }
@@ -89,7 +93,7 @@ impl Phase {
     pub fn take_changed(&mut self) -> bool {
         match self {
             Self::Forming(formation) => formation.take_changed(),
-            Self::Joining(_) => false,
+            Self::Refounding(_) | Self::Joining(_) => false,
             Self::Member(replica, _) => replica.take_changed(),
         }
     }
@@ -103,8 +107,13 @@ impl Phase {
     ) -> BTreeMap<String, Option<NodeId>> {
         let own = &peers.me.profile.address;
         let mut targets = match self {
-            Self::Forming(_) => Formation::targets(peers, store),
-            Self::Joining(_) => BTreeMap::new(),
+            Self::Forming(formation) => formation.targets(io, peers, store),
+            Self::Refounding(refounding) => {
+                refounding.addresses(io, peers).into_iter().map(|a| (a, None)).collect()
+            }
+            Self::Joining(_) => {
+                self.contact(store).map(|a| (a.clone(), None)).into_iter().collect()
+            }
             Self::Member(replica, None) => replica.targets(peers),
             Self::Member(replica, Some(_)) => Doubt::targets(peers.links, store, replica),
         };
@@ -133,13 +142,18 @@ impl Phase {
         peers: Peers,
         store: &mut Store,
     ) -> Result<(), Error> {
+        self.advance_refounding(io, peers, store)?;
         if let Self::Forming(formation) = self {
             formation.advance(io, peers, store);
             // A member that merely dials this node, for a dry run say, does not recruit it.
-            let is_formed = |id| peers.get(id).is_some_and(|p| p.join_state().bound_to().is_some());
+            let mut dialled = peers.links.dialled().filter_map(|id| peers.get(id));
+            let formed = dialled.find(|peer| peer.join_state().bound_to().is_some());
             if let Some(founding) = formation.chosen().filter(|f| is_founder(f, peers.me.id)) {
                 *self = Self::member(found_cluster(io, peers.me, store, founding)?);
-            } else if peers.links.dialled().any(is_formed) {
+            } else if let Some(address) = formed.map(|peer| &peer.profile.address) {
+                if formation.callers().any(|caller| caller == address) {
+                    store.set_contact(address.clone());
+                }
                 self.start_joining(store, Joining::default());
             }
         }
@@ -147,6 +161,54 @@ impl Phase {
             joining.advance(io, peers, store);
         }
         Ok(())
+    }
+
+    fn advance_refounding(
+        &mut self,
+        io: &mut Io,
+        peers: Peers,
+        store: &mut Store,
+    ) -> Result<(), Error> {
+        let Self::Refounding(refounding) = self else { return Ok(()) };
+        match refounding.advance(io, peers)? {
+            Decision::Wait(_) => {}
+            Decision::Found => {
+                let log = mem::replace(&mut refounding.log, Log::new(0, 0));
+                *self = Self::member(found_on_origin(io, peers.me, store, log)?);
+            }
+            Decision::GiveWay(contact) => {
+                store.set_aside(io, contact);
+                *self = Self::Joining(Joining::default());
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes a hello that shows a cluster with a claim on this node's address.
+    pub fn note_hello(&mut self, io: &Io, peers: Peers, store: &mut Store, hello: &pb::Hello) {
+        let Some(call) = Call::of(io, peers.me, hello) else { return };
+        let contact = self.contact(store);
+        let is_other_contact = contact.is_some_and(|contact| *contact != call.address);
+        match self {
+            Self::Forming(formation) => formation.handle_call(call),
+            Self::Refounding(refounding) => refounding.handle_call(call),
+            // The member that it met first may have gone since.
+            Self::Joining(joining)
+                if is_other_contact && call.has_leader && joining.cluster().is_none() =>
+            {
+                store.set_contact(call.address)
+            }
+            _ => {}
+        }
+    }
+
+    /// Where a node that is not a member has met a cluster, or a node that is about to found one.
+    /// It tells its peers, so that rivals who share only this node find each other.
+    pub fn contact<'a>(&'a self, store: &'a Store) -> Option<&'a String> {
+        match self {
+            Self::Forming(formation) => formation.callers().next(),
+            _ => Some(&store.metadata().contact).filter(|contact| !contact.is_empty()),
+        }
     }
 
     /// Takes a peer's frame on a node that is not a member yet.
@@ -161,6 +223,7 @@ impl Phase {
         debug_assert!(self.replica().is_none());
         let has_cluster = self.cluster().is_some();
         match (body, &mut *self) {
+            (_, Self::Refounding(_)) => {}
             (Body::invite(invite), _) => {
                 let inviter = peers.get(from).and_then(|peer| peer.join_state().cluster());
                 if let Some(cluster) = inviter.filter(|_| !has_cluster) {

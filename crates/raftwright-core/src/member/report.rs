@@ -28,6 +28,8 @@ impl Replica {
                 .map(|id| peers.profile_of(id).address.clone())
                 .unwrap_or_default(),
             applied: self.applied(),
+            commit: self.consensus.committed(),
+            provenance: self.config().provenance.clone().into(),
             snapshot_received,
             snapshot_size,
             drained: self.is_leaving(peers.me.id) && is_idle,

@@ -46,6 +46,10 @@ impl Core {
         let rejection = self.phase.replica().and_then(|r| rejects_hello(self.peers(), r, hello));
         let dialled = self.links.dialled_address(link).map(String::from);
         self.links.handle_hello(&mut self.io, &self.me, link, hello, rejection);
+        if dialled.is_none() {
+            let peers = Peers::new(&self.me, &self.links);
+            self.phase.note_hello(&self.io, peers, &mut self.store, hello);
+        }
         let status = hello.get_status();
         if let Some(address) = dialled
             && JoinState::from_wire(status.join_state, status.cluster).bound_to().is_some()

@@ -3,13 +3,14 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use slog::warn;
 
 use super::Core;
 use crate::{
     format::{Body, LogEntry, proto as pb},
     io::Closed,
     transport::{Party, Peers},
-    types::{FileId, LinkId, SnapshotFile, Time},
+    types::{FileId, Fingerprint, LinkId, SnapshotFile, Time},
 };
 
 impl Core {
@@ -73,6 +74,18 @@ impl Core {
     pub fn handle_written(&mut self, number: u64) {
         if self.begin_input() {
             self.store.handle_written(number);
+        }
+    }
+
+    /// Says where a write that [`sets_aside`](crate::Write::sets_aside) has put the old data, and
+    /// gives the new directory's fingerprint.
+    pub fn handle_set_aside(&mut self, place: &str, fingerprint: Fingerprint) {
+        if self.begin_input() {
+            warn!(self.io.logger(),
+                "founds no cluster, and joins one that has all its data";
+                "contact" => &self.store.metadata().contact, "set_aside" => place);
+            self.io.set_fingerprint(fingerprint);
+            self.store.record_start(self.io.settings());
         }
     }
 

@@ -71,6 +71,7 @@ impl Core {
             (RunState::Ended(None), _) => State::Stopped,
             (RunState::Ended(Some(_)), _) => State::Failed,
             (_, Phase::Forming(_)) if self.io.settings().expect.is_some() => State::Forming,
+            (_, Phase::Refounding(_)) => State::Forming,
             (_, Phase::Member(_, Some(_))) => State::InDoubt,
             (_, Phase::Member(replica, _)) if replica.config().is_known() => {
                 let is_caught_up = self
@@ -101,6 +102,7 @@ impl Core {
             (RunState::Ended(Some(cause)), ..) => cause.to_string(),
             _ if let Some(stall) = self.me.stall => explain_stall(io, stall),
             (_, Phase::Forming(formation), _) => formation.explain(io, peers),
+            (_, Phase::Refounding(refounding), _) => refounding.explain(store),
             (_, Phase::Joining(joining), _) => joining.explain(io, peers),
             (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(io, peers, store, replica),
             (_, Phase::Member(replica, _), State::NoLeader) => {

@@ -152,8 +152,13 @@ impl Core {
             Phase::Member(replica, None) => {
                 replica.status(&self.io, self.peers(), self.requests.is_idle())
             }
+            Phase::Refounding(refounding) => {
+                let provenance = Some(refounding.provenance().clone()).into();
+                pb::PeerStatus { provenance, ..Default::default() }
+            }
             _ => pb::PeerStatus::default(),
         };
+        status.contact = self.phase.contact(&self.store).cloned().unwrap_or_default();
         status.stopping = self.run_state.is_stopping();
         status.join_state = self.store.public_join_state().to_wire().0;
         status.cluster = self.phase.cluster().map_or(0, ClusterId::get);

@@ -120,6 +120,7 @@ impl Store {
     /// Forgets having met a formed cluster, so that the node may help to found another.
     pub fn forget_cluster_met(&mut self) {
         self.metadata_mut().join_state = JoinState::Unformed.to_wire().0;
+        self.metadata_mut().clear_contact();
     }
 
     /// Records that the node has met a formed cluster, and so never founds one.
@@ -127,11 +128,17 @@ impl Store {
         self.set_join_state(JoinState::Joining);
     }
 
+    /// Records where a node that is joining has met its cluster, which its seeds may not lead to.
+    pub fn set_contact(&mut self, address: String) {
+        self.metadata_mut().contact = address;
+    }
+
     /// Binds the directory to a cluster, for good.
     pub fn become_member(&mut self, cluster: ClusterId) {
         debug_assert!(self.join_state().bound_to().is_none_or(|bound| bound == cluster));
         // At term 0 raft panics when it turns a pre-vote down.
         self.hard.term = self.hard.term.max(1);
+        self.metadata_mut().clear_contact();
         self.set_join_state(JoinState::Member(cluster));
     }
 

@@ -47,7 +47,7 @@ pub struct Store {
 impl Store {
     pub fn new(metadata: pb::NodeMetadata, hard: pb::HardState) -> Self {
         Self {
-            durable_join_state: JoinState::from_wire(metadata.join_state, metadata.cluster),
+            durable_join_state: JoinState::of(&metadata),
             metadata,
             metadata_is_dirty: false,
             metadata_write: 0,
@@ -139,6 +139,19 @@ impl Store {
         self.durable_commit >= index
     }
 
+    /// Has the driver set the directory aside. The new one is that of an empty node with the same
+    /// name, which has met a cluster at `contact`.
+    pub fn set_aside(&mut self, io: &mut Io, contact: String) {
+        let (id, name) = (self.metadata.id, mem::take(&mut self.metadata.name));
+        self.metadata = pb::NodeMetadata { id, name, ..Default::default() };
+        (self.hard, self.durable_commit) = (pb::HardState::default(), 0);
+        self.pending.iter_mut().for_each(|write| write.commit = None);
+        self.record_start(io.settings());
+        self.start_joining();
+        self.set_contact(contact);
+        io.emit(Output::Write(Write { sets_aside: true, ..self.next_write(Vec::new(), true) }));
+    }
+
     /// The gathered changes as one synced write, for a directory that no node runs on.
     pub fn into_write(mut self) -> Write {
         self.next_write(Vec::new(), true)
@@ -169,7 +182,7 @@ impl Store {
         self.pending.push_back(PendingWrite { number, bytes, commit, join_state });
         let (hard_state, delete) = (pb::encode(&self.hard), mem::take(&mut self.delete));
         let base = self.metadata.base_index;
-        Write { number, metadata, hard_state, base, delete, entries, sync }
+        Write { number, metadata, hard_state, base, delete, entries, sync, sets_aside: false }
     }
 
     pub fn handle_written(&mut self, number: u64) {

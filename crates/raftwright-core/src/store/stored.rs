@@ -101,13 +101,14 @@ fn check_metadata(metadata: &pb::NodeMetadata) -> Result<(), &'static str> {
     let doubted_at = &metadata.get_doubt().address;
     let (name, address, refusal) = (&metadata.name, &metadata.address, &metadata.vouch_refusal);
     let texts = [name, address, &metadata.ended, doubted_at, &origin.reason, refusal];
+    let texts = texts.into_iter().chain(&origin.addresses).chain([&metadata.contact]);
     let cluster = metadata.snapshot.as_ref().map(|snapshot| snapshot.get_state().cluster);
     let is_whole = origin.index > 0
         && origin.term > 0
         && (origin.index == 1 || file_of(origin.file.as_ref()).is_some());
     Err(if metadata.id == 0 && !metadata.has_origin() && join_state != JoinState::Joining {
         "it has no ID"
-    } else if texts.iter().any(|text| text.contains(char::is_control)) {
+    } else if texts.into_iter().any(|text| text.contains(char::is_control)) {
         "its text has control characters"
     } else if metadata.base_index.max(metadata.base_term) >= MAX_COUNTER {
         "its log starts past the last possible entry"

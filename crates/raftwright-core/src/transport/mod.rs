@@ -93,6 +93,11 @@ impl Peer {
         self.claims.filter(|_| matches!(self.join_state(), JoinState::InDoubt(_)))
     }
 
+    /// Whether it is about to found a cluster on data that was recovered, restored or imported.
+    pub fn is_refounding(&self) -> bool {
+        self.status.has_provenance() && self.status.cluster == 0
+    }
+
     pub fn join_state(&self) -> JoinState {
         JoinState::from_wire(self.status.join_state, self.status.cluster)
     }

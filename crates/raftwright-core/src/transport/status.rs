@@ -18,7 +18,9 @@ fn is_news(old: &pb::PeerStatus, new: &pb::PeerStatus) -> bool {
         (p.join_state, p.cluster, p.term, p.leader, p.config_version, p.stall, flags)
     };
     let verdict = |h: &pb::Health| (h.id, h.healthy, h.caught_up, h.stall);
-    facts(old) != facts(new) || !old.health.iter().map(verdict).eq(new.health.iter().map(verdict))
+    facts(old) != facts(new)
+        || (&old.provenance, &old.contact) != (&new.provenance, &new.contact)
+        || !old.health.iter().map(verdict).eq(new.health.iter().map(verdict))
 }
 
 impl Links {

@@ -15,6 +15,9 @@ pub struct Settings {
     pub host_name: String,
     /// Where other nodes dial this one.
     pub advertise: String,
+    /// The system has just chosen that address's port. No cluster can expect a member there, so the
+    /// node does not listen for one before it founds.
+    pub is_address_new: bool,
     /// Nodes join and found only under one cluster name.
     pub cluster: String,
     /// Where to look for the cluster.
@@ -59,6 +62,7 @@ impl Settings {
             name: None,
             host_name: "localhost".into(),
             advertise: advertise.into(),
+            is_address_new: false,
             cluster: "default".into(),
             seeds: Vec::new(),
             expect: None,

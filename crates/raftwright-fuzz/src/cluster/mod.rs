@@ -81,6 +81,8 @@ impl Cluster {
             settings.name = Some(format!("n{number}"));
             settings.seeds = (0..3).map(|seed| address(seed).to_string()).collect();
             settings.expect = (number < 3).then_some(3);
+            // Runs are short, and must reach what follows a founding.
+            settings.is_address_new = true;
             settings.election_timeout = ELECTION_TIMEOUT;
             settings.stall_after = 2 * ELECTION_TIMEOUT;
             settings.policy.stable_for = Duration::ZERO;

@@ -1,11 +1,16 @@
-//! The loss of the cluster amid its faults, and a new one on a survivor's log or on a backup.
+//! The loss of the cluster amid its faults, and a new one on survivors' logs or on backups.
+//!
+//! The operator may run `recover` or `restore` on any number of machines, and compares no logs.
 
 use std::time::Duration;
 
 use raftwright_core::{ErrorCode, admin::Request};
 
 use super::{Chaos, Repair, mishaps::Operator};
-use crate::{Data, MachineId, Mark, Verdict, shape};
+use crate::{Data, Disk, MachineId, Mark, Ticket, Verdict, World, shape, violation::require};
+
+/// Founders that start within this time are rivals, whatever their heartbeat.
+const TOGETHER: Duration = Duration::from_millis(150);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cure {
@@ -13,8 +18,18 @@ pub(crate) enum Cure {
     Restore,
 }
 
+/// A machine that is given data to found a cluster on.
+struct Founder {
+    id: MachineId,
+    /// The backup that it restores, unless it recovers.
+    backup: Option<Ticket>,
+    disk: Disk,
+    /// The term and index of its last entry. Only the checks go by this.
+    end: (u64, u64),
+}
+
 impl Chaos {
-    /// Cuts every machine's power, founds a cluster on one, and has all the others join it empty.
+    /// Cuts every machine's power, has some found a cluster, and has all the others join it empty.
     /// If there is nothing to found one on, it was only a blackout.
     pub(super) fn disaster(&mut self, cure: Cure) -> Verdict {
         if let Some(leader) = self.world.leader().filter(|_| cure == Cure::Restore) {
@@ -28,18 +43,24 @@ impl Chaos {
         let members: Vec<_> =
             others.iter().copied().filter(|id| self.world.is_member(*id)).collect();
         let former = members.iter().find_map(|id| self.world.inspect(*id).ok()?.cluster_id);
-        let Some(founder) = self.found_anew(cure, &others) else { return Ok(()) };
+        let mut rivals = self.choose_founders(cure, &others);
+        if rivals.is_empty() {
+            return Ok(());
+        }
+        others.retain(|id| rivals.iter().all(|founder| founder.id != *id));
+        let latecomers = rivals.split_off(1 + self.dice.below(rivals.len()));
+        let best = self.found_anew(&rivals, &latecomers);
         self.world.set_former_cluster(former);
-        others.retain(|id| *id != founder);
 
         self.repairs.clear();
         // The new cluster has one voter, and the operator's copies are of the old.
         (self.shape.keeps_three, self.operator) = (false, Operator::default());
-        self.world.reconnect();
-        self.world.names().down = false;
         shape::publish_names(&mut self.world);
         self.update_seeds();
-        self.start_founder(founder)?;
+        self.within_reach(|chaos| {
+            chaos.start_rivals(&rivals, best)?;
+            latecomers.iter().try_for_each(|founder| chaos.start_late(founder, best))
+        })?;
         for &id in &others {
             if cure == Cure::Recover && members.contains(&id) && self.dice.chance(0.4) {
                 self.return_from_the_past(id)?;
@@ -56,38 +77,105 @@ impl Chaos {
         Ok(())
     }
 
-    /// Runs the offline command on the first machine that it works on. That need not have the best
-    /// log, which may have been lost with the rest.
-    fn found_anew(&mut self, cure: Cure, machines: &[MachineId]) -> Option<MachineId> {
-        let world = &mut self.world;
-        let (founder, mark) = match cure {
-            Cure::Recover => {
-                let survivor = machines.iter().find(|id| world.recover(**id).is_ok());
-                (*survivor?, Mark::Recovered)
+    /// The first machines that the offline command works on. None need have the best log, which
+    /// may have been lost with the rest.
+    fn choose_founders(&mut self, cure: Cure, machines: &[MachineId]) -> Vec<Founder> {
+        let (wanted, backups) = (self.dice.pick(&[1, 1, 2, 3, usize::MAX]), self.world.backups());
+        let mut founders = Vec::new();
+        for &id in machines {
+            if founders.len() == wanted || (!founders.is_empty() && self.world.has_duplicate(id)) {
+                continue;
             }
-            Cure::Restore => {
-                let backups = Some(world.backups()).filter(|backups| !backups.is_empty())?;
-                world.restore(machines[0], self.dice.pick(&backups)).expect("the backup is sound");
-                (machines[0], Mark::Restored)
-            }
-        };
-        world.reach(mark, founder);
-        world.tell(format_args!("* {founder} is {mark:?}"));
-        // Only a survivor may keep its own data, and only if its log has all of that.
-        if cure == Cure::Restore || !world.is_history(founder) {
-            world.machine(founder).data = Data::default();
+            let recovers = cure == Cure::Recover || backups.is_empty() || self.dice.chance(0.2);
+            let backup = (!recovers).then(|| self.dice.pick(&backups));
+            let disk = match backup {
+                Some(backup) => self.world.restored_disk(backup),
+                None => self.world.recovered_disk(id),
+            };
+            let Ok(disk) = disk else { continue };
+            let found = disk.inspect().expect("the command has just written it");
+            founders.push(Founder { id, backup, disk, end: (found.last_term, found.last_index) });
         }
-        Some(founder)
+        founders
     }
 
-    fn start_founder(&mut self, id: MachineId) -> Verdict {
-        for _ in 0..self.dice.pick(&[0, 0, 1, 3]) {
-            self.world.start(&[id])?;
-            self.world.run_for(self.dice.up_to(Duration::from_millis(50)))?;
-            self.world.interrupt_founding(id);
+    /// Gives each founder its data. The checks follow the best rival's, whose end is returned.
+    fn found_anew(&mut self, rivals: &[Founder], latecomers: &[Founder]) -> (u64, u64) {
+        let world = &mut self.world;
+        let best = rivals.iter().max_by_key(|founder| founder.end).expect("there is a founder");
+        match best.backup {
+            Some(backup) => world.restore(best.id, backup).expect("the backup is sound"),
+            None => world.recover(best.id).expect("no node runs"),
         }
-        self.world.start(&[id])?;
-        self.world.wait_until_ready(&[id])
+        for founder in rivals.iter().chain(latecomers) {
+            let (id, is_best) = (founder.id, founder.id == best.id);
+            let mark = founder.backup.map_or(Mark::Recovered, |_| Mark::Restored);
+            world.reach(mark, id);
+            world.tell(format_args!("* {id} is {mark:?}, up to {:?}", founder.end));
+            if !is_best {
+                world.put_disk(id, founder.disk.clone());
+                world.machine(id).outsider = false;
+            }
+            // Only a survivor that founds may keep its own data, and only if its log has all of it.
+            if !(is_best && rivals.len() == 1 && mark == Mark::Recovered && world.is_history(id)) {
+                world.machine(id).data = Data::default();
+            }
+        }
+        best.end
+    }
+
+    fn start_rivals(&mut self, rivals: &[Founder], best: (u64, u64)) -> Verdict {
+        let ids: Vec<_> = rivals.iter().map(|founder| founder.id).collect();
+        let has_founded = |world: &World, id| world.probe(id).is_some_and(|p| p.cluster.is_some());
+        if let [only] = ids[..] {
+            for _ in 0..self.dice.pick(&[0, 0, 1, 3]) {
+                self.world.start(&[only])?;
+                self.world.wait_for("a founding", |world| has_founded(world, only))?;
+                self.world.run_for(self.dice.up_to(Duration::from_millis(50)))?;
+                self.world.interrupt_founding(only);
+            }
+        } else if self.dice.chance(0.4) {
+            let hub = self.world.machine(self.dice.pick(&ids)).settings.advertise.clone();
+            ids.iter().for_each(|id| self.world.machine(*id).settings.seeds = vec![hub.clone()]);
+        }
+        for &id in &ids {
+            self.world.start(&[id])?;
+            self.world.run_for(self.dice.up_to(TOGETHER / ids.len() as u32))?;
+        }
+        self.update_seeds();
+        let world = &mut self.world;
+        world.wait_for("a founding", |world| ids.iter().any(|id| has_founded(world, *id)))?;
+        let winner = rivals.iter().find(|founder| has_founded(world, founder.id));
+        let Founder { id: winner, end, .. } = *winner.expect("one has founded");
+        require!(end == best, BestData, "{winner} founded on {end:?}, and a rival had {best:?}");
+        world.wait_until_ready(&[winner])?;
+        for id in ids.into_iter().filter(|id| *id != winner) {
+            world.wait_until_decided(id)?;
+            world.reach(Mark::RivalGaveWay, id);
+        }
+        Ok(())
+    }
+
+    /// Starts a founder beside the new cluster, and resets it if its refusal says so.
+    fn start_late(&mut self, founder: &Founder, best: (u64, u64)) -> Verdict {
+        let (world, Founder { id, end, .. }) = (&mut self.world, founder);
+        world.machine(*id).may_fail_with = Some(ErrorCode::HistoryConflict);
+        world.start(&[*id])?;
+        world.wait_until_decided(*id)?;
+        world.machine(*id).may_fail_with = None;
+        let has_data = world.inspect(*id).is_ok_and(|found| found.last_index == end.1);
+        let has_stopped = has_data && !world.is_running(*id);
+        require!(
+            has_stopped == (*end > best),
+            BestData,
+            "{id} had {end:?}, the cluster was founded on {best:?}, and it stopped: {has_stopped}"
+        );
+        if has_stopped {
+            world.reach(Mark::FounderAhead, *id);
+            world.wipe(*id);
+            self.later(Repair::Start(*id));
+        }
+        Ok(())
     }
 
     /// An old member must learn that it is superseded, unless it can carry on alone.

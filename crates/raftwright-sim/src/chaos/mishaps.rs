@@ -58,7 +58,7 @@ impl Chaos {
     }
 
     /// Whether the machine is the one and only bearer of a member's name.
-    fn is_sound(&self, id: MachineId) -> bool {
+    pub(super) fn is_sound(&self, id: MachineId) -> bool {
         self.world.are_ready(&[id]) && self.world.is_member(id) && !self.world.has_duplicate(id)
     }
 
@@ -75,7 +75,7 @@ impl Chaos {
     }
 
     /// Whether the cluster can do without this node's ID. If so, that counts as lost from now on.
-    fn lose(&mut self, id: MachineId) -> bool {
+    pub(super) fn lose(&mut self, id: MachineId) -> bool {
         let is_affordable = self.shape.keeps_three
             && self.operator.lost.is_none_or(|lost| self.world.is_forgotten(lost));
         if is_affordable {

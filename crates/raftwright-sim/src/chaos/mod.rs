@@ -3,6 +3,7 @@
 mod builds;
 mod calm;
 mod disaster;
+mod founders;
 mod mishaps;
 mod opening;
 mod requests;
@@ -93,6 +94,8 @@ enum Fault {
     Requests,
     OtherBuild,
     Mishap(Mishap),
+    /// Nodes are set up to found a cluster beside their own.
+    FoundBeside,
 }
 
 const FAULTS: &[Fault] = {
@@ -154,6 +157,7 @@ impl Chaos {
         if self.shape.is_operated {
             let count = faults.len();
             faults.extend(vec![Fault::Requests; count * self.dice.pick(&[0, 1, 2, 4]) / 3]);
+            faults.extend(vec![Fault::FoundBeside; count.div_ceil(8) * self.dice.pick(&[0, 1, 2])]);
             for mishap in MISHAPS {
                 let weight = count.div_ceil(8) * self.dice.pick(&[0, 1, 1, 4]);
                 faults.extend(vec![Fault::Mishap(*mishap); weight]);
@@ -270,7 +274,10 @@ impl Chaos {
             Fault::Change => self.change()?,
             Fault::Requests if may_operate => self.ask_several(Self::request)?,
             Fault::Mishap(mishap) if may_operate => self.commit(mishap, victim, other)?,
-            Fault::Requests | Fault::Mishap(_) => {}
+            Fault::FoundBeside if may_operate && self.shape.keeps_three => {
+                self.found_beside(victim, other)?
+            }
+            Fault::Requests | Fault::Mishap(_) | Fault::FoundBeside => {}
         }
         Ok(())
     }

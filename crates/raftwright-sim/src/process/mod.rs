@@ -64,6 +64,8 @@ pub(crate) enum Input {
     Receiving(Socket),
     Closed(Socket, Closed),
     Written(u64),
+    /// The directory was set aside, for one with this fingerprint.
+    SetAside(u64),
     Fetched(u64, Vec<LogEntry>),
     SnapshotSaved(SnapshotFile),
     ChunkRead(LinkId, FileId, u64, Bytes),

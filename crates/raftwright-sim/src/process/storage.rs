@@ -62,8 +62,12 @@ impl Process {
             waiting -= 1;
             last = Some(write.number);
             // No more is made durable than was asked for, though a real group's sync covers it all.
-            let sync = write.sync;
+            let Write { sync, sets_aside, .. } = write;
             machine.disk.write(write);
+            if sets_aside {
+                self.stored_snapshot = None;
+                self.inbox.push_back(Input::SetAside(machine.disk.fingerprint));
+            }
             if sync {
                 machine.disk.sync();
                 self.syncs.synced_all_but(waiting);

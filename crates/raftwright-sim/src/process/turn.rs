@@ -3,8 +3,8 @@
 use std::{mem, time::Duration};
 
 use raftwright_core::{
-    Closed, Error, ErrorCode, LinkId, Output, Probe, RequestId, State, Time, admin::Request,
-    limits::MAX_FRAME_BYTES,
+    Closed, Error, ErrorCode, Fingerprint, LinkId, Output, Probe, RequestId, State, Time,
+    admin::Request, limits::MAX_FRAME_BYTES,
 };
 
 use super::{Input, Process, Surroundings, Task, tenure::Tenure, wire::Answers};
@@ -107,6 +107,9 @@ impl Process {
                 }
             }
             Input::Written(number) => core.handle_written(number),
+            Input::SetAside(fingerprint) => {
+                core.handle_set_aside("/data/set-aside", Fingerprint::of_inode(fingerprint))
+            }
             Input::Fetched(first, entries) => core.handle_fetched(first, entries),
             Input::SnapshotSaved(file) => core.handle_snapshot_saved(file),
             Input::ChunkRead(link, file, offset, data) => {

@@ -1,7 +1,7 @@
 //! What operators do to data directories: copy, move and put them back, and the offline commands.
 
 use raftwright_core::{
-    ClusterId, Error, FileId, SnapshotFile, Write,
+    ClusterId, Error, FileId, SnapshotFile,
     offline::{self, Inspection},
 };
 
@@ -59,7 +59,7 @@ impl World {
 
     /// What `inspect` says of the machine's directory.
     pub fn inspect(&self, id: MachineId) -> Result<Inspection, Error> {
-        self.machines[id.0].disk.offline()?.0.inspect()
+        self.machines[id.0].disk.inspect()
     }
 
     /// Kills the process, and runs `vouch`.
@@ -88,16 +88,10 @@ impl World {
     pub fn recover(&mut self, id: MachineId) -> Result<(), Error> {
         self.kill(id);
         let old = self.machines[id.0].disk.clone();
-        let (offline, entries) = old.offline()?;
+        let (offline, _) = old.offline()?;
         let running = self.machines().filter(|other| self.is_running(*other));
         offline.check_recovery(&running.map(|other| self.status(other)).collect::<Vec<_>>())?;
-        let (write, committed) =
-            (Write { entries, ..offline.recover()? }, offline.inspect()?.commit_index);
-        let mut disk = self.empty_disk();
-        for file in offline.snapshot_file().into_iter() {
-            disk.save(file.id, old.read(file.id).unwrap_or_default().to_vec());
-        }
-        disk.store(write);
+        let (disk, committed) = (self.recovered_disk(id)?, offline.inspect()?.commit_index);
         let history = &self.around.checks.history;
         let agreed = history.agreed_with(committed, |index| old.term_at(index));
         let count = history.count_up_to(agreed);
@@ -133,12 +127,10 @@ impl World {
     /// # Panics
     /// If the request took no backup.
     pub fn restore(&mut self, id: MachineId, backup: Ticket) -> Result<(), Error> {
-        let bytes = self.around.outcomes.backups[&backup].clone();
-        let (data, replicated_state) =
-            Data::load(&bytes).expect("a backup is checked when it is taken");
-        let (mut disk, file) = self.disk_with_file(bytes);
-        disk.store(offline::restore(&replicated_state, file)?);
-        let index = disk.offline()?.0.inspect()?.last_index;
+        let disk = self.restored_disk(backup)?;
+        let (data, _) =
+            Data::load(&self.around.outcomes.backups[&backup]).expect("it was restored");
+        let index = disk.inspect()?.last_index;
         self.found_on(id, disk, data.ledger.count, index);
         Ok(())
     }
@@ -155,11 +147,11 @@ impl World {
         self.around.checks.history.forget_positions();
     }
 
-    fn empty_disk(&mut self) -> Disk {
+    pub(super) fn empty_disk(&mut self) -> Disk {
         Disk::new(self.around.dice.between(0..=u64::MAX))
     }
 
-    fn disk_with_file(&mut self, bytes: Vec<u8>) -> (Disk, SnapshotFile) {
+    pub(super) fn disk_with_file(&mut self, bytes: Vec<u8>) -> (Disk, SnapshotFile) {
         let mut disk = self.empty_disk();
         let file = disk.save(FileId::new(1).expect("1 is not zero"), bytes);
         (disk, file)

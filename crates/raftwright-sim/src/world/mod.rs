@@ -3,6 +3,7 @@
 mod convergence;
 mod directories;
 mod faults;
+mod founders;
 mod members;
 mod requests;
 mod restarts;

@@ -39,7 +39,8 @@ fn disks_that_lie_about_syncs_are_caught_losing_writes_or_votes() {
     world.run_for(SECOND).unwrap();
     world.machines().for_each(|id| world.machine(id).disk.lies_about_syncs = true);
     let violation = black_out_under_load(&mut world).and_then(|()| world.finish()).unwrap_err();
-    let rules = [Rule::SameOrder, Rule::OneLeader, Rule::OneVote];
+    // A leader that has forgotten its vote for itself wins the same term, and token, again.
+    let rules = [Rule::SameOrder, Rule::OneLeader, Rule::OneVote, Rule::OneToken];
     assert!(rules.contains(&violation.rule), "{violation}");
 }
 

@@ -47,13 +47,13 @@ fn crowd_of_five_forms_one_cluster_whenever_one_crashes() {
 }
 
 #[test]
-fn single_node_is_ready_at_once_and_grows_later() {
+fn single_node_is_ready_once_it_has_listened_and_grows_later() {
     scenario(|world| {
         machines(world, 3, |settings| {
             (settings.seeds, settings.expect) = (addresses(&[A]), Some(1))
         });
         bring_up(world, &[A])?;
-        assert!(world.now() < SECOND / 2, "it took {:?}", world.now());
+        assert!(world.now() < SECOND + SECOND / 2, "it took {:?}", world.now());
         write(world, A)?;
         bring_up(world, &[B, C])?;
         wait_for_voters(world, 3)

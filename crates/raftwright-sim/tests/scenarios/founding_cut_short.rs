@@ -15,6 +15,7 @@ fn recover_and_lose_the_first_write(world: &mut World, keeps_data: f64) -> Verdi
     let unstarted = world.machine(c).disk.clone();
     let sync = mem::replace(&mut world.machine(c).speeds.sync, 4 * SECOND);
     world.start(&[c])?;
+    world.wait_for("the founding", |world| world.status(c).cluster_id.is_some())?;
     world.run_for(SECOND)?;
     // A loss of power alone might let the write through.
     world.put_disk(c, unstarted);

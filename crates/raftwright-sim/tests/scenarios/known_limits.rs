@@ -76,13 +76,14 @@ fn vouching_for_a_copy_while_its_original_runs_out_of_reach_gives_one_id_two_his
 }
 
 #[test]
-fn wiping_every_seed_founds_a_second_cluster_that_the_old_members_refuse() {
+fn a_wiped_seed_that_no_member_can_reach_founds_a_second_cluster_that_they_refuse() {
     let wipe_the_seed = |world: &mut World, is_checked: bool| {
         machines(world, 3, |s| (s.seeds, s.expect) = (addresses(&[A]), Some(1)));
         bring_up(world, &[A, B, C])?;
         wait_for_voters(world, 3)?;
         world.run_for(SECOND)?;
         world.wipe(A);
+        world.isolate(&[A]);
         world.machine(A).outsider = !is_checked;
         bring_up(world, &[A])
     };
@@ -90,10 +91,22 @@ fn wiping_every_seed_founds_a_second_cluster_that_the_old_members_refuse() {
 
     let world = &mut World::new(0, Trace::Off);
     wipe_the_seed(world, false).unwrap();
+    world.reconnect();
     world.run_for(10 * SECOND).unwrap();
     write(world, B).unwrap();
     assert_ne!(world.status(A).cluster_id, world.status(B).cluster_id);
     assert_eq!(world.status(A).membership.unwrap().members.len(), 1);
+}
+
+#[test]
+fn a_recovered_node_that_is_cut_off_founds_beside_its_cluster() {
+    breaks(&[Rule::OneCluster, Rule::SameMembership], |world| {
+        let [_, _, c] = three_of(world, 3, defaults)?;
+        world.isolate(&[c]);
+        let disk = world.recovered_disk(c).unwrap();
+        world.put_disk(c, disk);
+        bring_up(world, &[c])
+    });
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod growth;
 mod identity;
 mod known_limits;
 mod leadership;
+mod lone_founders;
 mod operators;
 mod own_data;
 mod recovery;

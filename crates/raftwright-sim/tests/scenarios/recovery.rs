@@ -9,9 +9,9 @@ const F: MachineId = MachineId(5);
 
 /// Starts the founder, and two more nodes that it makes voters.
 fn grow_from(world: &mut World, nodes: [MachineId; 3]) -> Verdict {
+    nodes.iter().for_each(|id| world.machine(*id).settings.seeds = addresses(&nodes[..1]));
     bring_up(world, &nodes[..1])?;
     write(world, nodes[0])?;
-    nodes[1..].iter().for_each(|id| world.machine(*id).settings.seeds = addresses(&nodes[..1]));
     bring_up(world, &nodes)?;
     wait_for_voters(world, 3)
 }
@@ -33,7 +33,8 @@ fn a_recovered_survivor_keeps_its_data_and_the_old_pair_is_superseded() {
             world.recover(c).unwrap();
             // A first start that is cut short must leave it as ready to found as before.
             world.start(&[c])?;
-            world.cut_power(c);
+            world.wait_for("the founding", |world| world.status(c).cluster_id.is_some())?;
+            world.interrupt_founding(c);
             grow_from(world, [c, D, E])?;
             let new = world.status(c);
             assert!(new.cluster_id != old.cluster_id && new.term > old.term + 1_000_000);

@@ -49,6 +49,7 @@ impl Config {
         let addresses = self.resolve_listen(&listen_text, tls.is_some())?;
         let listen = Listen { addresses, tls, warnings: self.credentials.warnings() };
 
+        settings.is_address_new = self.is_address_new;
         settings.data_dir = self.data_dir.display().to_string();
         settings.name = self.checked_name("name", &self.name)?;
         if let Some(cluster) = self.checked_name("cluster", &self.cluster)? {

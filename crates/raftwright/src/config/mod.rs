@@ -105,6 +105,8 @@ pub struct Config {
     movable: bool,
     on_removed: OnRemoved,
     logger: Option<slog::Logger>,
+    /// The system has just chosen the port, as it does for port 0.
+    pub(crate) is_address_new: bool,
     /// Where each key's value was typed, so that a later check can point at it.
     places: BTreeMap<&'static str, String>,
 }

@@ -20,6 +20,9 @@ use crate::{
 /// Makes this node, at its next start, the only voter of a new cluster that holds a backup's data.
 /// Other nodes then join it empty. The term rises so far that fencing numbers keep growing.
 ///
+/// The node founds nothing beside a running cluster that its seeds lead to, or beside another
+/// restored node with later data. It joins that, or stops with `history_conflict` if it is ahead.
+///
 /// The directory is created if need be, and a node's data in it is set aside.
 ///
 /// # Errors

@@ -41,7 +41,7 @@ pub fn plan_recovery_with(
 
 /// Makes this node, at its next start, the only voter of a new cluster that holds all its data.
 ///
-/// It is for a majority that is lost for good. Run it on one survivor only: the one with the best
+/// It is for a majority that is lost for good. Run it on the survivor with the best
 /// log, which [`inspect`](super::inspect) shows. Every command in that log applies, committed or
 /// not, and the term rises so far that fencing numbers keep growing. On a directory that has been
 /// recovered and not started since, it changes nothing.
@@ -174,5 +174,6 @@ fn append(entries: Vec<LogEntry>) -> Write {
         delete: vec![],
         entries,
         sync: false,
+        sets_aside: false,
     }
 }

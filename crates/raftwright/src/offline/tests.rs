@@ -77,9 +77,10 @@ impl Site {
     }
 
     fn config(&self) -> Config {
-        Config::new(self.data_dir(), self.port.address().to_string())
-            .expect(1)
-            .request_timeout(PATIENCE)
+        let mut config = Config::new(self.data_dir(), self.port.address().to_string());
+        // These tests found hundreds of clusters, and no other node ever runs.
+        config.is_address_new = true;
+        config.expect(1).request_timeout(PATIENCE)
     }
 
     fn start(&self) -> Node<Store> {

@@ -154,6 +154,9 @@ impl<M: StateMachine> Protocol<M> {
         for notice in self.notices.try_iter().take(NOTICES_PER_TURN) {
             match notice {
                 Notice::Written(number) => core.handle_written(number),
+                Notice::SetAside { place, fingerprint } => {
+                    core.handle_set_aside(&place, fingerprint)
+                }
                 Notice::Fetched { first, entries } => core.handle_fetched(first, entries),
                 Notice::Applied(index) => core.handle_applied(index),
                 Notice::SnapshotSaved(file) => core.handle_snapshot_saved(file),

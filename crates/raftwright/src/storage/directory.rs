@@ -195,6 +195,10 @@ impl DataDir {
         Ok(Self { lock, identity: path, log, snapshots, fingerprint: fingerprint(&metadata) })
     }
 
+    pub(super) fn lock(&self) -> &Arc<DirLock> {
+        &self.lock
+    }
+
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }

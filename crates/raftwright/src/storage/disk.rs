@@ -2,7 +2,9 @@
 
 use std::{
     collections::VecDeque,
+    mem,
     ops::Range,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,7 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use prometheus::Histogram;
 use raftwright_core::{Error, Write};
 
-use super::{Log, exit, presence::Presence};
+use super::{DataDir, Log, exit, presence::Presence, replacement};
 use crate::{
     notice::{Notice, Notifier},
     thread::Worker,
@@ -62,7 +64,7 @@ pub(crate) fn spawn(
 }
 
 fn run(
-    log: Log,
+    mut log: Log,
     mut presence: Presence,
     tasks: &Receiver<Task>,
     syncs: &Histogram,
@@ -101,12 +103,18 @@ fn run(
         }
         if let Some(last) = writes.last() {
             let began = Instant::now();
+            let (number, last_base) = (last.number, last.base);
+            if let Some(place) = writes.iter().position(|write| write.sets_aside) {
+                let later = writes.split_off(place + 1);
+                log = set_aside(log, mem::replace(&mut writes, later), notifier)?;
+                presence = Presence::new(&log)?;
+            }
             log.write(&writes)?;
             if writes.iter().any(|write| write.sync) {
                 syncs.observe(began.elapsed().as_secs_f64());
             }
-            notifier.send(Notice::Written(last.number));
-            base = last.base;
+            notifier.send(Notice::Written(number));
+            base = last_base;
             has_deleted |= writes.iter().any(|write| !write.delete.is_empty());
             writes.clear();
         }
@@ -119,4 +127,17 @@ fn run(
             notifier.send(Notice::Fetched { first, entries: log.fetch(indexes, max_bytes)? });
         }
     }
+}
+
+/// Finishes the old directory with all these writes but the last, which begins a new one. Its
+/// files have the same paths, so the other threads need not know.
+fn set_aside(log: Log, mut writes: Vec<Write>, notifier: &Notifier) -> Result<Log, Error> {
+    let (lock, first) = (log.directory().lock().clone(), writes.pop());
+    log.write(&writes)?;
+    log.close()?;
+    let place = replacement::replace(&lock, |new| first.map_or(Ok(()), |write| new.store(write)))?;
+    let directory = Arc::new(DataDir::open(lock)?);
+    let (place, fingerprint) = (place.unwrap_or_default(), directory.fingerprint());
+    notifier.send(Notice::SetAside { place: place.display().to_string(), fingerprint });
+    directory.open_log()
 }

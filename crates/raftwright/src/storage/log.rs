@@ -322,6 +322,7 @@ mod tests {
             delete,
             entries,
             sync: true,
+            sets_aside: false,
         }
     }
 

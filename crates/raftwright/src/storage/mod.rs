@@ -6,7 +6,7 @@
 //! log/SEAL      how far that had come at the last clean stop
 //! log/torn-*    unfinished writes that were cut off after a crash
 //! snapshots/    one checksummed file for each snapshot
-//! set-aside-*/  an earlier directory, whole, that an offline call has replaced
+//! set-aside-*/  an earlier directory, whole, that an offline call or the node has replaced
 //! ```
 //!
 //! [`DataDir`], [`Log`], [`snapshot`] and [`replacement`] need no running node. [`disk`] and

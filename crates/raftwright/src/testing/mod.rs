@@ -89,7 +89,12 @@ impl<M: StateMachine> Cluster<M> {
             configure: Box::new(configure),
             layout,
         };
-        (0..size).try_for_each(|number| cluster.restart(number))?;
+        for number in 0..size {
+            // No other cluster can expect a member on these ports, so the nodes found at once.
+            let mut config = cluster.config(number);
+            config.is_address_new = true;
+            cluster.start_node(number, config)?;
+        }
         cluster.ready()?;
         Ok(cluster)
     }
@@ -167,7 +172,11 @@ impl<M: StateMachine> Cluster<M> {
     /// for the node to be [`ready`](Self::ready), since that may need others to be restarted.
     pub fn restart(&mut self, number: usize) -> Result<(), Error> {
         let _ = self.stop(number);
-        let node = Node::start(self.config(number), (self.machine)(number)?)?;
+        self.start_node(number, self.config(number))
+    }
+
+    fn start_node(&mut self, number: usize, config: Config) -> Result<(), Error> {
+        let node = Node::start(config, (self.machine)(number)?)?;
         self.nodes[number] = Some(Arc::new(node));
         Ok(())
     }

@@ -3,12 +3,16 @@
 //! A proposer needs the agreement of every seed and every founder. Nodes that share a seed
 //! therefore cannot choose two foundings, and since each promise is synced before it is sent, a
 //! crash cannot make them either.
+//!
+//! Seeds that were all wiped have forgotten their promises. So a node takes no part until it has
+//! listened for its old cluster, and none while that is calling.
 
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::survey::{FoundingPlan, survey};
+use self::survey::{FoundingPlan, are_seeds_empty, survey};
+use super::lookout::{Call, Lookout};
 use crate::{
     format::{Body, JoinState, proto as pb},
     io::{Io, Timer},
@@ -40,6 +44,7 @@ pub struct Formation {
     /// Answers that wait for the vote to be durable.
     answers: Vec<(NodeId, Body)>,
     chosen: Option<pb::Founding>,
+    lookout: Lookout,
     has_changed: bool,
 }
 
@@ -54,13 +59,32 @@ impl Formation {
         std::mem::take(&mut self.has_changed)
     }
 
-    /// The addresses to dial besides the seeds: those of unformed peers, and of any founders
-    /// proposed.
-    pub fn targets(peers: Peers, store: &Store) -> BTreeMap<String, Option<NodeId>> {
+    pub fn handle_call(&mut self, call: Call) {
+        self.lookout.handle_call(call);
+    }
+
+    /// The addresses of the nodes whose cluster has a claim on this one.
+    pub fn callers(&self) -> impl Iterator<Item = &String> {
+        self.lookout.calls().map(|call| &call.address)
+    }
+
+    fn may_take_part(&self, io: &Io) -> bool {
+        self.lookout.has_listened(io) && self.callers().next().is_none()
+    }
+
+    /// The addresses to dial besides the seeds: those of unformed peers, of any founders proposed,
+    /// and of callers. The seeds come first, since the address may have passed to another cluster.
+    pub fn targets(
+        &self,
+        io: &Io,
+        peers: Peers,
+        store: &Store,
+    ) -> BTreeMap<String, Option<NodeId>> {
         let unformed = peers.all().filter(|peer| peer.join_state() == JoinState::Unformed);
         let founders = store.metadata().get_vote().get_founding().founders.iter();
         let founders = founders.map(|founder| &founder.get_profile().address);
-        let addresses = unformed.map(|peer| &peer.profile.address).chain(founders);
+        let callers = self.callers().filter(|_| are_seeds_empty(io, peers));
+        let addresses = unformed.map(|peer| &peer.profile.address).chain(founders).chain(callers);
         let is_other = |a: &&String| **a != peers.me.profile.address && check_address(a).is_ok();
         addresses.filter(is_other).map(|address| (address.clone(), None)).collect()
     }
@@ -74,6 +98,14 @@ impl Formation {
                      member yet. If their data is lost, empty every node's data directory.",
                     printable(&names.collect::<Vec<_>>().join(", "))
                 )
+            }
+            (None, Ok(_)) if let Some(caller) = self.callers().next() => format!(
+                "the node at {caller} expects a member of its cluster here, so this node founds \
+                 none. Dialling it: {}",
+                peers.links.describe(caller)
+            ),
+            (None, Ok(_)) if !self.lookout.has_listened(io) => {
+                "listening for a running cluster, before founding one".into()
             }
             (None, Ok(_)) => "every seed has answered, and the founders are being agreed on".into(),
             (None, Err(why)) => why,
@@ -90,6 +122,7 @@ impl Formation {
     ) {
         self.has_changed = true;
         match body {
+            Body::prepare(_) | Body::accept(_) if !self.may_take_part(io) => {}
             Body::prepare(prepare) => self.answer(io, me, store, from, prepare.get_ballot(), None),
             Body::accept(accept) => {
                 self.answer(io, me, store, from, accept.get_ballot(), Some(accept.get_founding()));
@@ -175,6 +208,8 @@ impl Formation {
     }
 
     pub fn advance(&mut self, io: &mut Io, peers: Peers, store: &mut Store) {
+        self.lookout.note_refounders(io, peers);
+        self.lookout.advance(io, peers);
         if store.metadata_is_durable() {
             for (to, answer) in std::mem::take(&mut self.answers) {
                 self.deliver(io, peers, store, to, answer);
@@ -193,7 +228,7 @@ impl Formation {
                 || peers.get(*id).is_some_and(|p| p.join_state() == JoinState::Unformed)
         };
         self.attempt.take_if(|attempt| !attempt.waiting.iter().all(is_there));
-        if self.attempt.is_none() {
+        if self.attempt.is_none() && self.may_take_part(io) {
             self.consider(io, peers, store);
         }
         let Some(attempt) = self.attempt.as_mut() else { return };

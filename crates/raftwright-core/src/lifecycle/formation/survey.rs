@@ -86,6 +86,13 @@ pub fn survey(io: &Io, peers: Peers) -> Result<FoundingPlan, String> {
     Ok(FoundingPlan { quorum, founders })
 }
 
+/// Whether this node looks for a cluster, and its seeds are known to lead to none.
+pub fn are_seeds_empty(io: &Io, peers: Peers) -> bool {
+    let settings = io.settings();
+    (settings.expect.is_some() || !settings.seeds.is_empty())
+        && settings.seeds.iter().all(|seed| ask_seed(io, peers, seed).is_ok())
+}
+
 /// Why an unformed peer cannot be a founder.
 fn objection(io: &Io, peers: Peers, peer: &Peer) -> Option<String> {
     other_expect(io, peer).or_else(|| {
@@ -121,6 +128,10 @@ fn ask_seed(io: &Io, peers: Peers, seed: &str) -> Result<Vec<NodeId>, String> {
             Reach::Myself => nodes.push(peers.me.id),
             Reach::Peer(id) => {
                 let peer = peers.get(id).ok_or_else(|| Reach::Pending.to_string())?;
+                if peer.is_refounding() {
+                    let name = &peer.profile.name;
+                    return Err(format!("{name} is about to found a cluster on its data"));
+                }
                 if peer.join_state() != JoinState::Unformed {
                     return Err(format!(
                         "{} has met a formed cluster, and waits to join it; if that cluster is \

@@ -143,6 +143,7 @@ impl From<&ClusterConfig> for pb::ClusterConfig {
             policy: Some((&config.policy).into()).into(),
             history: config.history.iter().map(change).collect(),
             predecessors: config.predecessors.iter().map(|id| id.0).collect(),
+            provenance: config.provenance.clone().into(),
             ..Self::default()
         }
     }
@@ -177,6 +178,7 @@ impl TryFrom<&pb::ClusterConfig> for ClusterConfig {
             removed: stored.removed.iter().map(tombstone).collect(),
             history: stored.history.iter().map(|entry| (change(entry), entry.request)).collect(),
             predecessors: stored.predecessors.iter().copied().filter_map(ClusterId::new).collect(),
+            provenance: stored.provenance.clone().into_option(),
         };
         config.check().map_err(|why| corrupt("a cluster configuration", why))?;
         Ok(config)

@@ -90,6 +90,8 @@ pub struct ClusterConfig {
     pub policy: Policy,
     /// The clusters that this one was recovered from.
     pub predecessors: Vec<ClusterId>,
+    /// The data that it was founded on, if any.
+    pub provenance: Option<pb::Provenance>,
     members: BTreeMap<NodeId, Member>,
     removed: BTreeMap<NodeId, Tombstone>,
     /// Each with the operator's request that made it, or 0.

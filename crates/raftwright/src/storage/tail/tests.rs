@@ -93,7 +93,17 @@ fn entry(index: usize, data: &[u8]) -> Vec<u8> {
 fn append(log: &Log, index: usize, data: &[u8], sync: bool) {
     let entries = vec![LogEntry::decode(entry(index, data).into()).unwrap()];
     let (metadata, hard_state, delete) = (None, vec![index as u8], Vec::new());
-    log.write(&[Write { number: 0, metadata, hard_state, base: 0, delete, entries, sync }]).unwrap()
+    log.write(&[Write {
+        number: 0,
+        metadata,
+        hard_state,
+        base: 0,
+        delete,
+        entries,
+        sync,
+        sets_aside: false,
+    }])
+    .unwrap()
 }
 
 fn flush(log: &Log) {
