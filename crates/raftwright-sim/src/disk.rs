@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use protobuf::{Message as _, well_known_types::Empty};
 use raftwright_core::{
-    Error, FileId, Fingerprint, LogEntry, SnapshotFile, Stored, Write,
+    Error, FileId, Fingerprint, LogEntry, NodeId, SnapshotFile, Stored, Write,
     offline::{Inspection, Offline},
 };
 
@@ -60,17 +60,20 @@ pub(crate) struct HardState {
     pub vote: u64,
     pub commit: u64,
     pub last_index: u64,
+    pub counter: u64,
+    pub clean_at: u64,
 }
 
 impl HardState {
     /// The core's own type is private, so this goes by the field numbers, which never change.
     pub fn decode(bytes: &[u8]) -> Self {
         let message = Empty::parse_from_bytes(bytes).expect("the core encoded it");
-        let [term, vote, commit, last_index] = [1, 2, 3, 4].map(|number| {
-            let field = message.unknown_fields.get(number);
-            field.and_then(|f| f.varint.last().or(f.fixed64.last())).copied().unwrap_or(0)
-        });
-        Self { term, vote, commit, last_index }
+        let [term, vote, commit, last_index, counter, clean_at] =
+            [1, 2, 3, 4, 5, 6].map(|number| {
+                let field = message.unknown_fields.get(number);
+                field.and_then(|f| f.varint.last().or(f.fixed64.last())).copied().unwrap_or(0)
+            });
+        Self { term, vote, commit, last_index, counter, clean_at }
     }
 }
 
@@ -149,6 +152,23 @@ impl Disk {
 
     pub(crate) fn hard_state(&self) -> HardState {
         HardState::decode(self.current.hard_state.as_deref().unwrap_or_default())
+    }
+
+    /// The highest counter of another node that it would remember after a power cut.
+    pub(crate) fn has_seen(&self, node: NodeId) -> u64 {
+        let fields = |bytes: &[u8]| {
+            Empty::parse_from_bytes(bytes).expect("the core encoded it").unknown_fields
+        };
+        let hard = fields(self.durable.hard_state.as_deref().unwrap_or_default());
+        let sightings = hard.get(7).into_iter().flat_map(|field| &field.length_delimited);
+        let mut sightings = sightings.map(|bytes| fields(bytes));
+        let of_node = sightings.find(|it| it.get(1).is_some_and(|id| id.fixed64 == [node.get()]));
+        of_node.and_then(|it| it.get(2)?.varint.last().copied()).unwrap_or(0)
+    }
+
+    /// The term and index of the last entry that it would have after a power cut, if its log has any.
+    pub(crate) fn durable_log_end(&self) -> Option<(u64, u64)> {
+        self.durable.log.last_key_value().map(|(index, (term, _))| (*term, *index))
     }
 
     pub(crate) fn term_at(&self, index: u64) -> Option<u64> {

@@ -79,6 +79,14 @@ marks! {
     Resumed,
     /// A leader put a node that was rolled back in doubt.
     RollbackDetected,
+    /// A disk was reverted, and one of the limits in the manual ended the run.
+    RevertUndetectable,
+    /// A restarted node waited for a witness.
+    Held,
+    /// A quorum alone served again, after an operator had vouched for a node that waited.
+    VouchedOnline,
+    /// A node stopped, since it held another history than a side with a leader.
+    HistoryConflict,
     /// An empty node was admitted to replace the member of its name.
     CameBackEmpty,
     /// A node in doubt was admitted to replace its old ID.

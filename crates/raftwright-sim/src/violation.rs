@@ -58,6 +58,15 @@ pub enum Rule {
     SilentInDoubt,
     /// An ID never speaks from a directory that has missed some of what that ID said.
     OneHistory,
+    /// A directory that was reverted in place promises nothing that it would have refused before.
+    RevertIsHarmless,
+    /// A running node falls into doubt only if its disk has been reverted.
+    NoFalseDoubt,
+    /// No command or snapshot of one history is put on top of another.
+    NeverMixes,
+    /// Nothing happens that no protocol could prevent. A random run that meets such a limit, as the
+    /// manual states them, ends there and passes.
+    KnownLimit,
     /// An ID votes for one candidate a term.
     OneVote,
     /// A member that answers is never replaced, demoted or turned away unasked.

@@ -2,7 +2,7 @@
 
 use raft::{
     Raft, StateRole,
-    eraftpb::{EntryType, Message, MessageType::*},
+    eraftpb::{Entry, EntryType, Message, MessageType::*},
 };
 
 use crate::{
@@ -21,6 +21,8 @@ pub enum Rejected {
     Stale,
     /// The leader remembers entries that this node acknowledged and no longer has.
     Forgotten { commit: u64 },
+    /// Its entries have the indexes and terms of some in this log, and are of another history.
+    OtherHistory,
 }
 
 pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Rejected> {
@@ -49,7 +51,12 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Rejected
                 term = entry.term;
             }
             // Only a snapshot can give a newcomer its configuration.
-            require(m.index > 0, "it starts at entry 1, which no log holds")
+            require(m.index > 0, "it starts at entry 1, which no log holds")?;
+            if m.term >= raft.term && is_of_other_history(raft, m) {
+                Err(Rejected::OtherHistory)
+            } else {
+                Ok(())
+            }
         }
         MsgHeartbeat if m.term >= raft.term && m.commit > log.last_index() => {
             Err(Rejected::Forgotten { commit: m.commit })
@@ -89,4 +96,20 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Rejected
         | MsgRequestPreVoteResponse => Ok(()),
         _ => Err(Rejected::Malformed("its type is never sent between nodes")),
     }
+}
+
+/// Whether an append differs from this log at an entry that raft would take for equal.
+fn is_of_other_history(raft: &Raft<Log>, m: &Message) -> bool {
+    let log = raft.store();
+    // Entries that raft has yet to hand to the log have just passed this check themselves.
+    let has =
+        |index, term| index < raft.raft_log.unstable.offset && log.term_at(index) == Some(term);
+    let hash = m.context[..].try_into().map_or(0, u64::from_le_bytes);
+    let has_other_nonce = |entry: &Entry| {
+        let header = LogEntry(entry.clone()).header().ok().flatten();
+        log.lineage().has_other_nonce(entry.index, header.map_or(0, |header| header.nonce))
+    };
+    let mut repeated = m.entries.iter().take_while(|entry| has(entry.index, entry.term));
+    has(m.index, m.log_term)
+        && (log.lineage().contradicts(m.index, hash) || repeated.any(has_other_nonce))
 }

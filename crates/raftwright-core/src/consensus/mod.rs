@@ -22,7 +22,7 @@ pub use self::{guard::Rejected, ready::Outbox};
 use crate::{
     format::{LogEntry, proto as pb},
     io::Io,
-    state::{ReplicatedState, Snapshot},
+    state::{ClusterConfig, ReplicatedState, Snapshot},
     store::{Log, Store},
     transport::Peers,
     types::{Error, ErrorCode, NodeId, Route, Settings, Time},
@@ -168,6 +168,33 @@ impl Consensus {
         Some(Route { leader, term, link: Some(peers.links.route(leader)?) })
     }
 
+    /// The last entry's term and index, by which raft compares two logs.
+    pub fn log_end(&self) -> (u64, u64) {
+        (self.raft().raft_log.last_term(), self.last_index())
+    }
+
+    /// The last committed entry that the log's lineage covers.
+    pub fn settled_index(&self) -> u64 {
+        self.committed().min(self.raft().raft_log.unstable.offset - 1).min(self.log().last())
+    }
+
+    /// Takes the lineage of a snapshot that raft has just put in the log's place.
+    pub fn continue_from(&mut self, state: &ReplicatedState) {
+        self.log_mut().continue_from(state);
+    }
+
+    /// Whether this node is, or follows, a leader that a majority has answered lately.
+    pub fn is_confirmed(&self, io: &Io, peers: Peers, config: &ClusterConfig) -> bool {
+        let Some(Route { leader, term, .. }) = self.route(io, peers) else { return false };
+        if leader != peers.me.id {
+            return peers.get(leader).is_some_and(|peer| peer.is_confirmed_leader(term));
+        }
+        let is_recent = |at| io.now().since(at) <= io.election_timeout();
+        config
+            .failure_tolerance(|id| id == leader || self.heard(id).is_some_and(is_recent))
+            .is_some()
+    }
+
     pub fn last_index(&self) -> u64 {
         self.raft().raft_log.last_index()
     }
@@ -216,7 +243,8 @@ impl Consensus {
         self.raw.raft.become_follower(self.raw.raft.term, raft::INVALID_ID);
     }
 
-    pub fn tick(&mut self, io: &mut Io) {
+    /// Moves raft's clock on. Unless it `may_campaign`, a timeout starts no election.
+    pub fn tick(&mut self, io: &mut Io, may_campaign: bool) {
         let raft = &self.raw.raft;
         let key = (raft.state, raft.term);
         if self.drawn_for != key || raft.election_elapsed == 0 {
@@ -224,7 +252,7 @@ impl Consensus {
             self.timeout = self.election_ticks + io.mint() as usize % self.election_ticks;
         }
         self.raw.raft.set_randomized_election_timeout(self.timeout);
-        if self.is_leading() || self.can_campaign() {
+        if self.is_leading() || (may_campaign && self.can_campaign()) {
             self.raw.tick();
         } else {
             // The lease on the old leader must still run out, or this node would refuse all votes.

@@ -7,7 +7,7 @@ use raft::{
 
 use super::Consensus;
 use crate::{
-    format::{LogEntry, proto as pb},
+    format::LogEntry,
     io::{Io, debug},
     store::Store,
     types::Error,
@@ -80,14 +80,7 @@ impl Consensus {
         let eraftpb::HardState { term, vote, commit, .. } = state;
         let has_voted = (store.hard_state().term, store.hard_state().vote) != (term, vote);
         debug_assert!(!has_voted || ready.must_sync(), "a term or a vote is always synced");
-        let last_index = log.last();
-        store.set_hard_state(pb::HardState {
-            term,
-            vote,
-            commit,
-            last_index,
-            ..Default::default()
-        });
+        store.set_raft_state(term, vote, commit, log.last());
         if ready.must_sync() {
             store.write(io, entries);
         }
@@ -102,6 +95,13 @@ impl Consensus {
         // Raft's heartbeat commits by index alone. With the term, the follower can check its entry.
         for beat in messages.iter_mut().filter(|m| m.msg_type == MessageType::MsgHeartbeat) {
             beat.commit_term = self.raft().raft_log.term(beat.commit).unwrap_or(0);
+        }
+        // Likewise, with the hash of the entry that an append follows, it can check its history.
+        for append in messages.iter_mut().filter(|m| m.msg_type == MessageType::MsgAppend) {
+            let hash = self.log().lineage().hash_at(append.index);
+            if hash != 0 {
+                append.context = hash.to_le_bytes().to_vec().into();
+            }
         }
         let mut later = ready.take_persisted_messages();
         messages.extend(later.extract_if(.., |m| m.msg_type == MessageType::MsgHeartbeatResponse));

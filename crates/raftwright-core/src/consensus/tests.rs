@@ -6,7 +6,7 @@ use super::*;
 
 use super::ready::Outbox;
 use crate::{
-    state::{ClusterConfig, ConfigChange, Joint},
+    state::{ConfigChange, Joint},
     types::ClusterId,
     types::limits::MAX_COUNTER,
 };
@@ -64,7 +64,7 @@ impl Node {
     }
 
     fn tick_past_any_timeout(&mut self) {
-        (0..50).for_each(|_| self.consensus.tick(&mut self.io));
+        (0..50).for_each(|_| self.consensus.tick(&mut self.io, true));
     }
 }
 
@@ -214,7 +214,7 @@ fn no_campaign_starts_with_entries_unsynced() {
     node.receive(message(MsgTimeoutNow, 2, 1, 2)).unwrap();
     assert!(!node.consensus.campaign());
     node.sync();
-    node.consensus.tick(&mut node.io);
+    node.consensus.tick(&mut node.io, true);
     assert!(node.consensus.is_leading());
 }
 
@@ -228,7 +228,7 @@ fn no_campaign_starts_with_a_snapshot_unapplied() {
     node.tick_past_any_timeout();
     assert_eq!(node.sync(), []);
     node.consensus.applied_to(9);
-    node.consensus.tick(&mut node.io);
+    node.consensus.tick(&mut node.io, true);
     assert_eq!(node.sync(), [MsgRequestPreVote, MsgRequestPreVote]);
 }
 
@@ -264,7 +264,7 @@ fn election_timeouts_come_from_the_seed_alone() {
     let ticks_to_campaign = || {
         let mut node = Node::new(1, 3, 0);
         let campaigns = |_: &u32| {
-            node.consensus.tick(&mut node.io);
+            node.consensus.tick(&mut node.io, true);
             !node.sync().is_empty()
         };
         (0..400).filter(campaigns).collect::<Vec<_>>()

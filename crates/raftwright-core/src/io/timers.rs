@@ -32,6 +32,8 @@ pub enum Timer {
     Failover,
     /// `member`: the pause between two campaigns of a node that has had no leader since its start.
     FirstCampaign,
+    /// `member`: the pause between two steps of the counter that peers witness.
+    StepCounter,
     /// `member`: the pause between two trims of the log and its cache.
     TrimLog,
     /// `lifecycle`: when to propose a set of founders.

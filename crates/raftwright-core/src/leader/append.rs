@@ -11,7 +11,7 @@ use crate::{
     io::{Io, Timer, debug},
     state::ClusterConfig,
     types::limits::MAX_FRAME_BYTES,
-    types::{NodeId, Time},
+    types::{NodeId, ONE_HISTORY_LEVEL, Time},
 };
 
 /// When only the leader writes, followers learn a commit from the next append, or after this long.
@@ -31,6 +31,8 @@ pub struct Appender {
     /// The cluster's elapsed time at one moment of this node's clock.
     clock: (Time, Duration),
     appended: BTreeMap<NodeId, Appended>,
+    /// Stamped on each entry, or 0 while the feature level does not allow it.
+    nonce: u64,
     /// The index of the last change of the configuration that was appended.
     last_change: u64,
     /// The commit index that followers have been sent.
@@ -44,6 +46,7 @@ impl Appender {
         Self {
             clock: (now, elapsed),
             appended: BTreeMap::new(),
+            nonce: 0,
             last_change: 0,
             announced: 0,
             served_at: None,
@@ -63,7 +66,20 @@ impl Appender {
 
     fn header(&self, io: &Io, kind: HeaderKind) -> pb::Header {
         let elapsed_us = self.elapsed(io.now()).as_micros() as u64;
-        pb::Header { format: pb::FORMAT, elapsed_us, kind: Some(kind), ..Default::default() }
+        pb::Header {
+            format: pb::FORMAT,
+            elapsed_us,
+            kind: Some(kind),
+            nonce: self.nonce,
+            ..Default::default()
+        }
+    }
+
+    /// Draws this term's nonce, once every member can read it.
+    pub fn start_stamping(&mut self, io: &mut Io, config: &ClusterConfig) {
+        if self.nonce == 0 && config.feature_level >= ONE_HISTORY_LEVEL {
+            self.nonce = io.mint();
+        }
     }
 
     /// Appends a member's entry. `false` if it should be offered again, as any new one is

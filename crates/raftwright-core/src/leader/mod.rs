@@ -62,13 +62,20 @@ pub struct Leader {
 
 impl Leader {
     /// `elapsed` is the cluster's elapsed time now.
-    pub fn new(io: &Io, consensus: &Consensus, elapsed: Duration) -> Self {
+    pub fn new(
+        io: &mut Io,
+        consensus: &Consensus,
+        config: &ClusterConfig,
+        elapsed: Duration,
+    ) -> Self {
         debug_assert!(consensus.is_leading());
+        let mut appender = Appender::new(io.now(), elapsed);
+        appender.start_stamping(io, config);
         Self {
             term: consensus.term(),
             first_index: consensus.last_index(),
             elected_at: io.now(),
-            appender: Appender::new(io.now(), elapsed),
+            appender,
             reads: ReadIndex::default(),
             uploads: Uploads::default(),
             health: HealthMonitor::default(),
@@ -248,6 +255,7 @@ impl Leader {
         let config = &state.config;
         self.handover.set_stopping(is_stopping);
         self.appender.forget_removed(config);
+        self.appender.start_stamping(io, config);
         self.health.assess(io, peers, consensus, config, applied);
         // Until an entry of this term has applied, the configuration may lack what earlier leaders
         // committed.

@@ -159,6 +159,7 @@ impl Doubt {
             let progress = self.joining.explain(io, peers);
             return format!("{found}. {refusal}It is taking a new ID: {progress}");
         }
+        let address = &peers.me.profile.address;
         let movable = match DoubtCause::of(metadata) {
             Some(DoubtCause::Moved) => {
                 " If disks here change address and are never cloned, set `movable`."
@@ -167,8 +168,8 @@ impl Doubt {
         };
         format!(
             "{found}. {refusal}It waits for the other members to have a leader, which lets it \
-             replace its old self. If they cannot, and this is the only copy and is current, stop \
-             the node and run {vouch}.{movable}"
+             replace its old self. If they cannot, and this is the only copy and is current, run \
+             `raftwright vouch --addr {address}`, or stop the node and run {vouch}.{movable}"
         )
     }
 }

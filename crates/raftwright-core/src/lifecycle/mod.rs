@@ -6,6 +6,7 @@ mod duplicate;
 mod formation;
 mod founding;
 mod gate;
+mod history;
 mod joining;
 mod lookout;
 pub mod offline;
@@ -18,6 +19,7 @@ mod start;
 pub use self::{
     duplicate::check_duplicate,
     gate::{Gate, rejects_hello},
+    history::{check_history, settle_conflict},
     phase::Phase,
     refusal::{accept_refusal, final_refusal},
     run_state::RunState,

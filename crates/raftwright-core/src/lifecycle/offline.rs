@@ -276,7 +276,8 @@ impl Offline {
         let members = answers
             .iter()
             .filter(|status| status.cluster_id.map(ClusterId::get) == Some(metadata.cluster));
-        let members: Vec<_> = members.filter(|status| status.state != State::InDoubt).collect();
+        let members: Vec<_> =
+            members.filter(|status| status.state != State::InDoubt && !status.held).collect();
         let answering = |id| members.iter().any(|status| status.id == id);
         let listed =
             names(self.config.members().filter(|m| m.votes() && answering(m.id))).join(", ");

@@ -20,7 +20,7 @@ use crate::{
     state::Snapshot,
     store::{DoubtCause, Log, Store},
     transport::{Links, LocalNode, Peers},
-    types::{ClusterId, Error, NodeId},
+    types::{ClusterId, Error, ErrorCode, NodeId},
 };
 
 pub enum Phase {
@@ -285,7 +285,7 @@ impl Phase {
         }
     }
 
-    /// Falls into doubt, since the leader remembers entries that this node lacks.
+    /// Falls into doubt, since a peer remembers something of this node that its disk lacks.
     pub fn handle_rollback(
         &mut self,
         io: &mut Io,
@@ -334,6 +334,25 @@ impl Phase {
             *slot = None;
             end_doubt(io, me, store, me.id);
             replica.take_new_id(io, me.id, store)?;
+        }
+        Ok(())
+    }
+
+    /// Takes an operator's word that this directory is the only copy, and is current.
+    pub fn vouch(&self, io: &Io, peers: Peers, store: &mut Store) -> Result<(), Error> {
+        let Self::Member(replica, doubt) = self else {
+            let message = "this node has not joined a cluster, so there is nothing to vouch for. \
+                           Check the address; `raftwright status` says what the node waits for.";
+            return Err(Error::new(ErrorCode::Misuse, message));
+        };
+        if doubt.is_none() && replica.probation(io, peers, store).is_none() {
+            info!(io.logger(), "needs no vouching, since it has caught up with a leader");
+            return Ok(());
+        }
+        info!(io.logger(), "an operator vouches for this data directory");
+        store.vouch_for_counter(replica.highest_seen(peers));
+        if doubt.is_some() {
+            store.vouch(io.settings().fingerprint);
         }
         Ok(())
     }

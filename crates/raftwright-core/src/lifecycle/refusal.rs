@@ -40,6 +40,11 @@ pub fn final_refusal(settings: &Settings, refusal: &Error) -> Error {
             "Its ID never returns. To join again as a new member, {reset} and start the node, or \
              set `on_removed = \"rejoin\"`."
         ),
+        ErrorCode::HistoryConflict => format!(
+            "To join the other side, {reset} and start the node. To keep this history instead, stop \
+             and reset the others, and run {}.",
+            settings.command("recover")
+        ),
         _ => format!("To add this machine as a new member, {reset} and give it its own name."),
     };
     Error::new(refusal.code(), format!("{} {cure}", refusal.message()))

@@ -63,6 +63,7 @@ fn settle_vouch(io: &Io, store: &mut Store) {
         return;
     }
     // The vouch is honoured. A node in doubt keeps it until it has looked for its original.
+    store.vouch_for_counter(0);
     if !is_in_doubt {
         info!(io.logger(), "an operator vouched for this data directory, which is not in doubt");
         store.revoke_vouch();

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use slog::{info, warn};
 
-use super::{Replica, head_start::HeadStart};
+use super::{Replica, head_start::HeadStart, witness::CatchUp};
 use crate::{
     client::Writes,
     format::{LogEntry, proto as pb},
@@ -119,6 +119,9 @@ impl Replica {
         }
         writes.observe(io, self.state.sessions.of(me.id), index);
         if writes.opened_at().is_some() {
+            if me.claims.is_none() {
+                self.catch_up = CatchUp::Done;
+            }
             self.applier.head_start.check_ended()?;
         }
         // An installed snapshot is ahead of `limit` until it is synced.

@@ -5,8 +5,8 @@
 //! follower then forgets the leader, and the voters campaign in order of ID. If the leader is in
 //! fact well, those that still hear it say no, so a wrong guess unseats nobody.
 //!
-//! **The first election.** In a cluster that has just formed or restarted, the voter with the
-//! lowest ID campaigns as soon as a majority is in touch.
+//! **The first election.** In a cluster that has just formed or restarted, the voter with the best
+//! log, and then the lowest ID, campaigns as soon as a majority is in touch.
 
 use raft::eraftpb::{Message, MessageType};
 
@@ -15,7 +15,7 @@ use crate::{
     io::{Io, Timer, debug},
     state::{ClusterConfig, ReplicatedState},
     store::Store,
-    transport::{Peers, Problem, Reach},
+    transport::{Peer, Peers, Problem, Reach},
     types::{NodeId, Time},
 };
 
@@ -68,15 +68,21 @@ impl Elections {
         consensus.step_down();
     }
 
+    pub fn is_failing_over(&self) -> bool {
+        self.failover.is_some()
+    }
+
     /// Campaigns if it is this node's turn in a failover.
-    pub fn fail_over(&mut self, io: &mut Io, consensus: &mut Consensus) {
+    pub fn fail_over(&mut self, io: &mut Io, consensus: &mut Consensus, may_campaign: bool) {
         let Some(Failover { term, until }) = self.failover else { return };
         if consensus.leader().is_some() || term != consensus.term() || io.now() >= until {
             self.end_failover(io);
         } else if io.timers.has_expired(Timer::Failover) {
             // A voter that had yet to notice, or a sync in progress, may spoil this try.
             io.timers.start(Timer::Failover, io.heartbeat());
-            consensus.campaign();
+            if may_campaign {
+                consensus.campaign();
+            }
         }
     }
 
@@ -101,7 +107,13 @@ impl Elections {
         let (me, config) = (peers.me.id, &state.config);
         let linked = |id| peers.member(state.cluster, id);
         let mut voters = config.members().filter(|m| m.votes()).filter_map(|m| linked(m.id));
-        let is_first = voters.all(|peer| peer.status.leader == 0 && peer.id > me);
+        let goes_later = |peer: &Peer| {
+            // A released node does not say where its log ends, and goes by the ID alone.
+            let theirs =
+                Some(peer.log_end()).filter(|end| *end != (0, 0)).unwrap_or(consensus.log_end());
+            (theirs, me) < (consensus.log_end(), peer.id)
+        };
+        let is_first = voters.all(|peer| peer.status.leader == 0 && goes_later(peer));
         let has_quorum = config.failure_tolerance(|id| id == me || linked(id).is_some()).is_some();
         let is_waiting = consensus.is_candidate()
             || consensus.leader().is_some()

@@ -45,7 +45,7 @@ impl Leadership {
             }
             // At least this much has passed, so a change of leader sets no time to live back.
             let elapsed = state.elapsed + io.now().since(self.stamp_seen_at);
-            self.leader = term.map(|_| Leader::new(io, consensus, elapsed));
+            self.leader = term.map(|_| Leader::new(io, consensus, &state.config, elapsed));
             self.has_changed = true;
         }
         self.leader.as_mut()

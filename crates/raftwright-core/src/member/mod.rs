@@ -5,15 +5,20 @@ mod elections;
 mod forwarding;
 mod head_start;
 mod leadership;
+mod probation;
 mod receive;
 mod replicate;
 mod report;
 mod snapshots;
 mod stall;
+mod witness;
 
 use std::collections::BTreeMap;
 
-use self::{apply::Applier, elections::Elections, head_start::HeadStart, leadership::Leadership};
+use self::{
+    apply::Applier, elections::Elections, head_start::HeadStart, leadership::Leadership,
+    witness::CatchUp,
+};
 pub use self::{
     receive::Finding,
     stall::{StallDetector, explain_stall},
@@ -40,6 +45,7 @@ pub struct Replica {
     download: Option<Download>,
     leadership: Leadership,
     elections: Elections,
+    catch_up: CatchUp,
     has_changed: bool,
 }
 
@@ -77,6 +83,7 @@ impl Replica {
             download: None,
             leadership: Leadership::new(io.now()),
             elections: Elections::default(),
+            catch_up: CatchUp::begin(io),
             has_changed: false,
         })
     }
@@ -162,7 +169,10 @@ impl Replica {
         // A node in doubt takes no part in elections.
         if peers.me.claims.is_none() {
             self.hear_followers(io, peers);
-            self.consensus.tick(io);
+            let may_campaign = self.may_campaign(io, peers, store);
+            self.consensus.tick(io, may_campaign);
+            self.check_catch_up(io, peers);
+            self.step_counter(io, peers, store);
         }
         if let Some((leader, consensus)) = self.leader_mut(io) {
             leader.tick(io, consensus);
@@ -178,13 +188,16 @@ impl Replica {
 
     /// The duties that can wait for a tick or for a change: the leader's, or else early elections.
     pub fn reconcile(&mut self, io: &mut Io, peers: Peers, store: &Store, is_stopping: bool) {
+        let may_campaign = self.may_campaign(io, peers, store);
         let (applied, consensus, state) =
             (self.applier.applied(), &mut self.consensus, &self.state);
         if let Some(leader) = self.leadership.get_mut(io, consensus, state) {
             leader.reconcile(io, peers, consensus, state, applied, is_stopping);
         } else if !is_stopping {
             self.elections.notice_lost_leader(io, peers, consensus, state);
-            self.elections.campaign_first(io, peers, store, consensus, state);
+            if may_campaign {
+                self.elections.campaign_first(io, peers, store, consensus, state);
+            }
         }
     }
 
@@ -211,6 +224,7 @@ impl Replica {
     /// Gives up every part in the cluster, on falling into doubt.
     pub fn withdraw(&mut self, io: &mut Io) {
         self.consensus.step_down();
+        self.catch_up = CatchUp::begin(io);
         self.elections.end_failover(io);
         if let Some(download) = self.download.take() {
             download.discard(io);

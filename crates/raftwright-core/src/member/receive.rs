@@ -20,8 +20,10 @@ use crate::{
 #[must_use]
 pub enum Finding {
     Nothing,
-    /// The leader remembers entries that this node acknowledged and no longer has.
+    /// A peer remembers something of this node that its disk no longer has.
     RolledBack,
+    /// The sender has a history that this node's log is no part of.
+    OtherHistory,
 }
 
 impl Replica {
@@ -41,10 +43,18 @@ impl Replica {
                 return Ok(Finding::Nothing);
             }
         };
-        match self.consensus.check(from, &message) {
+        let checked = self.consensus.check(from, &message);
+        let probation = self.probation(io, peers, store).zip(peers.get(from));
+        let is_admitted =
+            probation.is_none_or(|(probation, peer)| probation.admits(peer, &message));
+        match checked {
+            Ok(()) if !is_admitted => {}
             Ok(()) if message.msg_type == MessageType::MsgSnapshot => {
                 match Snapshot::from_raft(message.get_snapshot()) {
                     Ok(snapshot) if snapshot.state.cluster == self.cluster() => {
+                        if self.is_contradicted_by(&snapshot) {
+                            return Ok(Finding::OtherHistory);
+                        }
                         self.handle_snapshot(io, peers, store, writes, message, snapshot)?;
                     }
                     Ok(_) => self.warn_of_dropped(io, from, "its snapshot is of another cluster"),
@@ -59,6 +69,7 @@ impl Replica {
                 self.consensus.step(io, store, message);
             }
             Err(Rejected::Stale) => {}
+            Err(Rejected::OtherHistory) => return Ok(Finding::OtherHistory),
             Err(Rejected::Malformed(why)) => self.warn_of_dropped(io, from, why),
             Err(Rejected::Forgotten { commit }) => {
                 io.warn(format!("the leader saw this node store entry {commit}, which it lacks"));
@@ -75,6 +86,12 @@ impl Replica {
         let is_new =
             |entry: &Entry| entry.index > log.committed && !log.match_term(entry.index, entry.term);
         last_stamped.is_some_and(is_new) && message.term >= self.consensus.term()
+    }
+
+    /// Whether installing a snapshot would overwrite entries that this node knows to be committed.
+    fn is_contradicted_by(&self, snapshot: &Snapshot) -> bool {
+        let index = self.consensus.settled_index().min(snapshot.state.index);
+        snapshot.state.lineage.contradicts(index, self.consensus.log().lineage().hash_at(index))
     }
 
     fn warn_of_dropped(&self, io: &mut Io, from: NodeId, why: &str) {

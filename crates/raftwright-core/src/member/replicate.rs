@@ -23,7 +23,8 @@ impl Replica {
         writes: &mut Writes,
         reads: &mut Reads,
     ) -> Result<(), Error> {
-        self.elections.fail_over(io, &mut self.consensus);
+        let may_campaign = self.elections.is_failing_over() && self.may_campaign(io, peers, store);
+        self.elections.fail_over(io, &mut self.consensus, may_campaign);
         let confirmed = self.run_raft(io, peers, store)?;
         self.answer_reads(io, peers.me.id, reads, confirmed);
         self.apply(io, peers.me, store, writes)?;

@@ -5,6 +5,7 @@ use crate::{
     format::proto as pb,
     io::Io,
     membership::{MembershipView, autopilot},
+    store::Store,
     transport::Peers,
     types::{NodeId, Stall},
 };
@@ -15,9 +16,29 @@ impl Replica {
         MembershipView::new(io, peers, &self.consensus, &self.state, self.applied())
     }
 
+    /// Whether this node is, or follows, a leader that a majority answers.
+    pub fn is_confirmed(&self, io: &Io, peers: Peers) -> bool {
+        self.consensus.is_confirmed(io, peers, self.config())
+    }
+
+    /// What its directory holds and has seen. It tells peers this also while in doubt.
+    pub fn evidence(&self, store: &Store) -> pb::PeerStatus {
+        let ((last_term, last_index), commit) =
+            (self.consensus.log_end(), self.consensus.settled_index());
+        pb::PeerStatus {
+            counter: store.public_counter(),
+            seen: store.hard_state().seen.clone(),
+            last_term,
+            last_index,
+            commit,
+            lineage: self.consensus.log().lineage().hash_at(commit),
+            ..Default::default()
+        }
+    }
+
     /// What to tell peers, besides the join state. `is_idle` says that no request waits on this
     /// node.
-    pub fn status(&self, io: &Io, peers: Peers, is_idle: bool) -> pb::PeerStatus {
+    pub fn status(&self, io: &Io, peers: Peers, store: &Store, is_idle: bool) -> pb::PeerStatus {
         let (snapshot_received, snapshot_size) = self.download_progress().unwrap_or_default();
         let leader = self.route(io, peers).map(|route| route.leader);
         let original = self.config().member(peers.me.id).and_then(|me| me.replaces);
@@ -28,7 +49,6 @@ impl Replica {
                 .map(|id| peers.profile_of(id).address.clone())
                 .unwrap_or_default(),
             applied: self.applied(),
-            commit: self.consensus.committed(),
             provenance: self.config().provenance.clone().into(),
             snapshot_received,
             snapshot_size,
@@ -38,7 +58,9 @@ impl Replica {
             stall: Stall::to_wire(peers.me.stall),
             config_version: self.config().version,
             health: self.leader().map(|leader| leader.health().collect()).unwrap_or_default(),
-            ..Default::default()
+            confirmed: self.is_confirmed(io, peers),
+            held: self.is_held(io, peers, store),
+            ..self.evidence(store)
         }
     }
 

@@ -109,6 +109,7 @@ impl Replica {
         // The Ready runs at once, so that the snapshot and the emptied log are one write.
         store.install_snapshot(&snapshot);
         self.run_raft(io, peers, store)?;
+        self.consensus.continue_from(&snapshot.state);
         self.snapshots.adopt(io, &mut self.consensus, &snapshot);
         self.applier.restore(io, &snapshot);
         self.leadership.saw_stamp(io.now());

@@ -132,12 +132,16 @@ impl<'a> MembershipView<'a> {
 
     pub fn explain_no_leader(&self) -> String {
         let config = self.config;
-        let answers = |id| self.health(id).silent_ms == 0;
+        let is_held = |id| self.peers.get(id).is_some_and(|peer| peer.status.held);
+        let answers = |id| self.health(id).silent_ms == 0 && !is_held(id);
         let voters = config.members().filter(|member| member.votes());
         let missing: Vec<_> = (voters.clone().filter(|voter| !answers(voter.id)))
             .map(|voter| {
                 let address = &voter.profile.address;
                 let why = match self.peers.get(voter.id) {
+                    Some(_) if is_held(voter.id) => {
+                        "it waits for a witness, and its own status says how to end that".into()
+                    }
                     Some(_) => "silent".into(),
                     None => self.peers.links.describe(address),
                 };

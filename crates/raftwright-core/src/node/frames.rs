@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Core;
 use crate::{
     format::{Body, JoinState, admin, proto as pb},
-    lifecycle::{Phase, check_duplicate, rejects_hello},
+    lifecycle::{Phase, check_duplicate, check_history, rejects_hello, settle_conflict},
     member::Finding,
     snapshot::read_chunk,
     transport::{Party, Peers, Problem},
@@ -57,13 +57,26 @@ impl Core {
             check_duplicate(&self.io, &self.me, &mut self.store, &address, hello)?;
             self.handle_refusal(hello.get_refusal());
         }
+        if let Some(Party::Node(id)) = self.links.party(link) {
+            self.compare_history(id)?;
+        }
         self.phase.check_original(&self.io, Peers::new(&self.me, &self.links), &mut self.store)
+    }
+
+    fn compare_history(&mut self, id: NodeId) -> Result<(), Error> {
+        match self.phase.replica().filter(|_| !self.run_state.has_ended()) {
+            Some(replica) => check_history(&mut self.io, &self.me, &mut self.links, replica, id),
+            None => Ok(()),
+        }
     }
 
     fn handle_peer(&mut self, from: NodeId, link: LinkId, body: Body) -> Result<(), Error> {
         let Self { io, store, me, links, phase, .. } = self;
         match (body, &*phase) {
-            (Body::status(status), _) => links.handle_status(io, me, from, status),
+            (Body::status(status), _) => {
+                links.handle_status(io, me, from, status);
+                self.compare_history(from)?;
+            }
             (Body::goodbye(refusal), _) => {
                 let is_member =
                     links.peer(from).is_some_and(|p| p.join_state().bound_to().is_some());
@@ -96,9 +109,13 @@ impl Core {
             Body::raft(bytes) => {
                 let finding =
                     replica.handle_raft(io, peers, store, &mut requests.writes, from, &bytes)?;
-                if finding == Finding::RolledBack {
-                    phase.handle_rollback(io, me, links, store);
-                    self.announce();
+                match finding {
+                    Finding::Nothing => {}
+                    Finding::OtherHistory => settle_conflict(io, me, links, replica, from)?,
+                    Finding::RolledBack => {
+                        phase.handle_rollback(io, me, links, store);
+                        self.announce();
+                    }
                 }
             }
             Body::read_answer(answer) => {

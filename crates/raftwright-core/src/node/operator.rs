@@ -8,6 +8,7 @@ use crate::{
     format::{admin, proto as pb},
     member::Replica,
     state::Joint,
+    transport::Peers,
     types::{
         Error, ErrorCode, LinkId, NodeId, Published, Reply, Request, RequestId, Time,
         check_publication,
@@ -40,9 +41,10 @@ impl Core {
     }
 
     /// The answer, if this node can give it by itself.
-    fn answer_at_once(&self, request: &Request) -> Option<Result<Reply, Error>> {
+    fn answer_at_once(&mut self, request: &Request) -> Option<Result<Reply, Error>> {
         match *request {
             Request::Status => Some(Ok(Reply::Status(Box::new(self.status())))),
+            Request::Vouch => Some(self.vouch().map(|()| Reply::Done)),
             Request::History => Some(Ok(Reply::History(self.history()))),
             Request::Published { stale: true, .. } if self.stale_reads.are_allowed => {
                 Some(Ok(Reply::Published(self.published())))
@@ -56,6 +58,14 @@ impl Core {
             })),
             _ => None,
         }
+    }
+
+    fn vouch(&mut self) -> Result<(), Error> {
+        if let Some(refusal) = self.run_state.refusal() {
+            return Err(refusal);
+        }
+        self.needs_reconcile = true;
+        self.phase.vouch(&self.io, Peers::new(&self.me, &self.links), &mut self.store)
     }
 
     /// Queues a request that has to wait.

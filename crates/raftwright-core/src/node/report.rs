@@ -46,6 +46,8 @@ pub struct Probe {
     /// The accounted bytes of its own writes until they apply, with those that nobody waits for any
     /// more.
     pub backlog_bytes: usize,
+    /// Whether it stays out of elections for want of a witness.
+    pub held: bool,
     /// What makes no progress in it.
     pub stall: Option<Stall>,
     /// How often it has turned a node or a client away since its start.
@@ -105,6 +107,12 @@ impl Core {
             (_, Phase::Refounding(refounding), _) => refounding.explain(store),
             (_, Phase::Joining(joining), _) => joining.explain(io, peers),
             (_, Phase::Member(replica, Some(doubt)), _) => doubt.explain(io, peers, store, replica),
+            (_, Phase::Member(replica, _), State::NoLeader)
+                if let Some(why) =
+                    replica.probation(io, peers, store).and_then(|it| it.explain()) =>
+            {
+                why
+            }
             (_, Phase::Member(replica, _), State::NoLeader) => {
                 replica.members(io, peers).explain_no_leader()
             }
@@ -129,6 +137,8 @@ impl Core {
             last_index: number(|r| r.consensus().log().last()),
             token: self.token(),
             backlog_bytes: self.requests.writes.accounted_bytes(),
+            held: self.state() == State::NoLeader
+                && replica.is_some_and(|r| r.is_held(&self.io, self.peers(), &self.store)),
             stall: self.me.stall,
             refused_peers: self.io.refused_peers(),
         }
@@ -148,6 +158,13 @@ impl Core {
             leader: probe.leader.map(|id| self.peers().profile_of(id).name.clone()),
             commit_index: probe.commit_index,
             applied_index: probe.applied_index,
+            held: probe.held,
+            feature_level: self
+                .phase
+                .replica()
+                .map(Replica::config)
+                .filter(|c| c.is_known())
+                .map(|c| c.feature_level),
             membership: self
                 .phase
                 .replica()

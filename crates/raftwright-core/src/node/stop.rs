@@ -77,6 +77,9 @@ impl Core {
             Some(cause) => error!(self.io.logger(), "stopped by {cause}"),
             None => info!(self.io.logger(), "stopped"),
         }
+        if let (None, Some(replica)) = (&cause, self.phase.replica()) {
+            replica.mark_clean_stop(&mut self.store);
+        }
         // After any other failure, what has gathered for the disk may be half of a step.
         if cause.as_ref().is_none_or(|cause| cause.code().is_identity()) {
             self.store.write(&mut self.io, Vec::new());

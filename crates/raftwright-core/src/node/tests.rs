@@ -148,3 +148,18 @@ fn a_reads_maximum_age_counts_from_the_time_that_is_set_after_it_arrives() {
     assert_eq!(read_after(Duration::ZERO), Some(Ok(())));
     assert_eq!(read_after(Duration::from_secs(10)), Some(Err(ErrorCode::Stopped)));
 }
+
+#[test]
+fn a_nodes_own_hello_under_an_earlier_id_is_no_peer() {
+    let mut core = unformed();
+    let hello = pb::Hello {
+        id: 2,
+        nonce: core.me.nonce,
+        cluster_name: core.io.settings().cluster.clone(),
+        profile: Some((&core.me.profile).into()).into(),
+        ..protocol_range(&core.io.settings().versions.protocol)
+    };
+    let link = accept(&mut core);
+    core.handle_frame(link, pb::frame(Body::hello(hello)));
+    assert!(closes(&mut core, link) && core.links.peers().next().is_none());
+}

@@ -10,7 +10,7 @@ use crate::{
     io::{Io, Output, Timer},
     leader::Answer,
     lifecycle::Phase,
-    member::Replica,
+    member::{Finding, Replica},
     transport::{Links, Peers},
     types::{ClusterId, Error, ErrorCode, State, Time},
 };
@@ -133,6 +133,9 @@ impl Core {
     fn reconcile_member(&mut self) {
         let Self { io, store, me, links, requests, phase, gate, run_state, .. } = self;
         let Some(replica) = phase.active_replica() else { return };
+        if replica.exchange_testimony(io, Peers::new(me, links), store) == Finding::RolledBack {
+            return phase.handle_rollback(io, me, links, store);
+        }
         replica.forward_requests(io, Peers::new(me, links), &mut requests.forwarded);
         replica.reconcile(io, Peers::new(me, links), store, run_state.is_stopping());
         // Before the gate, so that a node gets the answer to its own removal before its goodbye.
@@ -150,8 +153,9 @@ impl Core {
     pub(super) fn announce(&mut self) {
         let mut status = match &self.phase {
             Phase::Member(replica, None) => {
-                replica.status(&self.io, self.peers(), self.requests.is_idle())
+                replica.status(&self.io, self.peers(), &self.store, self.requests.is_idle())
             }
+            Phase::Member(replica, Some(_)) => replica.evidence(&self.store),
             Phase::Refounding(refounding) => {
                 let provenance = Some(refounding.provenance().clone()).into();
                 pb::PeerStatus { provenance, ..Default::default() }

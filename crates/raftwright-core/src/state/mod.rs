@@ -3,6 +3,7 @@
 //! All of it is a pure function of the log, so every member computes the same.
 
 mod config;
+mod lineage;
 mod published;
 mod replicated;
 mod session;
@@ -10,6 +11,7 @@ mod snapshot;
 
 pub use self::{
     config::{ClusterConfig, ConfigChange, Joint, Member, Profile, majority, names},
+    lineage::Lineage,
     replicated::{Effect, ReplicatedState, can_apply},
     session::Session,
     snapshot::Snapshot,

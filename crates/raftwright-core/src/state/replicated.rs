@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     config::{ClusterConfig, ConfigChange},
+    lineage::Lineage,
     session::Sessions,
 };
 use crate::{
@@ -47,6 +48,7 @@ pub struct ReplicatedState {
     pub last_command: Option<Position>,
     /// The last command of the data that this cluster was recovered or restored from.
     pub inherited: Option<Position>,
+    pub lineage: Lineage,
 }
 
 impl ReplicatedState {
@@ -63,6 +65,7 @@ impl ReplicatedState {
             published,
             last_command: None,
             inherited: None,
+            lineage: Lineage::default(),
         }
     }
 
@@ -79,7 +82,10 @@ impl ReplicatedState {
     pub fn apply(&mut self, entry: &LogEntry) -> Result<Effect, Error> {
         debug_assert_eq!(entry.index(), self.index + 1, "entries apply in order, and each once");
         (self.index, self.term) = (entry.index(), entry.term());
-        let Some(header) = entry.header()? else { return Ok(Effect::Nothing) };
+        let header = entry.header()?;
+        self.lineage.push(self.index, self.term, header.as_ref().map_or(0, |header| header.nonce));
+        self.lineage.prune(self.index);
+        let Some(header) = header else { return Ok(Effect::Nothing) };
         self.elapsed = self.elapsed.max(Duration::from_micros(header.elapsed_us));
         let damaged = |why| pb::corrupt(&format!("log entry {}", entry.index()), why);
         let (count, source) = match header.kind.ok_or_else(|| damaged("it is of no known kind"))? {
@@ -172,6 +178,7 @@ impl From<&ReplicatedState> for pb::ReplicatedState {
             published: state.published.to_proto().collect(),
             last_command: state.last_command.map(Into::into).into(),
             inherited: state.inherited.map(Into::into).into(),
+            lineage: state.lineage.to_proto().collect(),
             ..Self::default()
         }
     }
@@ -201,6 +208,8 @@ impl TryFrom<&pb::ReplicatedState> for ReplicatedState {
             published: Published::from_proto(&state.published),
             last_command: Position::from_proto(state.get_last_command()),
             inherited: Position::from_proto(state.get_inherited()),
+            lineage: Lineage::from_proto(&state.lineage, index)
+                .ok_or_else(|| pb::corrupt("a snapshot", "its lineage is out of order"))?,
         })
     }
 }

@@ -31,7 +31,7 @@ impl DoubtCause {
             Self::Copied => format!("is a copy of the one last used at {address}, or was restored"),
             Self::Restored => "was marked as restored".into(),
             Self::Forgotten => {
-                "lacks entries that the leader saw it store, so it was rolled back".into()
+                "lacks what another member saw it store, so it was rolled back".into()
             }
         })
     }

@@ -16,6 +16,7 @@ use raft::{
 use crate::{
     format::{HeaderKind, LogEntry, proto as pb},
     io::{Io, Output},
+    state::{Lineage, ReplicatedState},
     types::Error,
 };
 
@@ -35,18 +36,18 @@ struct EntrySummary {
 }
 
 impl EntrySummary {
-    fn of(entry: &LogEntry) -> Result<Self, Error> {
-        let commands = match entry.header()?.and_then(|header| header.kind) {
+    fn of(entry: &LogEntry, header: Option<pb::Header>) -> Self {
+        let commands = match header.and_then(|header| header.kind) {
             Some(HeaderKind::commands(commands)) => commands.count,
             Some(HeaderKind::recovered(count)) => count,
             _ => 0,
         };
-        Ok(Self {
+        Self {
             term: entry.term(),
             accounted_bytes: entry.accounted_bytes() as u32,
             commands,
             changes_configuration: entry.changes_configuration(),
-        })
+        }
     }
 }
 
@@ -62,6 +63,10 @@ pub struct Log {
     base: u64,
     base_term: u64,
     summaries: VecDeque<EntrySummary>,
+    /// Of every entry up to the last, committed or not.
+    lineage: Lineage,
+    /// The index of the snapshot that the lineage was taken from.
+    lineage_from: u64,
     /// A suffix of the log.
     tail: VecDeque<LogEntry>,
     tail_bytes: usize,
@@ -82,6 +87,8 @@ impl Log {
             base,
             base_term,
             summaries: VecDeque::new(),
+            lineage: Lineage::default(),
+            lineage_from: 0,
             tail: VecDeque::new(),
             tail_bytes: 0,
             runs: VecDeque::new(),
@@ -91,6 +98,16 @@ impl Log {
             snapshot: None,
             snapshot_wanted: Cell::new(false),
         }
+    }
+
+    /// Takes the lineage of the snapshot that the log continues, before any later entry is added.
+    pub fn continue_from(&mut self, state: &ReplicatedState) {
+        debug_assert!(self.summaries.is_empty());
+        (self.lineage, self.lineage_from) = (state.lineage.clone(), state.index);
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
     }
 
     /// Gives the state that raft starts from.
@@ -138,7 +155,11 @@ impl Log {
 
     /// Adds an entry that is on disk already.
     pub fn push_stored(&mut self, entry: &LogEntry) -> Result<(), Error> {
-        self.summaries.push_back(EntrySummary::of(entry)?);
+        let header = entry.header()?;
+        if entry.index() > self.lineage_from {
+            self.lineage.push(entry.index(), entry.term(), header.as_ref().map_or(0, |h| h.nonce));
+        }
+        self.summaries.push_back(EntrySummary::of(entry, header));
         Ok(())
     }
 
@@ -151,6 +172,7 @@ impl Log {
             while let Some(entry) = self.tail.pop_back_if(|entry| entry.index() >= first) {
                 self.tail_bytes -= entry.accounted_bytes();
             }
+            self.lineage.truncate(first);
             self.runs.clear();
             self.truncations += 1;
         }
@@ -180,6 +202,7 @@ impl Log {
         self.base_term = self.term_at(index).expect("the log is trimmed within its bounds");
         self.summaries.drain(..(index - self.base) as usize);
         self.base = index;
+        self.lineage.prune(index);
         while self.drop_oldest(index) {}
         self.runs.retain(|run| run.last().is_some_and(|entry| entry.index() > index));
     }

@@ -2,6 +2,7 @@
 //!
 //! Nothing outside this layer changes the metadata or the hard state but by a named operation.
 
+mod counter;
 mod doubt;
 mod log;
 mod metadata;
@@ -15,11 +16,18 @@ use crate::{
     io::{Io, Output, Write},
 };
 
+/// The parts of the hard state that an unsynced write may carry, and that some steps must wait for.
+#[derive(Clone, Copy, Default)]
+struct Synced {
+    commit: u64,
+    counter: u64,
+}
+
 struct PendingWrite {
     number: u64,
     bytes: usize,
-    /// The commit index that the write makes durable, if it syncs.
-    commit: Option<u64>,
+    /// What the write makes durable, if it syncs.
+    synced: Option<Synced>,
     /// A write that changes the join state always syncs.
     join_state: JoinState,
 }
@@ -38,9 +46,13 @@ pub struct Store {
     written: u64,
     last_sync: u64,
     issued_commit: u64,
-    syncing_commit: u64,
-    durable_commit: u64,
+    /// As of the last write that syncs, and of the last such that is done.
+    syncing: Synced,
+    durable: Synced,
     durable_join_state: JoinState,
+    /// The counter after this run's first step.
+    first_step: Option<u64>,
+    is_vouched: bool,
     has_changed: bool,
 }
 
@@ -59,8 +71,10 @@ impl Store {
             last_sync: 0,
             issued_commit: hard.commit,
             // What was read at start may have come from the page cache, unsynced.
-            syncing_commit: 0,
-            durable_commit: 0,
+            syncing: Synced::default(),
+            durable: Synced::default(),
+            first_step: None,
+            is_vouched: false,
             has_changed: false,
             hard,
         }
@@ -81,10 +95,11 @@ impl Store {
     }
 
     /// Takes raft's state, for the next write. Only `consensus` knows it.
-    pub fn set_hard_state(&mut self, hard: pb::HardState) {
-        debug_assert!(hard.term >= self.hard.term, "a term is never taken back");
-        debug_assert!(hard.commit >= self.hard.commit, "a commit is never taken back");
-        self.hard = hard;
+    pub fn set_raft_state(&mut self, term: u64, vote: u64, commit: u64, last_index: u64) {
+        let hard = &mut self.hard;
+        debug_assert!(term >= hard.term, "a term is never taken back");
+        debug_assert!(commit >= hard.commit, "a commit is never taken back");
+        (hard.term, hard.vote, hard.commit, hard.last_index) = (term, vote, commit, last_index);
     }
 
     /// Whether the join state, or the metadata's durability, has changed since the last call.
@@ -133,10 +148,10 @@ impl Store {
 
     /// Whether a commit index of at least `index` is durable. If not, sees to it.
     pub fn ensure_commit_is_durable(&mut self, io: &mut Io, index: u64) -> bool {
-        if self.syncing_commit < index {
+        if self.syncing.commit < index {
             self.write(io, Vec::new());
         }
-        self.durable_commit >= index
+        self.durable.commit >= index
     }
 
     /// Has the driver set the directory aside. The new one is that of an empty node with the same
@@ -144,8 +159,8 @@ impl Store {
     pub fn set_aside(&mut self, io: &mut Io, contact: String) {
         let (id, name) = (self.metadata.id, mem::take(&mut self.metadata.name));
         self.metadata = pb::NodeMetadata { id, name, ..Default::default() };
-        (self.hard, self.durable_commit) = (pb::HardState::default(), 0);
-        self.pending.iter_mut().for_each(|write| write.commit = None);
+        (self.hard, self.syncing, self.durable) = Default::default();
+        self.pending.iter_mut().for_each(|write| write.synced = None);
         self.record_start(io.settings());
         self.start_joining();
         self.set_contact(contact);
@@ -173,13 +188,12 @@ impl Store {
         self.issued_commit = self.hard.commit;
         if sync {
             self.last_sync = number;
-            self.syncing_commit = self.hard.commit;
+            self.syncing = Synced { commit: self.hard.commit, counter: self.hard.counter };
         }
         let bytes = entries.iter().map(LogEntry::accounted_bytes).sum();
         self.pending_bytes += bytes;
-        let (commit, join_state) =
-            (sync.then_some(self.hard.commit), JoinState::of(&self.metadata));
-        self.pending.push_back(PendingWrite { number, bytes, commit, join_state });
+        let (synced, join_state) = (sync.then_some(self.syncing), JoinState::of(&self.metadata));
+        self.pending.push_back(PendingWrite { number, bytes, synced, join_state });
         let (hard_state, delete) = (pb::encode(&self.hard), mem::take(&mut self.delete));
         let base = self.metadata.base_index;
         Write { number, metadata, hard_state, base, delete, entries, sync, sets_aside: false }
@@ -190,7 +204,7 @@ impl Store {
         while let Some(write) = self.pending.pop_front_if(|write| write.number <= number) {
             (self.written, self.durable_join_state) = (write.number, write.join_state);
             self.pending_bytes -= write.bytes;
-            self.durable_commit = write.commit.unwrap_or(self.durable_commit);
+            self.durable = write.synced.unwrap_or(self.durable);
         }
         self.has_changed |= self.metadata_is_durable() != was_durable;
     }
@@ -254,7 +268,7 @@ mod tests {
         store.handle_written(1);
         assert!(store.metadata_is_durable());
 
-        store.set_hard_state(pb::HardState { commit: 5, last_index: 5, ..Default::default() });
+        store.set_raft_state(1, 0, 5, 5);
         store.store_commit_lazily(&mut io);
         store.handle_written(2);
         assert!(!store.ensure_commit_is_durable(&mut io, 5));

@@ -36,7 +36,10 @@ impl Stored {
             (None, Some(_)) => return Err(corrupt("the log", "the node's metadata is missing")),
         };
         let snapshot = metadata.snapshot.as_ref().map(Snapshot::try_from).transpose()?;
-        let log = Log::new(metadata.base_index, metadata.base_term);
+        let mut log = Log::new(metadata.base_index, metadata.base_term);
+        if let Some(snapshot) = &snapshot {
+            log.continue_from(&snapshot.state);
+        }
         Ok(Self { metadata, hard, snapshot, log })
     }
 

@@ -112,7 +112,8 @@ impl Links {
             return Ok(Greeter::Admin);
         }
         let id = NodeId::new(hello.id).ok_or_else(|| pb::corrupt("a hello", "it has no ID"))?;
-        if id == me.id && hello.nonce == me.nonce {
+        // Its own hello may be from before it fell into doubt, or out of it, and so have another ID.
+        if hello.nonce == me.nonce {
             return Ok(Greeter::Myself);
         }
         let (profile, status) = (Profile::try_from(hello.get_profile())?, hello.get_status());
@@ -171,6 +172,7 @@ impl Links {
             expect: (hello.expect > 0).then_some(hello.expect),
             status: status.clone(),
             status_at: io.now(),
+            linked_at: io.now(),
             knows_this_node: hello.recipient == me.id.0,
             links: Vec::new(),
         })))

@@ -23,7 +23,7 @@ use crate::{
     format::{Body, JoinState, proto as pb},
     io::{Closed, Io, Output, debug},
     state::Profile,
-    types::limits::{MAX_ADMIN_BYTES, MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
+    types::limits::{MAX_ADMIN_BYTES, MAX_COUNTER, MAX_FRAME_BYTES, MAX_HELLO_BYTES, MAX_MEMBERS},
     types::{Error, ErrorCode, LinkId, NodeId, Time},
 };
 
@@ -81,6 +81,8 @@ pub struct Peer {
     pub expect: Option<u32>,
     pub status: pb::PeerStatus,
     pub status_at: Time,
+    /// Since when there has been a link to it.
+    pub linked_at: Time,
     /// It has asked for this node by its ID.
     pub knows_this_node: bool,
     /// Frames go on the first.
@@ -96,6 +98,22 @@ impl Peer {
     /// Whether it is about to found a cluster on data that was recovered, restored or imported.
     pub fn is_refounding(&self) -> bool {
         self.status.has_provenance() && self.status.cluster == 0
+    }
+
+    /// The term and index of its log's last entry.
+    pub fn log_end(&self) -> (u64, u64) {
+        (self.status.last_term, self.status.last_index)
+    }
+
+    /// The highest counter that it has seen this node announce.
+    pub fn has_seen(&self, id: NodeId) -> u64 {
+        let sighting = self.status.seen.iter().find(|sighting| sighting.node == id.0);
+        sighting.map(|sighting| sighting.counter).filter(|n| *n < MAX_COUNTER).unwrap_or(0)
+    }
+
+    /// Whether it says that it leads this term, and that a majority answers it.
+    pub fn is_confirmed_leader(&self, term: u64) -> bool {
+        (self.status.leader, self.status.term) == (self.id.0, term) && self.status.confirmed
     }
 
     pub fn join_state(&self) -> JoinState {

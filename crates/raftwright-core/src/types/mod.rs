@@ -33,7 +33,7 @@ pub use self::{
     request::{Reply, Request},
     roles::Roles,
     route::Route,
-    settings::{OnRemoved, Role, Settings, Versions},
+    settings::{ONE_HISTORY_LEVEL, OnRemoved, Role, Settings, Versions},
     snapshot_file::{CHUNK_BYTES, SnapshotFile},
     stall::Stall,
     status::{HistoryEntry, Member, Membership, State, Status},

@@ -52,6 +52,9 @@ pub enum Request {
         /// Without one, it applies under whoever leads.
         token: Option<Token>,
     },
+    /// An operator's word that the directory of the node that is asked is the only copy, and was not
+    /// reverted. It ends a wait for a witness, or a doubt, and gives [`Reply::Done`].
+    Vouch,
     /// Gives [`Reply::Published`].
     Published {
         /// Whether to answer from what this node has, and not as a linearizable read.
@@ -71,14 +74,19 @@ pub enum Request {
 impl Request {
     /// Whether it may change anything, so that its outcome can be unknown.
     pub fn is_write(&self) -> bool {
-        self.changes_members() || matches!(self, Self::Publish { .. } | Self::Transfer(_))
+        self.changes_members()
+            || matches!(self, Self::Publish { .. } | Self::Transfer(_) | Self::Vouch)
     }
 
     /// Whether it may have to wait for a leader. Otherwise the node answers by itself.
     pub fn needs_leader(&self) -> bool {
         !matches!(
             self,
-            Self::Status | Self::History | Self::Policy | Self::Published { stale: true, .. }
+            Self::Status
+                | Self::History
+                | Self::Policy
+                | Self::Vouch
+                | Self::Published { stale: true, .. }
         )
     }
 

@@ -113,6 +113,10 @@ pub enum OnRemoved {
     Rejoin,
 }
 
+/// From this feature level on, members keep counters that their peers witness, and leaders stamp
+/// their entries with a nonce.
+pub const ONE_HISTORY_LEVEL: u32 = 2;
+
 /// The versions that a build supports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Versions {
@@ -125,6 +129,6 @@ pub struct Versions {
 
 impl Default for Versions {
     fn default() -> Self {
-        Self { protocol: 1..=1, feature_level: 1 }
+        Self { protocol: 1..=1, feature_level: ONE_HISTORY_LEVEL }
     }
 }

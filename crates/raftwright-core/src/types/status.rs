@@ -38,6 +38,12 @@ pub struct Status {
     /// The last log entry that its state machine has applied.
     #[serde(default)]
     pub applied_index: u64,
+    /// Whether it stays out of elections until a member that saw it run returns, or an operator
+    /// vouches for it. It cannot otherwise tell its crash from a reverted disk.
+    #[serde(default)]
+    pub held: bool,
+    /// The cluster's feature level, once it knows that. No build below that level can join.
+    pub feature_level: Option<u32>,
     /// The members, once it knows them.
     pub membership: Option<Membership>,
 }

@@ -1,14 +1,14 @@
 //! An operator who clones, moves, wipes and restores nodes, and then does as their refusals say.
 //!
-//! Every run must converge, so the operator stays clear of the known limits, and never destroys a
-//! majority's data: one ID is lost at a time, and only where the floor keeps three voters.
+//! Every run must converge, so the operator never destroys a majority's data: one ID is lost at a time,
+//! and only where the floor keeps three voters. `reverts` goes beyond that, once the run has converged.
 
 use std::time::Duration;
 
-use raftwright_core::{ErrorCode, NodeId, OnRemoved, State};
+use raftwright_core::{ErrorCode, NodeId, OnRemoved};
 
 use super::{Chaos, Repair};
-use crate::{Data, Disk, MachineId, Mark, Verdict, World};
+use crate::{Data, Disk, MachineId, Verdict};
 
 /// The clones of one run.
 const MAX_CLONES: usize = 3;
@@ -97,9 +97,6 @@ impl Chaos {
         let copies = self.operator.copies.iter().filter(|(id, ..)| *id == victim);
         let copies: Vec<_> = copies.collect();
         let copy = (!copies.is_empty()).then(|| self.dice.pick(&copies).clone());
-        let is_current = |node| self.world.probe(victim).is_some_and(|probe| probe.id == node);
-        let can_roll_back = copy.as_ref().is_some_and(|(_, node, _)| is_current(*node))
-            && self.world.leader().is_some_and(|leader| leader != victim);
         match (mishap, copy) {
             (Mishap::Clone, _) => self.clone_node(victim),
             (Mishap::Move, _) => {
@@ -131,8 +128,8 @@ impl Chaos {
                     self.world.mark_restored(victim).expect("the copy is a member's");
                 }
             }
-            (Mishap::RollBack, Some((.., [blocks, _]))) if can_roll_back && self.lose(victim) => {
-                self.roll_back(victim, blocks)?;
+            (Mishap::RollBack, copy) if self.lose(victim) => {
+                self.revert(victim, other, copy.map(|(.., [blocks, _])| blocks))?;
             }
             _ => {}
         }
@@ -165,34 +162,6 @@ impl Chaos {
             let at = self.world.now() + Duration::from_millis(self.dice.between(0..=8000));
             self.repairs.push((at, Repair::Start(original)));
         }
-    }
-
-    /// Only the leader that remembers more can tell, so the node meets no other. If that leader
-    /// has not put it in doubt, the operator does.
-    fn roll_back(&mut self, id: MachineId, disk: Disk) -> Verdict {
-        let world = &mut self.world;
-        let Some(leader) = world.leader() else { return Ok(()) };
-        let term = |world: &World| world.probe(leader).filter(|p| p.leading).map(|p| p.term);
-        let (first, others) = (term(world), world.machines().filter(|other| *other != leader));
-        world.block(&others.collect::<Vec<_>>(), &[id]);
-        world.roll_back(id, disk);
-        world.start(&[id])?;
-        let doubts = |world: &World| world.probe(id).is_some_and(|p| p.state == State::InDoubt);
-        // A copy from before a move starts in a doubt of its own, which `movable` would end.
-        let has_moved = doubts(world);
-        world.run_until(Duration::from_secs(2), |world| doubts(world) || term(world) != first)?;
-        if doubts(world) && !has_moved {
-            world.reach(Mark::RollbackDetected, id);
-            world.run_for(Duration::from_millis(100))?;
-        }
-        let is_same = |found: &raftwright_core::offline::Inspection| found.id == self.operator.lost;
-        if world.inspect(id).is_ok_and(|found| is_same(&found) && (has_moved || !found.in_doubt)) {
-            // It is refused if the node has been removed meanwhile, which is as good.
-            let _ = world.mark_restored(id);
-        }
-        self.later(Repair::Reconnect);
-        self.later(Repair::Start(id));
-        Ok(())
     }
 
     /// Resets the nodes that were turned away, and starts them again.

@@ -7,6 +7,7 @@ mod founders;
 mod mishaps;
 mod opening;
 mod requests;
+mod reverts;
 
 use std::time::Duration;
 
@@ -49,6 +50,22 @@ fn play(seed: u64, trace: Trace) -> Verdict<Report> {
     world.tell(format_args!("{shape:?}"));
     let mut chaos =
         Chaos { world, dice, shape, repairs: Vec::new(), operator: Operator::default() };
+    match go_through(&mut chaos) {
+        Err(limit) if limit.rule == Rule::KnownLimit => {
+            chaos.world.tell(format_args!("{limit}"));
+            chaos.world.reach(Mark::RevertUndetectable, MachineId(0));
+        }
+        verdict => verdict?,
+    }
+    let world = chaos.world;
+    Ok(Report {
+        marks: world.marks().clone(),
+        simulated: world.now(),
+        trace_hash: world.trace_hash(),
+    })
+}
+
+fn go_through(chaos: &mut Chaos) -> Verdict {
     chaos.open()?;
     let length = Duration::from_secs(chaos.dice.pick(&[10, 25, 50]));
     chaos.run_until(length)?;
@@ -61,13 +78,18 @@ fn play(seed: u64, trace: Trace) -> Verdict<Report> {
     chaos.tidy()?;
     chaos.world.converge()?;
     chaos.restart_in_turn()?;
-    let mut world = chaos.world;
-    world.finish()?;
-    Ok(Report {
-        marks: world.marks().clone(),
-        simulated: world.now(),
-        trace_hash: world.trace_hash(),
-    })
+    if chaos.dice.chance(0.3) {
+        chaos.revert_at_rest()?;
+    }
+    if chaos.dice.chance(0.2) {
+        chaos.heal_only_a_quorum()?;
+    }
+    chaos.world.finish()?;
+    // Only from feature level 2 on can two histories be told apart.
+    if !chaos.shape.is_mixed && chaos.dice.chance(0.25) {
+        chaos.fork()?;
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +130,7 @@ const FAULTS: &[Fault] = {
 
 const MISHAPS: &[Mishap] = {
     use Mishap::*;
-    &[Clone, Move, MoveUnexcused, Wipe, RestoreOldCopy, RollBack]
+    &[Clone, Move, MoveUnexcused, Wipe, RestoreOldCopy, RollBack, RollBack]
 };
 
 const DELICATE: &[Mark] = &[

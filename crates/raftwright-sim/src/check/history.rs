@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use raftwright_core::{ErrorCode, Token};
 
+use super::Ancestry;
 use crate::{Rule, Ticket, Verdict, ledger::Ledger, process::ProcessId, violation::require};
 
 /// A command, with all that a state machine is told about it.
@@ -216,6 +217,15 @@ impl History {
         for (command, _) in &mut self.commands {
             (command.index, command.term, command.elapsed) = (0, 0, Duration::ZERO);
         }
+    }
+
+    /// The tree that has only this history.
+    pub fn ancestry(&self) -> Verdict<Ancestry> {
+        let (mut ancestry, mut before) = (Ancestry::default(), Ledger::default());
+        for &(command, after) in &self.commands {
+            ancestry.applied(std::mem::replace(&mut before, after), command, after)?;
+        }
+        Ok(ancestry)
     }
 
     /// The state after every command so far.

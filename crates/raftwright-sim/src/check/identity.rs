@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use raftwright_core::NodeId;
 
+use super::{LogEnd, Revert};
 use crate::{Verdict, violation::require};
 
 /// What the simulator knows of a directory and the node on it cannot. It is copied with it.
@@ -14,6 +15,9 @@ pub(crate) struct Past {
     /// The ID that it had when it was marked as restored.
     pub restored: Option<NodeId>,
     pub is_vouched: bool,
+    /// Its revert in place, until the node has caught up or taken a new ID.
+    pub revert: Option<(NodeId, Revert)>,
+    pub was_reverted: bool,
 }
 
 /// Where a Raft message came from.
@@ -34,6 +38,8 @@ struct Node {
     /// The fingerprint and address of its last message.
     place: Option<(u64, String)>,
     votes: BTreeMap<u64, NodeId>,
+    /// Its log when it last asked for votes.
+    campaigned_with: LogEnd,
     /// It has been the only member since its last message.
     was_alone: bool,
 }
@@ -65,8 +71,8 @@ impl Identities {
         only.into_iter().for_each(|node| self.nodes.entry(node).or_default().was_alone = true);
     }
 
-    /// Lets a directory that was rolled back in place pass for a restart, as the design does.
-    pub fn excuse_rollback(&self, past: &mut Past) {
+    /// Lets a directory that was reverted in place speak. [`Revert`] judges what it says.
+    pub fn allow_reverted(&self, past: &mut Past) {
         for (id, sent) in &mut past.sent {
             *sent = self.nodes.get(id).map_or(*sent, |node| node.sent);
         }
@@ -101,6 +107,14 @@ impl Identities {
         *sent += 1;
         node.sent += 1;
         Ok(())
+    }
+
+    pub fn campaigns(&mut self, id: NodeId, log: LogEnd) {
+        self.nodes.entry(id).or_default().campaigned_with = log;
+    }
+
+    pub fn campaigned_with(&self, id: NodeId) -> LogEnd {
+        self.nodes.get(&id).map(|node| node.campaigned_with).unwrap_or_default()
     }
 
     pub fn votes(&mut self, id: NodeId, term: u64, candidate: NodeId) -> Verdict {

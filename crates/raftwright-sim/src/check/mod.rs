@@ -2,6 +2,7 @@
 //!
 //! The checks know nothing of the world that feeds them, so their tests fabricate histories.
 
+mod ancestry;
 mod commits;
 mod contact;
 mod elapsed;
@@ -12,12 +13,14 @@ mod membership;
 mod orders;
 mod publications;
 mod retention;
+mod reverts;
 mod rounds;
 mod stops;
 mod subscriber;
 mod syncs;
 mod tokens;
 
+pub(crate) use ancestry::Ancestry;
 pub(crate) use commits::Commits;
 pub(crate) use contact::{Contact, Contacts};
 pub(crate) use elapsed::Elapsed;
@@ -28,6 +31,7 @@ pub(crate) use membership::{Memberships, Roles};
 pub(crate) use orders::{Ending, Goals, Orders};
 pub(crate) use publications::Publications;
 pub(crate) use retention::Retention;
+pub(crate) use reverts::{LogEnd, Revert};
 pub(crate) use rounds::Rounds;
 pub(crate) use stops::Stops;
 pub(crate) use subscriber::Subscriber;
@@ -38,6 +42,8 @@ use crate::{Mark, Verdict};
 
 #[derive(Default)]
 pub(crate) struct Checks {
+    /// Once the cluster may have forked, this is the only check of its histories.
+    pub ancestry: Option<Ancestry>,
     pub contacts: Contacts,
     pub elapsed: Elapsed,
     pub history: History,

@@ -85,9 +85,21 @@ mod tests {
 
     #[test]
     fn each_claim_is_caught_until_its_write_is_synced() {
-        let mut syncs = Syncs::new(HardState { term: 4, vote: 3, commit: 5, last_index: 9 });
-        syncs.issued(HardState { term: 5, vote: 2, commit: 5, last_index: 9 }, None);
-        syncs.issued(HardState { term: 5, vote: 2, commit: 8, last_index: 8 }, Some(7));
+        let mut syncs = Syncs::new(HardState {
+            term: 4,
+            vote: 3,
+            commit: 5,
+            last_index: 9,
+            ..Default::default()
+        });
+        syncs.issued(
+            HardState { term: 5, vote: 2, commit: 5, last_index: 9, ..Default::default() },
+            None,
+        );
+        syncs.issued(
+            HardState { term: 5, vote: 2, commit: 8, last_index: 8, ..Default::default() },
+            Some(7),
+        );
         assert_eq!(broken(&syncs, MsgRequestPreVote, 5, 0), None);
         assert_eq!(broken(&syncs, MsgAppendResponse, 4, 9), None);
         assert_eq!(broken(&syncs, MsgHeartbeatResponse, 5, 0), Some(Rule::SyncedTerm));

@@ -155,7 +155,11 @@ impl Process {
             };
             let ticket = Ticket::of_command(bytes).ok_or_else(damaged)?;
             let command = Applied { ticket, index, offset, term, elapsed };
+            let before = self.data.ledger;
             self.data.ledger.apply((command, bytes.len()));
+            if let Some(ancestry) = &mut around.checks.ancestry {
+                ancestry.applied(before, command, self.data.ledger)?;
+            }
             self.data.position = Some(Position::new(cluster, index, offset as u32));
             self.keep_data(machine, around);
             let state = self.data.ledger;
@@ -195,6 +199,9 @@ impl Process {
         let (data, _) = bytes.and_then(Data::load).ok_or_else(missing)?;
         let (before, after) = (self.data.ledger, data.ledger);
         self.checks(around).map_or(Ok(()), |checks| checks.history.restored(before, after))?;
+        if let Some(ancestry) = &around.checks.ancestry {
+            ancestry.restored(before, after)?;
+        }
         self.data = data;
         self.keep_data(machine, around);
         let stored = self.stored_snapshot.take() == Some(file.id);

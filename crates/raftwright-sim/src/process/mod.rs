@@ -10,7 +10,7 @@ mod turn;
 mod wire;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     net::SocketAddr,
     ops::Range,
     time::Duration,
@@ -153,6 +153,7 @@ pub(crate) struct Process {
     published: Option<(Published, usize)>,
     /// Whom each open request for a transfer names.
     transfers: BTreeMap<Ticket, Option<String>>,
+    vouches: BTreeSet<Ticket>,
     last_write: Option<u64>,
     stored_snapshot: Option<FileId>,
 }
@@ -232,6 +233,7 @@ impl Process {
             look_at: Time::default(),
             published: None,
             transfers: BTreeMap::new(),
+            vouches: BTreeSet::new(),
             last_write: None,
             stored_snapshot,
         };

@@ -43,6 +43,7 @@ impl Process {
                 *publication = checks.publications.proposed(ticket, mem::take(publication), *token);
             }
             Request::Published { stale: false, .. } => checks.publications.read_began(ticket),
+            Request::Vouch => _ = self.vouches.insert(ticket),
             Request::Transfer(transfer) => {
                 let transfer = serde_json::to_value(transfer).unwrap_or_default();
                 self.transfers.insert(ticket, transfer["to"].as_str().map(String::from));
@@ -81,11 +82,14 @@ impl Process {
             Err(_) => (Ending::Refused, Mark::RequestRefused),
         };
         self.mark(mark, around);
+        let is_vouch = self.vouches.remove(&ticket);
         around.checks.orders.ended(ticket, ending)?;
         if let Ok(Reply::Backup(file)) = &result {
             self.check_backup(ticket, *file, machine, around)?;
         }
-        self.check_leadership_answer(ticket, &result, around)?;
+        if !is_vouch {
+            self.check_leadership_answer(ticket, &result, around)?;
+        }
         around.outcomes.answer(ticket, result);
         Ok(())
     }

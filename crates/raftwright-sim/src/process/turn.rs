@@ -46,7 +46,13 @@ impl Process {
             }
             self.next_input(now, around)?;
         }
+        let was_in_doubt = self.is_in_doubt;
         self.observe(now, around)?;
+        let has_cause = was_in_doubt || self.is_outsider || machine.disk.past.was_reverted;
+        require!(has_cause || !self.is_in_doubt, NoFalseDoubt, "{:?}", self.core.status().reason);
+        if self.seen.state == State::Ready {
+            machine.disk.past.revert = None;
+        }
         if self.ended.is_some() {
             require!(self.requests.is_empty(), OneAnswer, "it stopped with requests unanswered");
             return Ok(());
@@ -262,6 +268,9 @@ impl Process {
                 self.id.machine,
                 format_args!("{id} is {state}, term {term}, leader {leader:?}"),
             );
+        }
+        if now.held && !before.held {
+            self.mark(Mark::Held, around);
         }
         self.observe_identity(Some(before), around);
         self.observe_leadership(before, time, around)?;

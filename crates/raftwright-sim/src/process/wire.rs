@@ -65,15 +65,22 @@ impl Process {
         };
         let identities = &mut around.checks.identities;
         identities.sends(&sender, &mut machine.disk.past)?;
+        let candidate = match message.msg_type {
+            MsgRequestVote => {
+                identities.campaigns(node, (message.log_term, message.index));
+                Some(node)
+            }
+            MsgRequestVoteResponse if !message.reject => Some(to),
+            _ => None,
+        };
+        if let Some((_, revert)) = machine.disk.past.revert.filter(|(of, _)| *of == node) {
+            revert.sends(&message, candidate.map(|id| identities.campaigned_with(id)))?;
+        }
         self.syncs.sends(&message)?;
         if self.seen.leading && message.term == self.seen.term {
             self.tenure.sent(to, &message, around.schedule.now())?;
         }
-        match message.msg_type {
-            MsgRequestVote => identities.votes(node, message.term, node),
-            MsgRequestVoteResponse if !message.reject => identities.votes(node, message.term, to),
-            _ => Ok(()),
-        }
+        candidate.map_or(Ok(()), |candidate| identities.votes(node, message.term, candidate))
     }
 
     pub(super) fn tap_received(&mut self, link: LinkId, frame: &Bytes, now: Duration) {

@@ -30,13 +30,6 @@ impl World {
         self.put_disk(id, empty);
     }
 
-    /// Puts back an earlier block-level copy. That looks like a restart, so the checks let it
-    /// speak, and judge only what comes of it.
-    pub fn roll_back(&mut self, id: MachineId, mut disk: Disk) {
-        self.around.checks.identities.excuse_rollback(&mut disk.past);
-        self.put_disk(id, disk);
-    }
-
     /// Adds a machine with this directory, and another's settings and name. It is not started.
     pub fn add_clone(&mut self, of: MachineId, disk: Disk) -> MachineId {
         let (id, mut machine) = (self.add_machine(|_| {}), self.machines[of.0].clone());

@@ -74,7 +74,10 @@ impl World {
         };
         self.around.tracer.tell(id, format_args!("has ended with {error}"));
         let (machine, was_removed) = (&self.machines[id.0], self.was_removed(id));
+        let may_have_forked = self.around.checks.ancestry.is_some();
         let cause = match error.code() {
+            ErrorCode::HistoryConflict => may_have_forked.then_some(Mark::HistoryConflict),
+            code if may_have_forked && code.is_identity() => Some(Mark::Removed),
             ErrorCode::Removed => was_removed.then_some(Mark::Removed),
             ErrorCode::Superseded => was_removed.then_some(Mark::Superseded),
             ErrorCode::DuplicateIdentity | ErrorCode::NameInUse => {

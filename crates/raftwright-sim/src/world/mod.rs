@@ -7,6 +7,7 @@ mod founders;
 mod members;
 mod requests;
 mod restarts;
+mod reverts;
 
 use std::{
     collections::BTreeSet,

@@ -1,9 +1,11 @@
 //! The known limits of identity and formation. Each test shows the harm, as a check that fails.
 
-use raftwright_core::{Settings, State};
-use raftwright_sim::{MachineId, Rule, Trace, Verdict, World};
+use std::time::Duration;
 
-use crate::script::*;
+use raftwright_core::Settings;
+use raftwright_sim::{Rule, Trace, Verdict, World};
+
+use crate::{reverts::revert_after, script::*};
 
 #[track_caller]
 fn breaks(rules: &[Rule], script: impl Fn(&mut World) -> Verdict) {
@@ -13,54 +15,29 @@ fn breaks(rules: &[Rule], script: impl Fn(&mut World) -> Verdict) {
     }
 }
 
-/// Two members store some writes; then one of them dies, and the other is rolled back.
-fn roll_back_without_the_leader(world: &mut World) -> Verdict<[MachineId; 2]> {
-    let [a, b, c] = three_of(world, 3, defaults)?;
-    let blocks = world.machine(c).disk.clone();
-    world.kill(b);
-    (0..20).try_for_each(|_| write(world, a))?;
-    world.kill(a);
-    world.roll_back(c, blocks);
-    Ok([b, c])
-}
-
 #[test]
-fn a_block_level_rollback_under_a_new_leader_loses_writes() {
-    breaks(&[Rule::SameOrder], |world| {
-        let pair = roll_back_without_the_leader(world)?;
-        bring_up(world, &pair)
-    });
-}
-
-fn move_as_a_pod(world: &mut World, id: MachineId) {
-    world.machine(id).settings.movable = true;
-    world.relocate(id);
-}
-
-#[test]
-fn a_movable_node_that_is_rolled_back_loses_writes_at_a_new_address_too() {
-    breaks(&[Rule::SameOrder], |world| {
-        let [b, c] = roll_back_without_the_leader(world)?;
-        move_as_a_pod(world, c);
+fn an_image_from_just_after_its_witness_died_loses_writes() {
+    breaks(&[Rule::KnownLimit], |world| {
+        let [_, b, c] = revert_after(world, Duration::ZERO, 5 * SECOND)?;
         bring_up(world, &[b, c])
     });
 }
 
 #[test]
-fn mark_restored_cures_those_rollbacks() {
-    for moves in [false, true] {
-        scenario(|world| {
-            let [b, c] = roll_back_without_the_leader(world)?;
-            if moves {
-                move_as_a_pod(world, c);
-            }
-            world.mark_restored(c).unwrap();
-            world.start(&[b, c])?;
-            assert!(!world.run_until(60 * SECOND, |world| world.leader().is_some())?);
-            assert_eq!(world.status(c).state, State::InDoubt);
-            Ok(())
-        });
-    }
+fn a_cleanly_stopped_image_that_no_returning_member_saw_outgrown_loses_writes() {
+    breaks(&[Rule::KnownLimit], |world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.kill(b);
+        world.run_for(15 * SECOND)?;
+        world.stop(c);
+        world.wait_for("the stop", |world| !world.is_running(c))?;
+        let image = world.machine(c).disk.clone();
+        bring_up(world, &[c])?;
+        write(world, a)?;
+        world.kill(a);
+        world.roll_back(c, image);
+        bring_up(world, &[b, c])
+    });
 }
 
 #[test]

@@ -188,7 +188,9 @@ fn leadership_that_flaps_under_fenced_writes_fails_only_those() {
         let codes: Vec<_> = world.failures().iter().map(|error| error.code()).collect();
         assert!(codes.contains(&ErrorCode::NotLeader));
         // A refresh does not wait for the next leader.
-        assert!(codes.iter().all(|c| matches!(c, ErrorCode::NotLeader | ErrorCode::NoLeader)));
+        for error in world.failures() {
+            assert!(matches!(error.code(), ErrorCode::NotLeader | ErrorCode::NoLeader), "{error}");
+        }
         Ok(())
     });
 }

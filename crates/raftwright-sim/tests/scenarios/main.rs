@@ -17,6 +17,7 @@ mod operators;
 mod own_data;
 mod recovery;
 mod requests;
+mod reverts;
 mod script;
 mod seeds;
 mod stalls;

@@ -40,11 +40,6 @@ fn a_removal_may_arrive_during_the_last_checks() {
 }
 
 #[test]
-fn the_operator_marks_a_rolled_back_disk_that_has_also_moved() {
-    run(41918);
-}
-
-#[test]
 fn writes_that_nobody_waits_for_drain_through_a_small_queue() {
     run(41151);
 }

@@ -30,13 +30,13 @@ fn overlapping_protocol_ranges_work_together() {
 fn a_node_with_no_protocol_in_common_waits_and_says_why() {
     scenario(|world| {
         three_of(world, 4, defaults)?;
-        install(world, D, 2..=3, 1);
+        install(world, D, 2..=3, 2);
         world.start(&[D])?;
         world.run_for(10 * SECOND)?;
         assert_eq!(world.status(D).state, State::Forming);
         assert_says(&reason(world, D), &["incompatible_version"]);
         assert!(!world.is_member(D));
-        install(world, D, 1..=3, 1);
+        install(world, D, 1..=3, 2);
         Ok(())
     });
 }
@@ -44,7 +44,7 @@ fn a_node_with_no_protocol_in_common_waits_and_says_why() {
 #[test]
 fn the_feature_level_rises_only_once_every_member_has_it() {
     scenario(|world| {
-        three_of(world, 3, defaults)?;
+        three_of(world, 3, |settings| settings.versions.feature_level = 1)?;
         // Until the last member is upgraded, any can go back.
         for (id, level) in [(A, 2), (B, 2), (A, 1), (C, 2), (A, 2)] {
             install(world, id, 1..=1, level);

@@ -1,0 +1,147 @@
+//! An operator who reverts disks to their snapshots, and tells nobody; and outages from which only a
+//! quorum returns. The operator sees only what `status` shows.
+
+use std::time::Duration;
+
+use raftwright_core::State;
+
+use super::{Chaos, Repair};
+use crate::{Disk, MachineId, Mark, Verdict, World, violation::require};
+
+impl Chaos {
+    /// Up to this many election timeouts.
+    fn timeouts(&mut self, id: MachineId, most: u32) -> Duration {
+        let timeout = self.world.machine(id).settings.election_timeout;
+        self.dice.up_to(timeout * most)
+    }
+
+    /// Reverts a disk to an old image, or to one that is taken now. Often the members that could tell
+    /// are down, when the image is taken or when it returns.
+    pub(super) fn revert(&mut self, id: MachineId, other: MachineId, old: Option<Disk>) -> Verdict {
+        let image = match old.filter(|_| self.dice.chance(0.3)) {
+            Some(image) => image,
+            None => {
+                if other != id && self.dice.chance(0.6) {
+                    self.world.cut_power(other);
+                    let absence = self.timeouts(id, 30);
+                    self.world.run_for(absence)?;
+                    self.later(Repair::Start(other));
+                }
+                let image = self.world.machine(id).disk.clone();
+                let most = self.dice.pick(&[1, 1, 5]);
+                let age = self.timeouts(id, most);
+                self.world.run_for(age)?;
+                image
+            }
+        };
+        let blackout = self.dice.chance(0.6);
+        for down in self.world.machines().filter(|down| blackout || *down == id) {
+            self.crash(down);
+        }
+        self.world.roll_back(id, image);
+        let doubts = |world: &World| world.probe(id).is_some_and(|p| p.state == State::InDoubt);
+        if self.pass(Duration::from_secs(9), doubts)? {
+            self.world.reach(Mark::RollbackDetected, id);
+        }
+        Ok(())
+    }
+
+    /// The same with no other fault in the way, so that the node has writes to lose.
+    pub(super) fn revert_at_rest(&mut self) -> Verdict {
+        let mut voters = self.world.voters();
+        self.dice.shuffle(&mut voters);
+        let [id, other, _, ..] = voters[..] else { return Ok(()) };
+        self.repairs.clear();
+        self.world.set_workload(Some(self.shape.workload.clone()));
+        self.revert(id, other, None)?;
+        self.world.set_workload(None);
+        self.world.converge()
+    }
+
+    /// Crashes the members of a cluster at rest, together or one by one, and brings back only a quorum.
+    /// It must serve again. A node may wait for a witness only after a rolling crash, and must say so.
+    pub(super) fn heal_only_a_quorum(&mut self) -> Verdict {
+        let (mut voters, version) = (self.world.voters(), self.world.version());
+        self.dice.shuffle(&mut voters);
+        let is_rolling = self.dice.chance(0.7);
+        self.world.set_workload(Some(self.shape.workload.clone()));
+        for id in self.world.machines() {
+            self.world.cut_power(id);
+            let gap =
+                self.timeouts(id, if is_rolling && self.world.leader().is_some() { 25 } else { 0 });
+            self.world.run_for(gap)?;
+        }
+        self.world.set_workload(None);
+        // The quorum was picked from voters that may have changed since.
+        if self.world.version() != version {
+            return self.world.converge();
+        }
+        let quorum = &voters[..voters.len() / 2 + 1];
+        self.world.start(quorum)?;
+        if !self.world.run_until(Duration::from_secs(20), |world| world.are_ready(quorum))? {
+            for &id in quorum {
+                if self.world.status(id).reason.is_some_and(|why| why.contains("vouch --addr")) {
+                    require!(is_rolling, Progress, "{id} waits for a witness after a power cut");
+                    self.world.vouch_online(id)?;
+                    self.world.reach(Mark::VouchedOnline, id);
+                }
+            }
+        }
+        self.world.wait_until_ready(quorum)?;
+        self.world.converge()
+    }
+
+    /// Reverts a majority of the disks, or all, and lets each side run. This forks the cluster, so it
+    /// comes last.
+    pub(super) fn fork(&mut self) -> Verdict {
+        let mut machines: Vec<_> =
+            self.world.machines().filter(|id| self.world.is_member(*id)).collect();
+        self.dice.shuffle(&mut machines);
+        let voters = self.world.voters();
+        machines.sort_by_key(|id| !voters.contains(id));
+        let count = (voters.len() / 2 + 1 + self.dice.pick(&[0, 0, 0, 1, 9])).min(machines.len());
+        let (reverted, others) = machines.split_at(count);
+        let images: Vec<_> =
+            reverted.iter().map(|id| self.world.machine(*id).disk.clone()).collect();
+        // With an election after the image, the reverted side uses a term again.
+        if self.dice.chance(0.7) {
+            machines.iter().for_each(|id| self.world.cut_power(*id));
+            self.world.converge()?;
+        }
+        self.write_for_a_while(&machines)?;
+        self.world.allow_forks()?;
+        for (id, image) in reverted.iter().zip(images) {
+            self.world.put_disk(*id, image);
+        }
+        if self.dice.chance(0.8) {
+            self.world.start(reverted)?;
+            self.write_for_a_while(reverted)?;
+        }
+        self.world.start(others)?;
+        for _ in 0..4 {
+            self.write_for_a_while(&machines)?;
+            let id = self.dice.pick(&machines);
+            let asks =
+                |world: &World| world.status(id).reason.is_some_and(|why| why.contains("vouch"));
+            if self.world.is_running(id) && asks(&self.world) {
+                self.world.vouch_online(id)?;
+            } else {
+                self.world.kill(id);
+                self.world.start(&[id])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_for_a_while(&mut self, through: &[MachineId]) -> Verdict {
+        for _ in 0..self.dice.pick(&[10, 40, 80]) {
+            let id = self.dice.pick(through);
+            if self.world.is_running(id) {
+                self.world.write(id, 8);
+            }
+            let pause = self.dice.up_to(Duration::from_millis(100));
+            self.world.run_for(pause)?;
+        }
+        Ok(())
+    }
+}
