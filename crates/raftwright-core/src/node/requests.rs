@@ -1,7 +1,5 @@
 //! The application's writes and reads.
 
-use std::time::Duration;
-
 use super::Core;
 use crate::{
     client::WriteOptions,
@@ -37,8 +35,14 @@ impl Core {
     /// Takes a linearizable read for one that found the local state too old, and would rather fail
     /// than wait: at once without a leader, and otherwise within an election timeout.
     pub fn handle_refresh(&mut self, request: RequestId, deadline: Time) {
-        let time_limit = self.leader().map_or(Duration::ZERO, |_| self.io.election_timeout());
-        self.handle_barrier(request, deadline.min(self.io.now() + time_limit));
+        let deadline = deadline.min(self.io.now() + self.io.election_timeout());
+        self.accept(request, |core| match core.leader() {
+            Some(_) => core.requests.reads.push(request, deadline),
+            None => {
+                let message = format!("no leader: {}", core.reason().unwrap_or_default());
+                Err(Error::new(ErrorCode::NoLeader, message))
+            }
+        });
     }
 
     /// Takes a linearizable read.
