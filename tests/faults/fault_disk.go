@@ -66,7 +66,7 @@ func takeover(e *episode) (func() error, error) {
 }
 
 // restore gives a member an old copy of its directory, which lacks writes that it has acknowledged.
-// The copy is other files, since a rollback in place is a known limit.
+// The copy is other files, so unlike after a revert the node can tell by itself.
 func restore(e *episode) (func() error, error) {
 	n := e.victim()
 	backup := n.dataDir + ".backup"

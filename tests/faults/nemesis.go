@@ -28,6 +28,8 @@ var faults = []fault{
 	{name: "clone", begin: clone},
 	{name: "takeover", begin: takeover},
 	{name: "restore", begin: restore},
+	{name: "revert", begin: revert},
+	{name: "unseen revert", begin: revertUnseen, outage: true},
 	{name: "wipe", begin: wipe},
 	{name: "add", begin: add},
 	{name: "remove", begin: remove},
@@ -36,7 +38,8 @@ var faults = []fault{
 // A nemesis deals the faults from a shuffled deck, so every kind comes once before any comes twice.
 //
 // The cluster must always heal, so the nemesis stays inside the known limits: it harms one disk or
-// member at a time, from a settled cluster, and never vouches, recovers or rolls back in place.
+// member at a time, from a settled cluster, and never vouches or recovers. It knows no more than an
+// operator would, so it marks no disk as restored.
 type nemesis struct {
 	cluster *cluster
 	journal *journal

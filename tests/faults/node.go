@@ -14,10 +14,15 @@ import (
 
 // The timers are half the defaults, and replaceAfter a tenth, so that a fault of a few seconds
 // brings elections, closed links and autopilot.
-const replaceAfter = 3 * time.Second
+const (
+	electionTimeout = 500 * time.Millisecond
+	replaceAfter    = 3 * time.Second
+	// A peer that saw a node this shortly before its disk's last write takes that disk for current.
+	witnessWindow = 10 * electionTimeout
+)
 
 var tuning = []string{
-	"--heartbeat", "50ms", "--election-timeout", "500ms",
+	"--heartbeat", "50ms", "--election-timeout", electionTimeout.String(),
 	"--stable-for", "300ms", "--replace-after", replaceAfter.String(),
 	// With three voters or more, one lost disk never costs the quorum.
 	"--min-voters", "3",
