@@ -13,6 +13,7 @@ tests:
       - { series: 'raftwright_voters{job="raftwright", instance="n1"}', values: 3x20 }
       - { series: 'raftwright_failure_tolerance{job="raftwright", instance="n1"}', values: 1x13 0 1x5 }
       - { series: 'raftwright_member_healthy{job="raftwright", instance="n1", member="n2"}', values: 1x13 0 1x5 }
+      - { series: 'raftwright_held{job="raftwright", instance="n2"}', values: 0x14 1 0x4 }
       - { series: 'raftwright_stalled{job="raftwright", instance="n1"}', values: 0x20 }
       - { series: 'raftwright_membership_joint{job="raftwright", instance="n1"}', values: 0x20 }
       - { series: 'raftwright_leader_changes_total{job="raftwright", instance="n1"}', values: 1x13 2x6 }
@@ -37,6 +38,7 @@ tests:
       - { series: 'raftwright_failure_tolerance{job="raftwright", instance="n1"}', values: 0x20 }
       - { series: 'raftwright_member_healthy{job="raftwright", instance="n1", member="n2"}', values: 0x20 }
       - { series: 'raftwright_member_healthy{job="raftwright", instance="n3", member="n2"}', values: 0x20 }
+      - { series: 'raftwright_held{job="raftwright-other", instance="m1"}', values: 1x20 }
       - { series: 'raftwright_stalled{job="raftwright", instance="n3"}', values: 1x20 }
       - { series: 'raftwright_membership_joint{job="raftwright", instance="n1"}', values: 1x20 }
       - { series: 'raftwright_leader_changes_total{job="raftwright", instance="n1"}', values: 0+1x20 }
@@ -51,6 +53,7 @@ tests:
           - { labels: '{alertname="RaftwrightNoLeader"}', value: 1 }
           - { labels: '{alertname="RaftwrightNodeDown"}', value: 1 }
           - { labels: '{alertname="RaftwrightNodeNotReady"}', value: 1 }
+          - { labels: '{alertname="RaftwrightNodeHeld"}', value: 1 }
           - { labels: '{alertname="RaftwrightNoFailureTolerance"}', value: 1 }
           - { labels: '{alertname="RaftwrightMemberUnhealthy"}', value: 1 }
           - { labels: '{alertname="RaftwrightStalled"}', value: 1 }

@@ -27,6 +27,14 @@ groups:
           summary: "{{ $labels.instance }} runs, and is not ready."
           description: "`raftwright status` gives the reason."
 
+      - alert: RaftwrightNodeHeld
+        expr: raftwright_held == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not vote, since no peer can confirm that its disk is current."
+          description: "`raftwright status` names the member to start. If that one is gone for good, see `raftwright vouch`."
+
       - alert: RaftwrightNoFailureTolerance
         # The leader's view is the current one. Fewer than three voters never survive a failure.
         expr: >-

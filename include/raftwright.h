@@ -425,6 +425,10 @@ typedef struct {
     uint64_t applied_index;
     // NULL until it knows the members.
     const raftwright_membership_t *membership;
+    // Whether it does not vote, because no peer can confirm that its disk is current.
+    bool held;
+    // The cluster's feature level, or 0 if the node does not know or does not report it.
+    uint32_t feature_level;
 } raftwright_status_t;
 
 // Some strings.
@@ -1070,6 +1074,13 @@ raftwright_code_t raftwright_safe_to_stop(const raftwright_node_t *node,
                                           const raftwright_options_t *options,
                                           raftwright_reply_t **reply,
                                           raftwright_error_t **error);
+
+// Promises that the node's data directory is the only copy, and is current, so that a held node
+// votes again. If that is false, acknowledged writes can be lost. Any thread.
+raftwright_code_t raftwright_vouch(const raftwright_node_t *node,
+                                   const raftwright_options_t *options,
+                                   raftwright_reply_t **reply,
+                                   raftwright_error_t **error);
 
 // Moves leadership to the named voter, or for NULL to the best one. Reply: membership. Any thread.
 raftwright_code_t raftwright_transfer(const raftwright_node_t *node,

@@ -441,6 +441,17 @@ var behaviours = map[string]func(*testing.T, context.Context) []any{
 		id := check.Must(raftwright.Reset(cluster.Config(1).DataDir))(t).Now.ClusterID
 		return append(results, either(cluster.Node(0).total(ctx)), optional([]byte(id.String()), id != 0, nil))
 	},
+	"vouch_while_running": func(t *testing.T, ctx context.Context) []any {
+		cluster := raftwrighttest.Start(t, 1, startMember)
+		check.Must(cluster.Node(0).add(ctx, "4"))(t)
+		check.OK(t, cluster.Stop(0))
+		check.Must(raftwright.MarkRestored(cluster.Config(0).DataDir))(t)
+		check.OK(t, cluster.Restart(0))
+		node := cluster.Node(0)
+		results := []any{node.Status().State, connect(t, node.Address()).Vouch(ctx)}
+		check.OK(t, node.Ready(ctx))
+		return append(results, either(node.total(ctx)), node.Vouch(ctx), node.Status().Held, node.Status().FeatureLevel)
+	},
 
 	"kv_writes": func(t *testing.T, ctx context.Context) []any {
 		node := store(t)

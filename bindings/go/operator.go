@@ -59,6 +59,14 @@ func (o *operator) SafeToStop(ctx context.Context) (Membership, error) {
 	return decode[Membership](o.run(ctx, native.Operation("safe_to_stop", nil)))
 }
 
+// Vouch promises that the node's data directory is the only copy, and is current, so that a held
+// node votes again. If that is false, acknowledged writes can be lost. It needs no leader. For a
+// stopped node, use the function [Vouch].
+func (o *operator) Vouch(ctx context.Context) error {
+	_, err := o.run(ctx, native.Operation("vouch", nil))
+	return err
+}
+
 // BackupInfo is a backup that has been saved.
 type BackupInfo struct {
 	Path  string `json:"path"` // It is absolute.

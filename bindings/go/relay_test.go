@@ -68,6 +68,8 @@ func TestAnAdminBearsANodeOfAnotherRelease(t *testing.T) {
 		`"ready"`, `"later"`,
 		`"cluster_id"`, `"unknown_id"`,
 		`"applied_index"`, `"unknown_field"`,
+		`"held":false`, `"held": true`,
+		`"feature_level"`, `"unknown_level"`,
 		`"tags"`, `"hats"`,
 		`unknown_member`, `a_later_reason`,
 	}}.connect(t, node.Address())
@@ -75,6 +77,8 @@ func TestAnAdminBearsANodeOfAnotherRelease(t *testing.T) {
 	check.Equal(t, status.State, raftwright.StateUnknown)
 	check.Equal(t, status.ClusterID, 0)
 	check.Equal(t, status.AppliedIndex, 0)
+	check.Equal(t, status.Held, true)
+	check.Equal(t, status.FeatureLevel, 0)
 	check.Equal(t, status.CommitIndex > 0, true)
 	check.Equal(t, status.Membership.Voters(), []string{"n1"})
 

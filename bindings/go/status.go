@@ -56,6 +56,10 @@ type Status struct {
 	CommitIndex  uint64      `json:"commit_index"`
 	AppliedIndex uint64      `json:"applied_index"`
 	Membership   *Membership `json:"membership"` // Nil until the node knows the members.
+	// Held says that the node does not vote, because no peer can confirm that its disk is current.
+	Held bool `json:"held"`
+	// FeatureLevel is the cluster's, or zero if the node does not know or does not report it.
+	FeatureLevel uint32 `json:"feature_level"`
 }
 
 // Membership is the members and their health.

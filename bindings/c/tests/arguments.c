@@ -22,7 +22,7 @@ static const raftwright_kv_write_t good_write = {
     X(publish, &pair, 1, ) X(published, ) X(backup, "backup", ) X(next, stream, )                 \
     X(kv_write, &good_write, ) X(kv_put, K, K, ) X(kv_get, K, ) X(kv_scan, K, K, 0, )             \
     X(kv_acquire, K, K, 1000, 0, ) X(kv_renew, K, 1, 1000, ) X(kv_release, K, 1, ) X(kv_holder, K, ) \
-    X(request, "\"policy\"", )
+    X(vouch, ) X(request, "\"policy\"", )
 // clang-format on
 
 static void all_fail(raftwright_node_t *node, const raftwright_options_t *options,

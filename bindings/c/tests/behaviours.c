@@ -422,6 +422,23 @@ BEHAVIOUR(offline_operations) {
     say_text(raftwright_reply_inspection(reply)->cluster_id ? "one" : NULL);
 }
 
+BEHAVIOUR(vouch_while_running) {
+    raftwright_config_t *config = SINGLE("data_dir", "n1");
+    raftwright_node_t *admin, *node = start(config, machine_of(new_counter()));
+    OK(add(node, "4"));
+    OK(raftwright_node_free(node));
+    OK(raftwright_offline_mark_restored("n1", OUT));
+    node = own_node(start_only(config, machine_of(new_counter())));
+    say_text(status(node)->state_name);
+    OK(raftwright_admin_connect(raftwright_node_address(node), NULL, TIMEOUT_MS, &admin, ERR));
+    say_code(raftwright_vouch(own_node(admin), NULL, OUT));
+    OK(raftwright_ready(node, NULL, OUT));
+    say_reply(total(node));
+    say_code(raftwright_vouch(node, NULL, OUT));
+    say_bool(status(node)->held);
+    say("%u", status(node)->feature_level);
+}
+
 #define KV(call) (OK(call), raftwright_reply_kv(reply))
 #define TRY_WRITE(kind, name, ...)                                                      \
     raftwright_kv_write(n[0], NULL,                                                     \

@@ -246,6 +246,8 @@ TEST(an_admin_client_bears_a_node_of_another_release) {
     static const raftwright_pair_t edits[] = {{"\"ready\"", "\"later\""},
                                               {"\"cluster_id\"", "\"unknown_id\""},
                                               {"\"applied_index\"", "\"unknown_field\""},
+                                              {"\"held\":false", "\"held\": true"},
+                                              {"\"feature_level\"", "\"unknown_level\""},
                                               {"\"tags\"", "\"hats\""},
                                               {"unknown_member", "a_later_reason"},
                                               {0}};
@@ -253,6 +255,7 @@ TEST(an_admin_client_bears_a_node_of_another_release) {
     const raftwright_status_t *found = status(admin);
     CHECK(found->state == RAFTWRIGHT_STATE_UNKNOWN && is(found->state_name, "unknown"));
     CHECK(found->cluster_id == 0 && found->applied_index == 0 && found->commit_index > 0);
+    CHECK(found->held && found->feature_level == 0);
     CHECK(found->membership->voter_count == 1 && found->membership->members[0]->tag_count == 0);
     FAILS(raftwright_transfer(admin, NULL, "nobody", OUT), INCOMPATIBLE_VERSION, "nobody");
 }

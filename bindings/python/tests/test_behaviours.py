@@ -182,7 +182,7 @@ def stale_reads_at_start(directory: Path) -> Results:
         yield from (code(node.read, total, stale=True), code(node.published, stale=True))
     with single(Counter(), directory / "old") as node:
         node.propose("5")
-    with Node(Counter(), alone(directory / "old")) as node:
+    with Node(Counter(), alone(directory / "old", movable=True)) as node:
         yield node.read(total, stale=True)
 
 
@@ -363,6 +363,20 @@ def offline_operations(_: Path) -> Results:
         yield cluster[0].read(total)
         now = offline.reset(cluster.data_dir(1)).now
         yield now and now.cluster_id
+
+
+def vouch_while_running(_: Path) -> Results:
+    with counters(size=1) as cluster:
+        cluster[0].propose("4")
+        cluster.stop(0)
+        offline.mark_restored(cluster.data_dir(0))
+        cluster.restart(0)
+        node = cluster[0]
+        with cluster.admin(0) as client:
+            yield from (node.status().state, code(client.vouch))
+        node.ready(PATIENCE)
+        yield from (node.read(total), code(node.vouch))
+        yield from (node.status().held, node.status().feature_level)
 
 
 def kv_writes(_: Path) -> Results:

@@ -27,6 +27,8 @@ def test_an_admin_client_bears_what_another_release_sends(tmp_path: Path) -> Non
     changes = {
         b'"state":"ready"': b'"state":"dozes"',
         b'"leader":"n1"': b'"future":"n1"',
+        b'"held":false': b'"held": true',
+        b'"feature_level"': b'"future_fields"',
         b'"unknown_member"': b'"unknown_future"',
     }
     with (
@@ -36,6 +38,7 @@ def test_an_admin_client_bears_what_another_release_sends(tmp_path: Path) -> Non
     ):
         status = admin.status()
         assert (status.name, status.state, status.leader) == ("n1", State.UNKNOWN, None)
+        assert (status.held, status.feature_level) == (True, None)
         with pytest.raises(raftwright.Error, match="nobody") as refusal:
             admin.transfer("nobody")
         assert not isinstance(refusal.value, raftwright.UnknownMemberError)

@@ -1,5 +1,5 @@
-//! The flags for a secret or certificates, which `serve`, the online commands and `recover` share,
-//! and `keygen`.
+//! The flags for a secret or certificates, which `serve`, the online commands, `recover` and
+//! `vouch` share, and `keygen`.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use crate::{failure::Failure, sources, terminal};
 const HEADING: &str =
     "Credentials (also variables, such as RAFTWRIGHT_SECRET_FILE, and config keys)";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[group(id = "credentials")]
 pub struct Flags {
     /// The file with the cluster's secret, from `raftwright keygen`; two during a rotation

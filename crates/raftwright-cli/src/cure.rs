@@ -8,6 +8,9 @@ use raftwright::Error;
 
 use crate::terminal;
 
+/// The name that the online form of `vouch` goes by here. Plain `vouch` is the offline form.
+pub const ONLINE_VOUCH: &str = "vouch --addr";
+
 /// Adds these flags, with their values, to each command in the text whose name `takes` accepts.
 pub fn complete(text: &str, takes: fn(&str) -> bool, flags: &[(String, String)]) -> String {
     flags.iter().fold(text.into(), |text, (flag, value)| add_flag(&text, takes, flag, value))
@@ -34,14 +37,18 @@ fn word(text: &str) -> String {
 
 fn add_flag(text: &str, takes: fn(&str) -> bool, flag: &str, value: &str) -> String {
     let completed = text.split('`').map(|span| {
-        let name = span.strip_prefix("raftwright ").and_then(|rest| rest.split(' ').next());
-        if name.is_some_and(takes) && !span.contains(flag) {
+        if name_of(span).is_some_and(takes) && !span.contains(flag) {
             format!("{span} {flag} {}", word(value))
         } else {
             span.into()
         }
     });
     completed.collect::<Vec<_>>().join("`")
+}
+
+fn name_of(command: &str) -> Option<&str> {
+    let words = command.strip_prefix("raftwright ")?;
+    if words.starts_with(ONLINE_VOUCH) { Some(ONLINE_VOUCH) } else { words.split(' ').next() }
 }
 
 #[cfg(test)]
@@ -54,7 +61,7 @@ mod tests {
     #[test]
     fn a_command_gets_the_flag_of_its_kind_unless_it_has_it() {
         let text = "`raftwright change --remove c`, `--force`, `raftwright reset`, \
-                    `raftwright vouch --data-dir d`";
+                    `raftwright vouch --data-dir d`, `raftwright vouch --addr b:2`";
         assert_eq!(
             complete(text, operator::Command::has_subcommand, &[("--addr".into(), "a:1".into())]),
             text.replace("remove c", "remove c --addr a:1")

@@ -8,6 +8,7 @@
 //! ```
 
 mod completions;
+mod confirm;
 mod credentials;
 mod cure;
 mod demo;

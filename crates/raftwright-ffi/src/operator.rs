@@ -233,6 +233,18 @@ pub extern "C" fn raftwright_safe_to_stop(
     submit(Kind::Plain, (node, options, reply, error), |_| Ok(Request::safe_to_stop()))
 }
 
+/// Promises that the node's data directory is the only copy, and is current, so that a held node
+/// votes again. If that is false, acknowledged writes can be lost. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_vouch(
+    node: Option<&Node>,
+    options: OptionsIn,
+    reply: ReplyOut<'_>,
+    error: ErrorOut<'_>,
+) -> Code {
+    submit(Kind::Plain, (node, options, reply, error), |_| Ok(Request::vouch()))
+}
+
 /// Moves leadership to the named voter, or for NULL to the best one. Reply: membership. Any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn raftwright_transfer(

@@ -107,6 +107,10 @@ pub struct StatusView {
     applied_index: u64,
     /// NULL until it knows the members.
     membership: *const MembershipView,
+    /// Whether it does not vote, because no peer can confirm that its disk is current.
+    held: bool,
+    /// The cluster's feature level, or 0 if the node does not know or does not report it.
+    feature_level: u32,
 }
 
 /// Some strings.
@@ -372,6 +376,8 @@ impl Arena {
             leader: self.optional(&status.leader),
             commit_index: status.commit_index,
             applied_index: status.applied_index,
+            held: status.held,
+            feature_level: status.feature_level.unwrap_or(0),
             membership: (status.membership.as_ref())
                 .map_or(ptr::null(), |it| self.pointer(it, Self::membership)),
         }

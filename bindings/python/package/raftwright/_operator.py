@@ -175,6 +175,15 @@ class Operator(Resource):
         return await self._ask(Membership, "safe_to_stop", timeout)
 
     @request
+    async def vouch(self, *, timeout: Duration | None = None) -> None:
+        """Promises that the node's directory is the only copy, and is current.
+
+        A node that is `held` then votes again. If the promise is false, acknowledged writes can be
+        lost.
+        """
+        await self._result(self._submit("vouch", timeout))
+
+    @request
     async def backup(self, path: StrPath, *, timeout: Duration | None = None) -> BackupInfo:
         """Saves a snapshot with every acknowledged write, for `offline.restore`."""
         return await self._ask(BackupInfo, Path(path), timeout)

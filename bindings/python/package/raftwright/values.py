@@ -116,6 +116,10 @@ class Status:
     commit_index: int
     applied_index: int
     membership: Membership | None
+    held: bool = False
+    """Whether it does not vote, because no peer can confirm that its disk is current."""
+    feature_level: int | None = None
+    """The cluster's, or `None` if the node does not know or does not report it."""
 
 
 @dataclass(frozen=True, slots=True)

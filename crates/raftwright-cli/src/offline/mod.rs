@@ -1,7 +1,7 @@
 //! The commands that work on a stopped node's data directory.
 
-mod confirm;
 mod inspection;
+mod vouch;
 
 use std::{
     fs::File,
@@ -15,8 +15,7 @@ use raftwright::{
     offline::{self, Outcome},
 };
 
-use self::confirm::Consent;
-use crate::{credentials, cure, failure::Failure, sources, terminal};
+use crate::{confirm::Consent, credentials, cure, failure::Failure, operator, sources, terminal};
 
 const TO_FOUND: &str = "Start one node on this directory: it founds a new cluster, as its only \
                         voter. Then start empty nodes with its address among their seeds.";
@@ -33,8 +32,8 @@ pub enum Command {
     },
     /// Offline: set the data aside, so that the next start is a new node
     Reset(Asking),
-    /// Offline: say that a moved or copied directory is the only copy, and is current
-    Vouch(Asking),
+    /// Say that a stopped or running node's data is the only copy, and is current
+    Vouch(Box<vouch::Flags>),
     /// Offline: say that a directory was rolled back, so that it does not vote on old promises
     MarkRestored(Offline),
     /// Offline: after a majority is lost for good, found a new cluster from this survivor
@@ -88,12 +87,17 @@ pub struct Asking {
 
 impl Command {
     pub fn run(&self) -> Result<(), Failure> {
+        if let Self::Vouch(flags) = self
+            && let Some(online) = flags.online()?
+        {
+            return operator::vouch(&online, &flags.asking.consent);
+        }
         let directory = Directory { path: self.offline().directory()?, json: self.wants_json() };
         let result = match self {
             Self::Inspect { position: None, .. } => directory.inspect(),
             Self::Inspect { position: Some(position), .. } => directory.show_command(position),
             Self::Reset(asking) => directory.reset(&asking.consent),
-            Self::Vouch(asking) => directory.vouch(&asking.consent),
+            Self::Vouch(flags) => directory.vouch(&flags.asking.consent),
             Self::MarkRestored(_) => directory.mark_restored(),
             Self::Recover { dry_run, asking, credentials } => {
                 directory.recover(*dry_run, asking, credentials)
@@ -111,8 +115,8 @@ impl Command {
     fn offline(&self) -> &Offline {
         match self {
             Self::Inspect { offline, .. } | Self::MarkRestored(offline) => offline,
+            Self::Vouch(flags) => &flags.asking.offline,
             Self::Reset(asking)
-            | Self::Vouch(asking)
             | Self::Recover { asking, .. }
             | Self::Restore { asking, .. }
             | Self::Import { asking, .. } => &asking.offline,
@@ -121,22 +125,25 @@ impl Command {
 }
 
 impl Offline {
-    /// The directory that `serve` would use. With the flag, a fault in another source is no obstacle.
     fn directory(&self) -> Result<PathBuf, Error> {
+        self.named_directory()?.ok_or_else(|| {
+            let message = "no data directory was named; give --data-dir, set RAFTWRIGHT_DATA_DIR, \
+                           or give a --config that has data_dir";
+            Error::new(ErrorCode::InvalidConfig, message)
+        })
+    }
+
+    /// The directory that `serve` would use. With the flag, a fault in another source is no obstacle.
+    fn named_directory(&self) -> Result<Option<PathBuf>, Error> {
         let loader = match &self.data_dir {
-            Some(path) if path.to_str().is_none() => return Ok(path.clone()),
+            Some(path) if path.to_str().is_none() => return Ok(Some(path.clone())),
             Some(path) => {
                 raftwright::config::Loader::new().flag("data_dir", path.to_string_lossy())
             }
             None => sources::loader(self.config.as_deref()),
         };
         let path = loader.load()?.config.data_dir().to_owned();
-        if path.as_os_str().is_empty() {
-            let message = "no data directory was named; give --data-dir, set RAFTWRIGHT_DATA_DIR, \
-                           or give a --config that has data_dir";
-            return Err(Error::new(ErrorCode::InvalidConfig, message));
-        }
-        Ok(path)
+        Ok(Some(path).filter(|path| !path.as_os_str().is_empty()))
     }
 }
 

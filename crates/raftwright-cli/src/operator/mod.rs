@@ -7,6 +7,7 @@ pub mod members;
 mod policy;
 mod progress;
 mod status;
+mod vouch;
 mod watch;
 
 use std::{
@@ -18,6 +19,7 @@ use clap::{Args, Subcommand};
 use raftwright::{Admin, Error, Voters};
 
 use self::progress::Meter;
+pub use self::vouch::vouch;
 use crate::{credentials, cure, duration, failure::Failure, terminal};
 
 /// The default timeouts. A change waits for learners to catch up, and a backup moves all the data.
@@ -128,7 +130,7 @@ impl Command {
             Self::SafeToStop(_) => safe_to_stop(online),
             Self::Backup { file, .. } => backup(online, file),
         };
-        result.map_err(|failure| failure.online().map_message(|text| online.complete(text)))
+        result.map_err(|failure| online.explain(failure))
     }
 
     pub fn wants_json(&self) -> bool {
@@ -184,18 +186,18 @@ fn backup(online: &Online, file: &Path) -> Result<(), Failure> {
 pub struct Online {
     /// The Raft address of any member
     #[arg(long, env = "RAFTWRIGHT_ADDR", value_name = "HOST:PORT")]
-    addr: String,
+    pub addr: String,
     /// Print JSON, also for an error
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     /// How long to wait [default: 5s for an answer, 60s for a change, 10m for a backup]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse_timeout)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// A TOML or JSON config file to take the credentials from [default: RAFTWRIGHT_CONFIG]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     #[command(flatten)]
-    credentials: credentials::Flags,
+    pub credentials: credentials::Flags,
 }
 
 impl Online {
@@ -207,7 +209,12 @@ impl Online {
     fn complete(&self, text: &str) -> String {
         let mut flags = vec![("--addr".into(), self.address().into())];
         flags.extend(self.credentials.to_repeat(self.config.as_deref()));
-        cure::complete(text, Command::has_subcommand, &flags)
+        let is_online = |name: &str| name == cure::ONLINE_VOUCH || Command::has_subcommand(name);
+        cure::complete(text, is_online, &flags)
+    }
+
+    fn explain(&self, failure: Failure) -> Failure {
+        failure.online().map_message(|text| self.complete(text))
     }
 
     /// A wrong address should not cost the time that a change is given by default.

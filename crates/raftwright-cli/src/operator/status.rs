@@ -12,11 +12,13 @@ pub fn render(status: &Status) -> String {
         ("ID", Some(status.id.to_string())),
         ("Address", Some(status.address.clone())),
         ("State", Some(status.state.to_string())),
+        ("Held", status.held.then(|| "yes, so it does not vote".into())),
         ("Reason", status.reason.clone()),
         ("Cluster", Some(status.cluster_id.map_or("none yet".into(), |id| id.to_string()))),
         ("Leader", Some(status.leader.clone().unwrap_or("none known".into()))),
         ("Term", Some(status.term.to_string())),
         ("Log", Some(log)),
+        ("Feature level", status.feature_level.map(|level| level.to_string())),
         ("Members", status.membership.as_ref().map(members::summary)),
     ];
     terminal::fields(rows)

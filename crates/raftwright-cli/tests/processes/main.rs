@@ -18,6 +18,7 @@ mod policy;
 mod preload;
 mod reader;
 mod recovery;
+mod reverts;
 mod run;
 mod security;
 mod serve;

@@ -50,7 +50,7 @@ fn json_has_the_documented_shapes() {
     let example = json!({
         "name": "n1", "id": "5f24f173440b4865", "cluster_id": "5f24f173440b4865", "term": 4,
         "state": "ready", "reason": null, "leader": "n2", "commit_index": 812, "applied_index": 812,
-        "membership": membership,
+        "held": false, "feature_level": 2, "membership": membership,
     });
     let over_http =
         serde_json::from_slice(&cluster[0].client.get("/status").unwrap().body).unwrap();

@@ -69,6 +69,7 @@ fn assert_kept_out(mut cluster: Cluster, strangers: &[Keys]) {
             &["policy", "voters=manual"],
             &["transfer"],
             &["safe-to-stop"],
+            &["vouch", "--yes"],
             &["leave", "--force"],
         ] {
             let ended = online_with(keys, &cluster[0], words);

@@ -208,6 +208,11 @@ impl Admin {
         self.call(Request::safe_to_stop())
     }
 
+    /// As [`Node::vouch`](crate::Node::vouch), for the node at this client's address.
+    pub fn vouch(&mut self) -> Result<(), Error> {
+        self.call(Request::vouch())
+    }
+
     /// As [`Node::transfer`](crate::Node::transfer).
     pub fn transfer(&mut self, transfer: Transfer) -> Result<Membership, Error> {
         self.call(Request::transfer(transfer))

@@ -69,6 +69,9 @@ impl Page {
         let mut members = status.membership.iter().flat_map(|membership| &membership.members);
         let leads = has_leader && members.any(|member| member.leader && member.id == status.id);
         self.gauge("is_leader", "Whether this node leads.", leads);
+        self.gauge("held", "Whether this node waits for a witness before it votes.", status.held);
+        let level = "The cluster's feature level, or 0 before this node knows it.";
+        self.gauge("feature_level", level, status.feature_level.unwrap_or(0));
         self.gauge("term", "This node's Raft term.", status.term as f64);
         let (commit, applied) = (status.commit_index as f64, status.applied_index as f64);
         self.gauge("commit_index", "The last log entry known here to be committed.", commit);

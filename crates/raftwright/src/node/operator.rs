@@ -114,6 +114,16 @@ impl<M: StateMachine> Node<M> {
         self.with_timeout(OPERATOR_TIMEOUT).safe_to_stop()
     }
 
+    /// Promises that this node's data directory is the only copy, and is current. A node that is
+    /// [`held`](crate::Status::held) then votes again, and one in doubt resumes unless its original
+    /// answers. It needs no leader.
+    ///
+    /// If the disk was reverted, or its original runs elsewhere, acknowledged writes can be lost. So
+    /// call it on an operator's word, and never as a routine part of starting.
+    pub fn vouch(&self) -> Handle<()> {
+        self.with_timeout(OPERATOR_TIMEOUT).vouch()
+    }
+
     /// Saves a snapshot with every write that was acknowledged before this call, for
     /// [`offline::restore`](crate::offline::restore). Writes go on meanwhile.
     ///
@@ -169,6 +179,11 @@ impl<M: StateMachine> WithTimeout<'_, M> {
     /// As [`Node::safe_to_stop`].
     pub fn safe_to_stop(&self) -> Handle<Membership> {
         self.call(Request::safe_to_stop()).without_progress()
+    }
+
+    /// As [`Node::vouch`].
+    pub fn vouch(&self) -> Handle<()> {
+        self.call(Request::vouch()).without_progress()
     }
 
     /// As [`Node::backup`].

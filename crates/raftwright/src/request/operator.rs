@@ -86,6 +86,11 @@ impl Request {
         Self::new(admin::Request::SafeToStop)
     }
 
+    /// As [`Node::vouch`](crate::Node::vouch). Gives `Done`.
+    pub fn vouch() -> Self {
+        Self::new(admin::Request::Vouch)
+    }
+
     /// As [`Node::transfer`](crate::Node::transfer). Gives `Membership`.
     pub fn transfer(transfer: Transfer) -> Self {
         Self::new(admin::Request::Transfer(transfer))
@@ -179,6 +184,7 @@ pub(crate) fn outcome_unknown(request: &admin::Request, why: &str) -> Error {
     let (what, command) = match request {
         admin::Request::Publish { .. } => ("publication", "published"),
         admin::Request::Transfer(_) => ("transfer", "members"),
+        admin::Request::Vouch => ("vouch", "status"),
         _ => ("change", "history"),
     };
     let message = format!(
@@ -270,6 +276,7 @@ mod tests {
         let cases = [
             (json!("members"), Request::members()),
             (json!("safe_to_stop"), Request::safe_to_stop()),
+            (json!("vouch"), Request::vouch()),
             (
                 json!({"change": {"add": [" a:1 "], "remove": ["n3"], "if_version": 7}}),
                 Request::change(change),

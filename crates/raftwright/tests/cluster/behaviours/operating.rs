@@ -170,3 +170,18 @@ pub fn offline_operations() -> Result<String, Error> {
     let cluster_id = offline::inspect(&n2)?.cluster_id.map(|id| id.to_string());
     Ok(results!(running, members, in_doubt, vouched, total(cluster.node(0)), cluster_id))
 }
+
+pub fn vouch_while_running() -> Result<String, Error> {
+    let site = Site::new();
+    add(&start(site.config(), Counter::default())?, 4)?;
+    offline::mark_restored(site.data_dir())?;
+    let node = Node::start(site.config(), Counter::default())?;
+    Ok(results!(
+        node.status().state,
+        Admin::connect_timeout(&site.address, PATIENCE)?.vouch(),
+        node.with_timeout(PATIENCE).ready().wait().and_then(|()| total(&node)),
+        node.vouch().wait(),
+        node.status().held,
+        node.status().feature_level
+    ))
+}
