@@ -252,3 +252,14 @@ fn json_keeps_every_field_that_scripts_may_read() {
         assert!(keeps_shape(&released, &current), "{words:?}: {released:#} became {current:#}");
     }
 }
+
+#[test]
+#[ignore = "run by `make test-upgrade`"]
+fn a_released_node_is_never_held_and_says_that_it_cannot_be_vouched_for_while_it_runs() {
+    let cluster = form([Released, Current, Current]);
+    let status = Current.online(&cluster[0], &["status", "--json"]).json();
+    assert_eq!((&status["held"], &status["feature_level"]), (&json!(false), &Value::Null));
+    let refused = Current.online(&cluster[0], &["vouch", "--yes"]);
+    refused.assert_error(1, "incompatible_version", &["Upgrade"]);
+    Current.online(&cluster[1], &["vouch", "--yes"]).success();
+}

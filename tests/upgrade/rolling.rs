@@ -54,6 +54,7 @@ fn a_cluster_is_upgraded_and_a_node_is_rolled_back_on_the_way() {
         switch(&mut cluster, &writers, node, build);
         sample.assert_is_kept(&cluster[node]);
     }
+    assert_eq!(cluster.status(0).unwrap().feature_level, Some(RELEASED_FEATURE_LEVEL));
     switch(&mut cluster, &writers, 2, Current);
 
     if Versions::default().feature_level > RELEASED_FEATURE_LEVEL {
@@ -73,6 +74,8 @@ fn a_cluster_is_upgraded_and_a_node_is_rolled_back_on_the_way() {
 /// The leader raises the feature level right after the last member's update. From then on the
 /// released build refuses a directory, and leaves it usable.
 fn assert_too_late_to_roll_back(cluster: &mut Cluster, writers: &Writers, node: usize) {
+    let level = cluster.status(node).unwrap().feature_level;
+    assert_eq!(level, Some(Versions::default().feature_level));
     writers.go_through(cluster.clients_without(node));
     assert!(cluster[node].end(Signal::TERM).unwrap().success());
     let refused = Running::start(Released.command(&[]).args(cluster[node].arguments())).wait();
