@@ -1,7 +1,8 @@
 //! What earlier releases wrote still opens, whole.
 //!
 //! Each directory under `tests/formats` is a sample that [`make_sample`] saved: a stopped node's
-//! data, a crashed node's, and a backup. A sample never changes. Before changing a format, add one:
+//! data, a crashed node's, and a backup. `format-1` is at feature level 1, and `feature-level-2`
+//! has counters and stamped entries. A sample never changes. Before changing a format, add one:
 //!
 //! ```text
 //! SAVE_SAMPLE=$PWD/crates/raftwright/tests/formats/NAME cargo test --test cluster formats
@@ -14,6 +15,7 @@ use raftwright::{
     kv::{Acquire, Scan, Store, Write},
     offline,
 };
+use raftwright_core::Versions;
 
 use crate::rig::*;
 
@@ -58,6 +60,7 @@ fn make_sample(sample: &Path) {
     let learner = ready(other.joiner("n2", &[ADDRESS]), Store::new());
     node.change(Change::new().remove("n2")).wait().unwrap();
     drop(learner);
+    assert_eq!(node.status().feature_level, Some(Versions::default().feature_level));
     fill(&node, "early");
     fs::create_dir_all(sample).unwrap();
     node.backup(sample.join("backup")).wait().unwrap();
