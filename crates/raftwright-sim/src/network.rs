@@ -207,6 +207,11 @@ impl Network {
         }
     }
 
+    /// From now on the machine turns connections down, where it left them unanswered.
+    pub fn power_on(&mut self, id: MachineId) {
+        self.hosts[id.0].powered = true;
+    }
+
     pub fn block(&mut self, from: MachineId, to: MachineId) {
         self.blocked.insert((from, to));
     }

@@ -110,6 +110,7 @@ impl Chaos {
         for founder in rivals.iter().chain(latecomers) {
             let (id, is_best) = (founder.id, founder.id == best.id);
             let mark = founder.backup.map_or(Mark::Recovered, |_| Mark::Restored);
+            world.power_on(id);
             world.reach(mark, id);
             world.tell(format_args!("* {id} is {mark:?}, up to {:?}", founder.end));
             if !is_best {
@@ -138,9 +139,10 @@ impl Chaos {
             let hub = self.world.machine(self.dice.pick(&ids)).settings.advertise.clone();
             ids.iter().for_each(|id| self.world.machine(*id).settings.seeds = vec![hub.clone()]);
         }
+        let gap = self.dice.pick(&[Duration::ZERO, TOGETHER / ids.len() as u32]);
         for &id in &ids {
             self.world.start(&[id])?;
-            self.world.run_for(self.dice.up_to(TOGETHER / ids.len() as u32))?;
+            self.world.run_for(self.dice.up_to(gap))?;
         }
         self.update_seeds();
         let world = &mut self.world;

@@ -32,6 +32,11 @@ impl World {
         Ok(disk)
     }
 
+    /// Boots the machine, as an offline command needs, and starts no node.
+    pub(crate) fn power_on(&mut self, id: MachineId) {
+        self.around.network.power_on(id);
+    }
+
     /// Starts the machine with other settings, for this run only.
     pub fn start_with(&mut self, id: MachineId, edit: impl FnOnce(&mut Settings)) -> Verdict {
         let usual = self.machines[id.0].settings.clone();

@@ -98,6 +98,23 @@ fn one_backup_that_is_restored_everywhere_founds_one_cluster_whatever_the_seeds(
 }
 
 #[test]
+fn a_better_rival_that_starts_just_as_another_founds_makes_no_second_cluster() {
+    for millis in (990..1060).step_by(5) {
+        scenario(|world| {
+            three_of(world, 3, defaults)?;
+            let backup = back_up(world, A)?;
+            kill_all(world);
+            world.restore(B, backup).unwrap();
+            restore_unseen(world, A, backup);
+            world.weather().latency = SECOND / 100;
+            world.start(&[B])?;
+            world.run_for(SECOND * millis / 1000)?;
+            bring_up(world, &[A, B])
+        });
+    }
+}
+
+#[test]
 fn rivals_on_new_machines_find_each_other_through_their_one_seed() {
     const F: MachineId = MachineId(5);
     for is_seed_restored in [false, true] {
