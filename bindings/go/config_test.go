@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -111,7 +112,11 @@ func TestEveryCodeOfTheLibraryIsAConstant(t *testing.T) {
 		check.Equal(t, strings.ToLower(match[1]), strings.ReplaceAll(match[2], "_", ""))
 		declared = append(declared, raftwright.Code(match[2]))
 	}
-	check.Equal(t, declared, native.Codes())
+	// The constants are grouped by meaning, and the library lists its codes by age.
+	codes := native.Codes()
+	slices.Sort(codes)
+	slices.Sort(declared)
+	check.Equal(t, declared, codes)
 }
 
 func TestAPositionIsReadBackFromItsText(t *testing.T) {
