@@ -145,13 +145,17 @@ static void stop_with_a_stuck_logger(uint64_t tag) {
     raftwright_config_t *config = SINGLE("data_dir", "n1");
     raftwright_logger_t logger = {sizeof logger, 0, RAFTWRIGHT_LOG_DEBUG, log_when_free, NULL};
     OK(raftwright_config_logger(config, &logger, ERR));
-    raftwright_node_t *node = own_node(start(config, hooked(NULL, true)));
+    raftwright_state_machine_t machine = hooked(NULL, true);
+    raftwright_node_t *node = start(config, machine);
     is_logger_stuck = true;
     uint64_t began = now_ms();
     raftwright_code_t code = raftwright_stop(node, RAFTWRIGHT_OPTIONS(.tag = tag), OUT);
     CHECK((tag ? completion(node).code : code) == RAFTWRIGHT_TIMEOUT && now_ms() - began < 18000);
     is_logger_stuck = false;
     raftwright_stopped(node, NULL, OUT);
+    OK(raftwright_node_free(node));
+    // The stop's time is up, so nobody waits for the thread that releases the state machine.
+    EVENTUALLY(((counter_t *)machine.user)->releases == 1);
 }
 
 TEST(a_blocking_stop_gives_up_on_a_stuck_logger) { stop_with_a_stuck_logger(0); }
