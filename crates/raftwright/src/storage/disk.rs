@@ -18,7 +18,7 @@ use crate::{
     thread::Worker,
 };
 
-/// After this long without a task, the space of deleted entries is freed without waiting for more.
+/// After this long without work on entries, the space of deleted entries is freed without waiting for more.
 const QUIET: Duration = Duration::from_secs(2);
 /// How often the thread looks whether the node's files are still there.
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
@@ -87,12 +87,6 @@ fn run(
             presence.check(&log)?;
             checked_at = now;
         }
-        if first.is_some() || !fetches.is_empty() {
-            worked_at = now;
-        } else if has_deleted && now >= worked_at + QUIET {
-            has_deleted = false;
-            log.reclaim(base)?;
-        }
         let mut closing = false;
         for task in first.into_iter().chain(tasks.try_iter()) {
             match task {
@@ -100,6 +94,11 @@ fn run(
                 Task::Fetch { indexes, max_bytes } => fetches.push_back((indexes, max_bytes)),
                 Task::Close => closing = true,
             }
+        }
+        // An idle node still stores its counter, so a write alone is no sign of work.
+        let has_entries = |write: &Write| !write.entries.is_empty() || !write.delete.is_empty();
+        if !fetches.is_empty() || writes.iter().any(has_entries) {
+            worked_at = now;
         }
         if let Some(last) = writes.last() {
             let began = Instant::now();
@@ -120,6 +119,10 @@ fn run(
         }
         if closing {
             return log.close();
+        }
+        if has_deleted && now >= worked_at + QUIET {
+            has_deleted = false;
+            log.reclaim(base)?;
         }
         // One at a time, so that peers who are catching up delay a write by one read at most.
         if let Some((indexes, max_bytes)) = fetches.pop_front() {

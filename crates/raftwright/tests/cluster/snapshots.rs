@@ -177,3 +177,14 @@ fn a_damaged_snapshot_never_reaches_restore() {
     fs::write(path, sound).unwrap();
     assert_eq!(lines(&site.start(Ledger::default())), sent);
 }
+
+#[test]
+fn a_node_that_falls_idle_frees_the_space_of_what_it_has_trimmed() {
+    let (site, mut sent) = (Site::new(), Vec::new());
+    let node = ready(short_log(site.config()), Ledger::default());
+    write(&node, &mut sent, 1000, 4000);
+    let size = |file: &std::path::PathBuf| file.metadata().map_or(0, |found| found.len());
+    eventually("the log has shrunk", || {
+        files(&site.data_dir().join("log")).iter().map(size).sum::<u64>() < 2_000_000
+    });
+}
