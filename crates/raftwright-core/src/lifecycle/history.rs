@@ -25,7 +25,9 @@ pub fn check_history(
     let consensus = replica.consensus();
     let differs = links.peer(id).is_some_and(|peer| {
         let pb::PeerStatus { commit, lineage, .. } = peer.status;
-        peer.join_state().bound_to() == Some(replica.cluster())
+        let is_refounder =
+            peer.is_refounding() && peer.status.get_provenance().source == replica.cluster().get();
+        (is_refounder || peer.join_state().bound_to() == Some(replica.cluster()))
             && commit <= consensus.settled_index()
             && consensus.log().lineage().contradicts(commit, lineage)
     });
@@ -42,13 +44,18 @@ pub fn settle_conflict(
     id: NodeId,
 ) -> Result<(), Error> {
     let Some(peer) = links.peer(id) else { return Ok(()) };
-    let (ours, theirs) = (replica.is_confirmed(io, Peers::new(me, links)), peer.status.confirmed);
+    // A node that follows the other has no leader of its own side.
+    let ours =
+        replica.is_confirmed(io, Peers::new(me, links)) && replica.consensus().leader() != Some(id);
+    let theirs = peer.status.confirmed && peer.status.leader != me.id.0;
     // A side that has gone back to before the other joined is a leader of too few to stop it.
     let config = replica.config();
     let own = config.member(me.claims.unwrap_or(me.id));
     let must_stop =
         theirs && !ours && own.is_none_or(|own| own.since <= peer.status.config_version);
-    let stops_peer = ours && !theirs && config.member(peer.claims().unwrap_or(id)).is_some();
+    let is_ours_to_stop =
+        peer.is_refounding() || config.member(peer.claims().unwrap_or(id)).is_some();
+    let stops_peer = ours && !theirs && is_ours_to_stop;
     let conflict = |own: &Profile, other: &Profile, outcome: &str| {
         let message = format!(
             "member {:?} at {} holds another history than {:?} at {}, {outcome}. That happens when \

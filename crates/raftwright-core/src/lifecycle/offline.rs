@@ -326,6 +326,7 @@ impl Offline {
         // The carried entries publish nothing, and all of them are committed.
         origin.published = state.published.to_proto().collect();
         origin.committed = hard.commit;
+        origin.lineage = self.stored.log.lineage().hash_at(hard.commit);
         origin.addresses = addresses(&self.config).chain([metadata.address.clone()]).collect();
         origin.set_policy((&self.config.policy).into());
         origin.predecessors =
@@ -381,6 +382,7 @@ fn origin(state: &ReplicatedState, file: Option<SnapshotFile>, reason: String) -
         source: state.cluster.0,
         addresses: addresses(&state.config).collect(),
         committed: index,
+        lineage: state.lineage.hash_at(index),
         ..Default::default()
     }
 }

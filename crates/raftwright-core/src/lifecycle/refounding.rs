@@ -43,6 +43,8 @@ pub struct Refounding {
     provenance: pb::Provenance,
     /// The last entry that is known to have committed in the cluster that the data came from.
     committed: u64,
+    /// The hash of the data's lineage at that entry.
+    lineage: u64,
     /// The other members of that cluster, if this node runs at a member's address. Anywhere else
     /// it may be a copy for staging, and must leave them alone.
     old_members: Vec<String>,
@@ -59,6 +61,7 @@ impl Refounding {
         Self {
             provenance: provenance(origin, &log),
             committed: origin.committed.max(origin.index),
+            lineage: origin.lineage,
             old_members: if is_in_place { origin.addresses.to_vec() } else { Vec::new() },
             log,
             lookout: Lookout::default(),
@@ -67,8 +70,10 @@ impl Refounding {
         }
     }
 
-    pub fn provenance(&self) -> &pb::Provenance {
-        &self.provenance
+    pub fn status(&self) -> pb::PeerStatus {
+        let provenance = Some(self.provenance.clone()).into();
+        let (commit, lineage) = (self.committed, self.lineage);
+        pb::PeerStatus { provenance, commit, lineage, ..Default::default() }
     }
 
     pub fn handle_call(&mut self, call: Call) {
@@ -109,7 +114,10 @@ impl Refounding {
     }
 
     fn decide(&mut self, io: &Io, peers: Peers) -> Result<Decision, Error> {
-        let with_leader = self.members(peers).filter(|peer| peer.status.leader != 0);
+        let may_rejoin = self.may_rejoin(io, peers);
+        let with_leader = self.members(peers).filter(|peer| {
+            peer.status.leader != 0 && (may_rejoin || peer.status.cluster != self.provenance.source)
+        });
         let with_leader: Vec<_> = with_leader.map(|peer| peer.id).collect();
         if !with_leader.is_empty() {
             return self.meet_cluster(io, peers, &with_leader);
@@ -131,6 +139,16 @@ impl Refounding {
             }
             None => Ok(self.obstacle(io, peers).map_or(Decision::Found, Decision::Wait)),
         }
+    }
+
+    /// Whether this node is meant to be in the cluster that its data came from. A copy for staging
+    /// can meet that cluster by chance, through an address that a dead member once had.
+    fn may_rejoin(&self, io: &Io, peers: Peers) -> bool {
+        let mut answers = io.settings().seeds.iter().flat_map(|seed| peers.links.reach(seed));
+        let is_of_source =
+            |id| peers.get(id).is_some_and(|p| p.status.cluster == self.provenance.source);
+        !self.old_members.is_empty()
+            || answers.any(|(_, reach)| matches!(reach, Reach::Peer(id) if is_of_source(id)))
     }
 
     /// Any member can show that its cluster has the data. Only the leader can show that it has not.
@@ -159,7 +177,10 @@ impl Refounding {
         if status.cluster == self.provenance.source {
             // The first release tells only what it has applied.
             let committed = status.commit.max(status.applied);
-            return committed >= self.committed && status.term >= self.provenance.last_term;
+            // A member of another history parts from this node at the hello, before any status.
+            return committed >= self.committed
+                && status.term >= self.provenance.last_term
+                && peer.status_at > peer.linked_at;
         }
         self.has_same_source(peer) && end(status.get_provenance()) >= end(&self.provenance)
     }
@@ -170,7 +191,8 @@ impl Refounding {
         if let Some(call) = self.lookout.calls().find(|call| call.has_leader) {
             let address = &call.address;
             return Some(format!(
-                "a running cluster expects a member here. Dialling it at {address}: {}",
+                "a running cluster expects a member here. Dialling it at {address}: {}. To join it, \
+                 add that address to `seeds`. To stay apart, remove that member, or use another address.",
                 peers.links.describe(address)
             ));
         }

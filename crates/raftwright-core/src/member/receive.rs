@@ -88,9 +88,13 @@ impl Replica {
         last_stamped.is_some_and(is_new) && message.term >= self.consensus.term()
     }
 
-    /// Whether installing a snapshot would overwrite entries that this node knows to be committed.
-    fn is_contradicted_by(&self, snapshot: &Snapshot) -> bool {
-        let index = self.consensus.settled_index().min(snapshot.state.index);
+    /// Whether a snapshot differs from entries that this node knows to be committed, or from those
+    /// that raft would commit in its place, because the log has its index and term.
+    pub(super) fn is_contradicted_by(&self, snapshot: &Snapshot) -> bool {
+        let (last, term) = snapshot.position();
+        let has_last = last < self.consensus.raft().raft_log.unstable.offset
+            && self.consensus.log().term_at(last) == Some(term);
+        let index = if has_last { last } else { self.consensus.settled_index().min(last) };
         snapshot.state.lineage.contradicts(index, self.consensus.log().lineage().hash_at(index))
     }
 

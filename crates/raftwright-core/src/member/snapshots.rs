@@ -83,7 +83,9 @@ impl Replica {
         download.report(io, peers, sound);
         let (message, snapshot) = download.offer();
         // The log has moved on during the download, so the offer is checked again.
-        let is_fit = sound && self.consensus.check(download.leader(), &message).is_ok();
+        let is_fit = sound
+            && self.consensus.check(download.leader(), &message).is_ok()
+            && !self.is_contradicted_by(&snapshot);
         if !is_fit || !self.install(io, peers, store, writes, message, snapshot)? {
             download.discard(io);
         }

@@ -156,10 +156,7 @@ impl Core {
                 replica.status(&self.io, self.peers(), &self.store, self.requests.is_idle())
             }
             Phase::Member(replica, Some(_)) => replica.evidence(&self.store),
-            Phase::Refounding(refounding) => {
-                let provenance = Some(refounding.provenance().clone()).into();
-                pb::PeerStatus { provenance, ..Default::default() }
-            }
+            Phase::Refounding(refounding) => refounding.status(),
             _ => pb::PeerStatus::default(),
         };
         status.contact = self.phase.contact(&self.store).cloned().unwrap_or_default();

@@ -4,7 +4,11 @@
 
 use super::Store;
 use crate::{
-    format::proto as pb, io::Io, state::ClusterConfig, types::NodeId, types::limits::MAX_MEMBERS,
+    format::proto as pb,
+    io::Io,
+    state::ClusterConfig,
+    types::NodeId,
+    types::limits::{MAX_COUNTER, MAX_MEMBERS},
 };
 
 /// A vouch moves the counter this far, which is past anything that a peer can have seen of it.
@@ -64,6 +68,9 @@ impl Store {
     /// Remembers a counter that a member has announced.
     pub fn record_sighting(&mut self, node: NodeId, counter: u64) {
         let seen = &mut self.hard.seen;
+        if counter >= MAX_COUNTER {
+            return;
+        }
         if let Some(sighting) = seen.iter_mut().find(|sighting| sighting.node == node.0) {
             sighting.counter = sighting.counter.max(counter);
         } else if counter > 0 && seen.len() < 2 * MAX_MEMBERS {

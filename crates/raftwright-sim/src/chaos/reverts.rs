@@ -46,15 +46,36 @@ impl Chaos {
         Ok(())
     }
 
-    /// The same with no other fault in the way, so that the node has writes to lose.
+    /// Reverts a voter of a cluster at rest, after it has stored writes that a minority missed. That
+    /// minority returns first, and could elect a leader with it.
     pub(super) fn revert_at_rest(&mut self) -> Verdict {
         let mut voters = self.world.voters();
         self.dice.shuffle(&mut voters);
-        let [id, other, _, ..] = voters[..] else { return Ok(()) };
-        self.repairs.clear();
-        self.world.set_workload(Some(self.shape.workload.clone()));
-        self.revert(id, other, None)?;
-        self.world.set_workload(None);
+        let [id, _, _, ..] = voters[..] else { return Ok(()) };
+        let (absent, present) = voters[1..].split_at((voters.len() - 1) / 2);
+        let is_image_seen = self.dice.chance(0.3);
+        let early_image = self.world.machine(id).disk.clone();
+        let age = self.timeouts(id, 5);
+        self.world.run_for(age)?;
+        absent.iter().for_each(|other| self.world.cut_power(*other));
+        let absence = self.timeouts(id, if is_image_seen { 0 } else { 30 });
+        self.world.run_for(absence)?;
+        let image = if is_image_seen { early_image } else { self.world.machine(id).disk.clone() };
+        for _ in 0..self.dice.pick(&[3, 3, 30]) {
+            self.world.write(id, 8);
+            let pause = self.dice.up_to(Duration::from_millis(100));
+            self.world.run_for(pause)?;
+        }
+        self.world.machines().for_each(|down| self.world.cut_power(down));
+        self.world.roll_back(id, image);
+        self.world.start(&voters[..=absent.len()])?;
+        let wait = self.timeouts(id, 12);
+        // The others return too, but cannot store the term of an election.
+        if self.dice.chance(0.4) {
+            self.world.start(present)?;
+            present.iter().for_each(|other| self.world.stall_disk(*other, wait));
+        }
+        self.world.run_for(wait)?;
         self.world.converge()
     }
 
@@ -99,20 +120,24 @@ impl Chaos {
         self.dice.shuffle(&mut machines);
         let voters = self.world.voters();
         machines.sort_by_key(|id| !voters.contains(id));
-        let count = (voters.len() / 2 + 1 + self.dice.pick(&[0, 0, 0, 1, 9])).min(machines.len());
-        let (reverted, others) = machines.split_at(count);
-        let images: Vec<_> =
-            reverted.iter().map(|id| self.world.machine(*id).disk.clone()).collect();
+        let mut images: Vec<_> =
+            machines.iter().map(|id| (*id, self.world.machine(*id).disk.clone())).collect();
         // With an election after the image, the reverted side uses a term again.
-        if self.dice.chance(0.7) {
-            machines.iter().for_each(|id| self.world.cut_power(*id));
-            self.world.converge()?;
+        if self.dice.chance(0.3) {
+            let cut_off = self.world.leave_an_uncommitted_tail()?;
+            images.sort_by_key(|(id, _)| Some(*id) == cut_off);
+        } else {
+            if self.dice.chance(0.7) {
+                machines.iter().for_each(|id| self.world.cut_power(*id));
+                self.world.converge()?;
+            }
+            self.write_for_a_while(&machines)?;
         }
-        self.write_for_a_while(&machines)?;
+        let count = (voters.len() / 2 + 1 + self.dice.pick(&[0, 0, 0, 1, 9])).min(machines.len());
+        let machines: Vec<_> = images.iter().map(|(id, _)| *id).collect();
+        let (reverted, others) = machines.split_at(count);
         self.world.allow_forks()?;
-        for (id, image) in reverted.iter().zip(images) {
-            self.world.put_disk(*id, image);
-        }
+        images.into_iter().take(count).for_each(|(id, image)| self.world.put_disk(id, image));
         if self.dice.chance(0.8) {
             self.world.start(reverted)?;
             self.write_for_a_while(reverted)?;

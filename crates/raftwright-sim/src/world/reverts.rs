@@ -1,5 +1,7 @@
 //! Reverting disks in place, and what could be known of that.
 
+use std::time::Duration;
+
 use raftwright_core::{NodeId, admin::Request};
 
 use super::World;
@@ -54,6 +56,23 @@ impl World {
         self.machines[id.0].disk.past.is_vouched = true;
         let ticket = self.request(id, Request::Vouch);
         self.outcome(ticket).map(drop)
+    }
+
+    /// Kills the leader, and has its successor, if one comes, append writes that nobody else gets.
+    /// Returns that successor, with its power cut.
+    pub fn leave_an_uncommitted_tail(&mut self) -> Verdict<Option<MachineId>> {
+        let Some(old) = self.leader() else { return Ok(None) };
+        self.kill(old);
+        self.run_until(Duration::from_secs(5), |world| world.leader().is_some())?;
+        let Some(new) = self.leader() else { return Ok(None) };
+        self.isolate(&[new]);
+        for _ in 0..3 {
+            self.write(new, 8);
+            self.run_for(Duration::from_millis(50))?;
+        }
+        self.cut_power(new);
+        self.reconnect();
+        Ok(Some(new))
     }
 
     /// Cuts every machine's power before an act that may fork the cluster. From here on the checks

@@ -211,6 +211,26 @@ fn a_restore_for_staging_founds_its_own_cluster_and_dials_no_member() {
 }
 
 #[test]
+fn a_restore_for_staging_at_an_address_that_a_later_member_had_does_not_join() {
+    scenario(|world| {
+        three_of(world, 4, defaults)?;
+        let backup = back_up(world, A)?;
+        bring_up(world, &[D])?;
+        restore_unseen(world, D, backup);
+        retire(world, D);
+        world.machine(D).settings.seeds.clear();
+        let version = world.version();
+        world.start(&[D])?;
+        world.run_for(20 * SECOND)?;
+        assert_says(&reason(world, D), &["expects a member here", "`seeds`", "remove that member"]);
+        assert_eq!(world.version(), version);
+        world.machine(D).outsider = false;
+        world.wipe(D);
+        Ok(())
+    });
+}
+
+#[test]
 fn empty_nodes_that_a_restored_node_has_as_seeds_join_it_and_found_nothing() {
     scenario(|world| {
         three_of(world, 4, defaults)?;

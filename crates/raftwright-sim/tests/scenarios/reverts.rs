@@ -204,6 +204,54 @@ fn a_member_of_another_history_stops_and_keeps_its_data_whichever_side_is_ahead(
 }
 
 #[test]
+fn neither_an_append_nor_a_snapshot_commits_a_tail_that_another_leader_wrote_in_the_same_term() {
+    for (keep_log, later_writes) in [0, 99].into_iter().flat_map(|k| (0..4).map(move |w| (k, w))) {
+        let world = &mut World::new(later_writes, Trace::Off);
+        let all = three_of(world, 3, defaults).unwrap();
+        write(world, all[0]).unwrap();
+        world.run_for(2 * SECOND).unwrap();
+        let images = all.map(|id| (id, world.machine(id).disk.clone()));
+        let stranded = world.leave_an_uncommitted_tail().unwrap().unwrap();
+        let applied = world.inspect(stranded).unwrap().commit_index;
+        world.allow_forks().unwrap();
+        let mut reverted = Vec::new();
+        for (id, image) in images.into_iter().filter(|(id, _)| *id != stranded) {
+            world.put_disk(id, image);
+            let settings = &mut world.machine(id).settings;
+            (settings.snapshot_every, settings.keep_log) = (Some(1), Some(keep_log));
+            reverted.push(id);
+        }
+        bring_up(world, &reverted).unwrap();
+        (0..later_writes).for_each(|_| write(world, reverted[0]).unwrap());
+        world.run_for(30 * SECOND).unwrap();
+        world.start(&[stranded]).unwrap();
+        world.run_for(10 * SECOND).unwrap();
+        // A snapshot from beyond its log replaces the tail whole.
+        if keep_log == 0 && later_writes >= 2 {
+            assert!(world.are_ready(&[stranded]));
+        } else {
+            let error = world.machine(stranded).failure.clone().unwrap();
+            assert_eq!(error.code(), ErrorCode::HistoryConflict, "{error}");
+            assert_eq!(world.inspect(stranded).unwrap().commit_index, applied);
+        }
+    }
+}
+
+#[test]
+fn a_node_that_is_recovered_from_another_history_stops_and_keeps_its_data() {
+    let world = &mut World::new(0, Trace::Off);
+    let [a, ..] = fork(world, 200).unwrap();
+    let disk = world.recovered_disk(a).unwrap();
+    world.put_disk(a, disk);
+    let before = world.inspect(a).unwrap().last_index;
+    world.start(&[a]).unwrap();
+    world.wait_for("it to stop", |world| !world.is_running(a)).unwrap();
+    let error = world.machine(a).failure.clone().unwrap();
+    assert_eq!(error.code(), ErrorCode::HistoryConflict, "{error}");
+    assert_eq!(world.inspect(a).unwrap().last_index, before);
+}
+
+#[test]
 fn two_histories_without_a_leader_stay_apart_and_say_so() {
     let world = &mut World::new(0, Trace::Off);
     let [a, b, c] = fork(world, 5).unwrap();
