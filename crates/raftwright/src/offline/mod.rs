@@ -104,8 +104,8 @@ pub fn vouch(data_dir: impl AsRef<Path>) -> Result<Inspection, Error> {
 }
 
 /// Puts a member's directory in doubt, so that the node takes a new ID instead of voting on
-/// promises that it may have forgotten. It is for a disk that was rolled back in place, which
-/// looks like a restart. A directory from before its node joined just gets a new ID.
+/// promises that it may have forgotten. It is for a disk that was reverted in place, in case no
+/// peer can tell. A directory from before its node joined just gets a new ID.
 ///
 /// # Errors
 ///
