@@ -178,6 +178,16 @@ impl Consensus {
         self.committed().min(self.raft().raft_log.unstable.offset - 1).min(self.log().last())
     }
 
+    /// Takes a peer's word that an entry is committed, if the lineage shows that this log has it.
+    pub fn learn_commit(&mut self, index: u64, hash: u64) {
+        let raft = self.raft();
+        let is_stored = index < raft.raft_log.unstable.offset && index <= self.log().last();
+        let is_same = hash != 0 && is_stored && self.log().lineage().hash_at(index) == hash;
+        if is_same && raft.state == StateRole::Follower {
+            self.raw.raft.raft_log.commit_to(index);
+        }
+    }
+
     /// Takes the lineage of a snapshot that raft has just put in the log's place.
     pub fn continue_from(&mut self, state: &ReplicatedState) {
         self.log_mut().continue_from(state);

@@ -170,6 +170,9 @@ impl Replica {
         if peers.me.claims.is_none() {
             self.hear_followers(io, peers);
             let may_campaign = self.may_campaign(io, peers, store);
+            if !may_campaign {
+                self.learn_commits(peers);
+            }
             self.consensus.tick(io, may_campaign);
             self.check_catch_up(io, peers);
             self.step_counter(io, peers, store);

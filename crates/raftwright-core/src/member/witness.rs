@@ -81,6 +81,14 @@ impl Replica {
         self.probation(io, peers, store).is_none_or(|it| it.may_support(it.own_log))
     }
 
+    /// Raft learns of commits from the answers to a campaign, which a node on probation may not start.
+    /// It could then wait for ever for a voter that has already applied its own demotion.
+    pub(super) fn learn_commits(&mut self, peers: Peers) {
+        for peer in holders(peers, self.cluster()) {
+            self.consensus.learn_commit(peer.status.commit, peer.status.lineage);
+        }
+    }
+
     /// Remembers the members' counters, and checks what they remember of this node's.
     pub fn exchange_testimony(&self, io: &mut Io, peers: Peers, store: &mut Store) -> Finding {
         for peer in peers.all().filter(|peer| peer.join_state().cluster() == Some(self.cluster())) {

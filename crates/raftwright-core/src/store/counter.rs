@@ -13,6 +13,8 @@ use crate::{
 
 /// A vouch moves the counter this far, which is past anything that a peer can have seen of it.
 const VOUCH_JUMP: u64 = 1 << 32;
+/// How far a sighting may run ahead of the disk. Usually this node's own next step takes it along.
+const UNSYNCED_STEPS: u64 = 3;
 
 impl Store {
     pub fn counter(&self) -> u64 {
@@ -47,9 +49,11 @@ impl Store {
         self.first_step.get_or_insert(self.hard.counter);
     }
 
-    /// Syncs the counter, unless some other write has taken it along.
+    /// Syncs the counter, unless some other write has taken it along. It does the same for a sighting
+    /// that has leapt, as after an absence, or a power cut would leave this node a witness of nothing.
     pub fn sync_counter(&mut self, io: &mut Io) {
-        if self.syncing.counter < self.hard.counter {
+        let has_leapt = self.unsynced_steps.values().any(|steps| *steps > UNSYNCED_STEPS);
+        if self.syncing.counter < self.hard.counter || has_leapt {
             self.write(io, Vec::new());
         }
     }
@@ -68,14 +72,17 @@ impl Store {
     /// Remembers a counter that a member has announced.
     pub fn record_sighting(&mut self, node: NodeId, counter: u64) {
         let seen = &mut self.hard.seen;
-        if counter >= MAX_COUNTER {
+        let place = seen.iter().position(|sighting| sighting.node == node.0);
+        let old = place.map_or(0, |place| seen[place].counter);
+        if counter <= old || counter >= MAX_COUNTER {
             return;
         }
-        if let Some(sighting) = seen.iter_mut().find(|sighting| sighting.node == node.0) {
-            sighting.counter = sighting.counter.max(counter);
-        } else if counter > 0 && seen.len() < 2 * MAX_MEMBERS {
-            seen.push(pb::Sighting { node: node.0, counter, ..Default::default() });
+        match place {
+            Some(place) => seen[place].counter = counter,
+            None if seen.len() >= 2 * MAX_MEMBERS => return,
+            None => seen.push(pb::Sighting { node: node.0, counter, ..Default::default() }),
         }
+        *self.unsynced_steps.entry(node).or_default() += counter - old;
     }
 
     /// Forgets the counters of removed members.

@@ -8,12 +8,17 @@ mod log;
 mod metadata;
 mod stored;
 
-use std::{collections::VecDeque, mem, ops::Range};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+    ops::Range,
+};
 
 pub use self::{doubt::DoubtCause, log::Log, stored::Stored};
 use crate::{
     format::{JoinState, LogEntry, proto as pb},
     io::{Io, Output, Write},
+    types::NodeId,
 };
 
 /// The parts of the hard state that an unsynced write may carry, and that some steps must wait for.
@@ -48,6 +53,8 @@ pub struct Store {
     issued_commit: u64,
     /// As of the last write that syncs, and of the last such that is done.
     syncing: Synced,
+    /// How far each sighting has moved since the last write that syncs.
+    unsynced_steps: BTreeMap<NodeId, u64>,
     durable: Synced,
     durable_join_state: JoinState,
     /// The counter after this run's first step.
@@ -72,6 +79,7 @@ impl Store {
             issued_commit: hard.commit,
             // What was read at start may have come from the page cache, unsynced.
             syncing: Synced::default(),
+            unsynced_steps: BTreeMap::new(),
             durable: Synced::default(),
             first_step: None,
             is_vouched: false,
@@ -189,6 +197,7 @@ impl Store {
         if sync {
             self.last_sync = number;
             self.syncing = Synced { commit: self.hard.commit, counter: self.hard.counter };
+            self.unsynced_steps.clear();
         }
         let bytes = entries.iter().map(LogEntry::accounted_bytes).sum();
         self.pending_bytes += bytes;

@@ -110,6 +110,18 @@ impl Chaos {
         };
         world.put_disk(id, disk.expect("the data is a member's"));
         world.start_with(id, |settings| settings.seeds.retain(|_| has_seeds))?;
+        // At an address that its data does not know, it may be a copy for staging, and asks.
+        let seed_asked_for = |world: &World| {
+            let reason = world.probe(id).and_then(|_| world.status(id).reason)?;
+            let (address, rest) = reason.split_once("Dialling it at ")?.1.split_once(": ")?;
+            rest.contains("answers. To join it").then(|| address.to_owned())
+        };
+        let patience = world.machine(id).settings.election_timeout * 3;
+        world.run_for(patience)?;
+        if let Some(seed) = seed_asked_for(world) {
+            world.kill(id);
+            world.start_with(id, |settings| settings.seeds.push(seed))?;
+        }
         world.wait_until_decided(id)?;
         world.reach(Mark::FounderRejoined, id);
         Ok(())

@@ -58,7 +58,9 @@ impl Chaos {
         let age = self.timeouts(id, 5);
         self.world.run_for(age)?;
         absent.iter().for_each(|other| self.world.cut_power(*other));
-        let absence = self.timeouts(id, if is_image_seen { 0 } else { 30 });
+        let timeout = self.world.machine(id).settings.election_timeout;
+        let absence =
+            timeout * if is_image_seen { 0 } else { self.dice.pick(&[8, 13, 13, 13, 20]) };
         self.world.run_for(absence)?;
         let image = if is_image_seen { early_image } else { self.world.machine(id).disk.clone() };
         for _ in 0..self.dice.pick(&[3, 3, 30]) {
@@ -69,9 +71,9 @@ impl Chaos {
         self.world.machines().for_each(|down| self.world.cut_power(down));
         self.world.roll_back(id, image);
         self.world.start(&voters[..=absent.len()])?;
-        let wait = self.timeouts(id, 12);
+        let wait = timeout * self.dice.pick(&[2, 6, 6, 12]);
         // The others return too, but cannot store the term of an election.
-        if self.dice.chance(0.4) {
+        if self.dice.chance(0.5) {
             self.world.start(present)?;
             present.iter().for_each(|other| self.world.stall_disk(*other, wait));
         }
@@ -82,6 +84,9 @@ impl Chaos {
     /// Crashes the members of a cluster at rest, together or one by one, and brings back only a quorum.
     /// It must serve again. A node may wait for a witness only after a rolling crash, and must say so.
     pub(super) fn heal_only_a_quorum(&mut self) -> Verdict {
+        // Members that have only just met again have yet to store what they saw of each other.
+        let rest = self.world.machine(MachineId(0)).settings.election_timeout * 2;
+        self.world.run_for(rest)?;
         let (mut voters, version) = (self.world.voters(), self.world.version());
         self.dice.shuffle(&mut voters);
         let is_rolling = self.dice.chance(0.7);

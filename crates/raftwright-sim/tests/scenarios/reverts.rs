@@ -129,6 +129,24 @@ fn two_of_three_serve_after_a_power_cut_and_after_clean_stops_far_apart() {
 }
 
 #[test]
+fn a_member_that_has_just_returned_is_a_witness_after_a_power_cut() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.isolate(&[b]);
+        world.run_for(20 * SECOND)?;
+        // It has no leader, and so neither stores entries nor counts.
+        world.reconnect();
+        world.block(&[a], &[b]);
+        world.block(&[b], &[a]);
+        world.run_for(3 * SECOND)?;
+        [a, b, c].into_iter().for_each(|id| world.cut_power(id));
+        bring_up(world, &[b, c])?;
+        world.reconnect();
+        Ok(())
+    });
+}
+
+#[test]
 fn after_a_rolling_crash_the_last_two_serve_and_another_pair_needs_an_operators_word() {
     for (is_last_two, is_online) in [(true, false), (false, true), (false, false)] {
         scenario(|world| {

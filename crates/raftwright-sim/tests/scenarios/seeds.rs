@@ -50,6 +50,11 @@ fn a_learner_held_by_its_address_stays_one_after_it_moves_and_replaces_itself() 
 }
 
 #[test]
+fn a_node_on_probation_does_not_wait_for_a_voter_that_has_applied_its_demotion() {
+    run(720);
+}
+
+#[test]
 fn a_seed_replays_exactly_in_another_process_with_its_trace_on() {
     let hashes = [1, 2, 3, 4].map(|seed| {
         let hash = run(seed).trace_hash;
