@@ -100,7 +100,8 @@ impl Probation<'_> {
         if self.state.index < self.store.hard_state().commit {
             return false;
         }
-        let is_present = |id| agreeing().any(|peer| stands_for(peer) == id) || self.is_wiped(id);
+        let is_present =
+            |id| agreeing().any(|peer| self.stands_for(peer) == id) || self.is_wiped(id);
         let is_sole_voter = config.failure_tolerance(|id| id == me).is_some();
         is_sole_voter || config.failure_tolerance(|id| id == me || !is_present(id)).is_none()
     }
@@ -108,13 +109,21 @@ impl Probation<'_> {
     /// The other voters in touch, in doubt or not. One that this node has yet to hear of may be one.
     fn voters(&self) -> impl Iterator<Item = &Peer> {
         let votes = |id| self.state.config.member(id).is_none_or(Member::votes);
-        let others =
-            holders(self.peers, self.state.cluster).filter(|p| stands_for(p) != self.peers.me.id);
-        others.filter(move |peer| votes(stands_for(peer)))
+        let others = holders(self.peers, self.state.cluster)
+            .filter(|p| self.stands_for(p) != self.peers.me.id);
+        others.filter(move |peer| votes(self.stands_for(peer)))
     }
 
     fn electable(&self) -> impl Iterator<Item = &Peer> {
-        self.voters().filter(|peer| peer.claims().is_none())
+        self.voters().filter(|peer| self.stands_for(peer) == peer.id)
+    }
+
+    /// The ID that a peer's directory had, if it is in doubt or has yet to replace that.
+    fn stands_for(&self, peer: &Peer) -> NodeId {
+        let config = &self.state.config;
+        let replaced = config.member(peer.id).filter(|member| !member.votes());
+        let replaced = replaced.and_then(|member| member.replaces);
+        peer.claims().or(replaced.filter(|id| config.member(*id).is_some())).unwrap_or(peer.id)
     }
 
     /// Whether a member has come back empty, at its own address, so that it can never testify.
@@ -170,9 +179,4 @@ impl Probation<'_> {
 /// The peers that have a directory of this cluster, in doubt or not.
 pub fn holders(peers: Peers<'_>, cluster: ClusterId) -> impl Iterator<Item = &Peer> {
     peers.all().filter(move |peer| peer.join_state().bound_to() == Some(cluster))
-}
-
-/// The ID of a peer's directory.
-fn stands_for(peer: &Peer) -> NodeId {
-    peer.claims().unwrap_or(peer.id)
 }

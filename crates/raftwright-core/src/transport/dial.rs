@@ -93,7 +93,7 @@ impl Links {
         }
         let recipient = target.recipient;
         for (to, origin) in to_dial {
-            let link = self.open(io, origin);
+            let link = self.open(io, origin, recipient);
             let hello = greeting(io, me, &self.status, recipient);
             io.emit(Output::Dial { link, to });
             io.send(link, Body::hello(hello));

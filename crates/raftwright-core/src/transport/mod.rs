@@ -65,6 +65,8 @@ pub enum Party {
 
 struct Link {
     origin: Origin,
+    /// The node that its dial asked for, if any.
+    recipient: Option<NodeId>,
     party: Party,
     heard: Time,
     chunk_reads: usize,
@@ -204,16 +206,16 @@ impl Links {
         LinkId(self.last_id)
     }
 
-    fn open(&mut self, io: &Io, origin: Origin) -> LinkId {
+    fn open(&mut self, io: &Io, origin: Origin, recipient: Option<NodeId>) -> LinkId {
         let id = self.next_id();
         let (party, heard, replied) = (Party::Stranger, io.now(), (io.now(), 0));
-        let link = Link { origin, party, heard, chunk_reads: 0, replied };
+        let link = Link { origin, recipient, party, heard, chunk_reads: 0, replied };
         self.links.insert(id, link);
         id
     }
 
     pub fn handle_accepted(&mut self, io: &mut Io, from: SocketAddr) -> LinkId {
-        let id = self.open(io, Origin::Accepted(from));
+        let id = self.open(io, Origin::Accepted(from), None);
         let strangers = self.links.iter().filter(|(_, link)| {
             link.party == Party::Stranger && matches!(link.origin, Origin::Accepted(_))
         });
@@ -326,7 +328,14 @@ impl Links {
                 self.peers.remove(&node);
             }
         }
+        let is_refused = matches!((&problem, link.party), (Problem::Refusal(_), Party::Stranger));
         match link.origin {
+            // It asked for a node that is no longer the one wanted there.
+            Origin::Dialled { address, socket }
+                if is_refused && link.recipient != self.recipient(&address) =>
+            {
+                self.dial_reached(&address, socket, Reach::Pending)
+            }
             Origin::Dialled { address, socket } => self.dial_ended(io, &address, socket, problem),
             Origin::Accepted(from) => report_accepted(io, from, link.party, problem),
         }

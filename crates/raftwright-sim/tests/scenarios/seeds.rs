@@ -55,6 +55,11 @@ fn a_node_on_probation_does_not_wait_for_a_voter_that_has_applied_its_demotion()
 }
 
 #[test]
+fn a_node_on_probation_does_not_wait_for_an_id_whose_replacement_is_in_touch() {
+    run(55924);
+}
+
+#[test]
 fn a_seed_replays_exactly_in_another_process_with_its_trace_on() {
     let hashes = [1, 2, 3, 4].map(|seed| {
         let hash = run(seed).trace_hash;
