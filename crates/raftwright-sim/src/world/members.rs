@@ -73,7 +73,11 @@ impl World {
             return Ok(());
         };
         self.around.tracer.tell(id, format_args!("has ended with {error}"));
-        let (machine, was_removed) = (&self.machines[id.0], self.was_removed(id));
+        // An image of a removed node's disk is refused before it has shown its ID.
+        let on_disk = self.inspect(id).ok().and_then(|found| found.id);
+        let was_removed = self.was_removed(id)
+            || on_disk.is_some_and(|node| self.around.checks.memberships.was_removed(node));
+        let machine = &self.machines[id.0];
         let may_have_forked = self.around.checks.ancestry.is_some();
         let cause = match error.code() {
             ErrorCode::HistoryConflict => may_have_forked.then_some(Mark::HistoryConflict),

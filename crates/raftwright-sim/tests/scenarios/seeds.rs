@@ -60,6 +60,11 @@ fn a_node_on_probation_does_not_wait_for_an_id_whose_replacement_is_in_touch() {
 }
 
 #[test]
+fn a_disk_may_be_reverted_to_an_image_from_after_its_removal() {
+    run(57954);
+}
+
+#[test]
 fn a_seed_replays_exactly_in_another_process_with_its_trace_on() {
     let hashes = [1, 2, 3, 4].map(|seed| {
         let hash = run(seed).trace_hash;
