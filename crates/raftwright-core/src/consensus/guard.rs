@@ -98,12 +98,21 @@ pub fn check(raft: &Raft<Log>, from: NodeId, m: &Message) -> Result<(), Rejected
     }
 }
 
+/// The last entry that raft has handed to the log, and that the log's lineage therefore covers.
+pub fn stored_index(raft: &Raft<Log>) -> u64 {
+    (raft.raft_log.unstable.offset - 1).min(raft.store().last())
+}
+
+/// Whether the log has an entry with this index and term, and its lineage covers it.
+pub fn has_stored(raft: &Raft<Log>, index: u64, term: u64) -> bool {
+    index <= stored_index(raft) && raft.store().term_at(index) == Some(term)
+}
+
 /// Whether an append differs from this log at an entry that raft would take for equal.
 fn is_of_other_history(raft: &Raft<Log>, m: &Message) -> bool {
     let log = raft.store();
     // Entries that raft has yet to hand to the log have just passed this check themselves.
-    let has =
-        |index, term| index < raft.raft_log.unstable.offset && log.term_at(index) == Some(term);
+    let has = |index, term| has_stored(raft, index, term);
     let hash = m.context[..].try_into().map_or(0, u64::from_le_bytes);
     let has_other_nonce = |entry: &Entry| {
         let header = LogEntry(entry.clone()).header().ok().flatten();

@@ -175,13 +175,17 @@ impl Consensus {
 
     /// The last committed entry that the log's lineage covers.
     pub fn settled_index(&self) -> u64 {
-        self.committed().min(self.raft().raft_log.unstable.offset - 1).min(self.log().last())
+        self.committed().min(guard::stored_index(self.raft()))
+    }
+
+    pub fn has_stored(&self, index: u64, term: u64) -> bool {
+        guard::has_stored(self.raft(), index, term)
     }
 
     /// Takes a peer's word that an entry is committed, if the lineage shows that this log has it.
     pub fn learn_commit(&mut self, index: u64, hash: u64) {
         let raft = self.raft();
-        let is_stored = index < raft.raft_log.unstable.offset && index <= self.log().last();
+        let is_stored = index <= guard::stored_index(raft);
         let is_same = hash != 0 && is_stored && self.log().lineage().hash_at(index) == hash;
         if is_same && raft.state == StateRole::Follower {
             self.raw.raft.raft_log.commit_to(index);

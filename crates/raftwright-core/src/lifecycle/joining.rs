@@ -43,8 +43,7 @@ impl Joining {
         if !self.is_invited && (self.asked.is_none() || self.members(peers).next().is_none()) {
             // A member that merely dials this node's address, for a dry run say, does not recruit
             // it.
-            let dialled = peers.links.dialled().filter_map(|id| peers.get(id));
-            let met = dialled.chain(peers.all().filter(|peer| peer.knows_this_node));
+            let met = peers.dialled().chain(peers.all().filter(|peer| peer.knows_this_node));
             // What is left of a cluster may still run beside the one that has replaced it.
             let members = met.filter(|peer| peer.join_state().cluster().is_some());
             let best = members.min_by_key(|peer| peer.status.leader == 0);

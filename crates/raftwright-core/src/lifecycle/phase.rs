@@ -146,8 +146,7 @@ impl Phase {
         if let Self::Forming(formation) = self {
             formation.advance(io, peers, store);
             // A member that merely dials this node, for a dry run say, does not recruit it.
-            let mut dialled = peers.links.dialled().filter_map(|id| peers.get(id));
-            let formed = dialled.find(|peer| peer.join_state().bound_to().is_some());
+            let formed = peers.dialled().find(|peer| peer.join_state().bound_to().is_some());
             if let Some(founding) = formation.chosen().filter(|f| is_founder(f, peers.me.id)) {
                 *self = Self::member(found_cluster(io, peers.me, store, founding)?);
             } else if let Some(address) = formed.map(|peer| &peer.profile.address) {

@@ -23,7 +23,6 @@ use crate::{
     io::Io,
     store::{Log, Store},
     transport::{Peer, Peers, Problem, Reach},
-    types::limits::check_address,
     types::{Error, ErrorCode, NodeId, Time},
 };
 
@@ -91,8 +90,13 @@ impl Refounding {
         let contacts = peers.all().map(|peer| &peer.status.contact);
         let leaders = self.members(peers).map(|peer| &peer.status.leader_address);
         let known = io.settings().seeds.iter().chain(&self.old_members);
-        let is_other = |a: &&String| **a != peers.me.profile.address && check_address(a).is_ok();
-        known.chain(calls).chain(contacts).chain(leaders).filter(is_other).cloned().collect()
+        known
+            .chain(calls)
+            .chain(contacts)
+            .chain(leaders)
+            .filter(|address| peers.may_dial(address))
+            .cloned()
+            .collect()
     }
 
     /// The peers that are in a cluster, or on their way into one. A member that merely dials this

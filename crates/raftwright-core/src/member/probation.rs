@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A voter is a witness if it has seen the counter to within this many steps.
-pub const WITNESS_STEPS: u64 = 10;
+const WITNESS_STEPS: u64 = 10;
 /// For this many election timeouts after its start, a node supports no candidate while a voter in
 /// touch has a better log. After that, such a voter may be unable to win, and is treated as absent.
 const FIRST_CHOICE_TIMEOUTS: u32 = 3;

@@ -92,8 +92,7 @@ impl Replica {
     /// that raft would commit in its place, because the log has its index and term.
     pub(super) fn is_contradicted_by(&self, snapshot: &Snapshot) -> bool {
         let (last, term) = snapshot.position();
-        let has_last = last < self.consensus.raft().raft_log.unstable.offset
-            && self.consensus.log().term_at(last) == Some(term);
+        let has_last = self.consensus.has_stored(last, term);
         let index = if has_last { last } else { self.consensus.settled_index().min(last) };
         snapshot.state.lineage.contradicts(index, self.consensus.log().lineage().hash_at(index))
     }

@@ -5,7 +5,7 @@ use crate::{
     format::{Body, JoinState},
     io::Io,
     state::Profile,
-    types::{ClusterId, NodeId, Stall},
+    types::{ClusterId, NodeId, Stall, limits::check_address},
 };
 
 /// This node and the nodes that it has links to. Its holder can send frames, and change no link.
@@ -26,6 +26,16 @@ impl<'a> Peers<'a> {
 
     pub fn all(self) -> impl Iterator<Item = &'a Peer> {
         self.links.peers()
+    }
+
+    /// The peers that this node has dialled, unlike those that have only dialled it.
+    pub fn dialled(self) -> impl Iterator<Item = &'a Peer> {
+        self.links.dialled().filter_map(move |id| self.get(id))
+    }
+
+    /// Whether an address is well formed, and not this node's own.
+    pub fn may_dial(self, address: &str) -> bool {
+        address != self.me.profile.address && check_address(address).is_ok()
     }
 
     /// A peer that is a member of this cluster, though perhaps not in this node's configuration

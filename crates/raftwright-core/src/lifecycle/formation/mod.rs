@@ -18,7 +18,7 @@ use crate::{
     io::{Io, Timer},
     store::Store,
     transport::{LocalNode, Peers},
-    types::limits::{check_address, printable},
+    types::limits::printable,
     types::{NodeId, Policy},
 };
 
@@ -85,8 +85,10 @@ impl Formation {
         let founders = founders.map(|founder| &founder.get_profile().address);
         let callers = self.callers().filter(|_| are_seeds_empty(io, peers));
         let addresses = unformed.map(|peer| &peer.profile.address).chain(founders).chain(callers);
-        let is_other = |a: &&String| **a != peers.me.profile.address && check_address(a).is_ok();
-        addresses.filter(is_other).map(|address| (address.clone(), None)).collect()
+        addresses
+            .filter(|address| peers.may_dial(address))
+            .map(|address| (address.clone(), None))
+            .collect()
     }
 
     pub fn explain(&self, io: &Io, peers: Peers) -> String {
