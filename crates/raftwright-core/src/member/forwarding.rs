@@ -69,7 +69,10 @@ impl Replica {
         let Some((leader, consensus)) = self.leader_mut(io) else { return };
         match body {
             Body::forward(forward) if is_member => {
-                leader.serve_follower(io, consensus);
+                // Every follower opens a session when it starts, whether it writes or not.
+                if forward.get_header().has_commands() {
+                    leader.serve_follower(io, consensus);
+                }
                 leader.append(io, store, consensus, from, forward);
             }
             Body::read_request(request) => {
