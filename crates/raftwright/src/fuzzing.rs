@@ -147,7 +147,7 @@ pub fn needs_nothing_outside(config: &Config) -> bool {
         && !config.listen_address().is_ok_and(|(to, _)| to.parse::<SocketAddr>().is_err())
 }
 
-pub use tail::records::append as append_record;
+pub use tail::{filler::BYTE as FILLER, records::append as append_record};
 
 /// How much of each write-ahead file a start keeps, unless it refuses them.
 pub fn scan_wals(files: &[Vec<u8>]) -> Option<Vec<usize>> {

@@ -9,7 +9,7 @@ use crate::{
     io::Timer,
     lifecycle::{Phase, RunState},
     member::{Replica, explain_stall},
-    types::{ClusterId, HistoryEntry, NodeId, Policy, Stall, State, Status, Token},
+    types::{ClusterId, FILLER_LEVEL, HistoryEntry, NodeId, Policy, Stall, State, Status, Token},
 };
 
 /// A wait is explained in the log once it has lasted this many election timeouts, and then after
@@ -182,12 +182,7 @@ impl Core {
             held: probe.held,
             diverged: probe.diverged,
             skipped: self.store.skipped().iter().map(ToString::to_string).collect(),
-            feature_level: self
-                .phase
-                .replica()
-                .map(Replica::config)
-                .filter(|c| c.is_known())
-                .map(|c| c.feature_level),
+            feature_level: self.feature_level(),
             membership: self
                 .phase
                 .replica()
@@ -213,6 +208,16 @@ impl Core {
             .map(|replica| replica.config())
             .filter(|r| r.is_known())
             .map(|r| r.policy)
+    }
+
+    fn feature_level(&self) -> Option<u32> {
+        let config = self.phase.replica().map(Replica::config);
+        config.filter(|config| config.is_known()).map(|config| config.feature_level)
+    }
+
+    /// Whether the driver may put filler ahead of the writes in the log's files.
+    pub fn may_fill_log(&self) -> bool {
+        self.feature_level() >= Some(FILLER_LEVEL)
     }
 
     /// Starts the wait after which the log says why the node is still not ready.

@@ -43,8 +43,8 @@ pub use self::{
     roles::Roles,
     route::Route,
     settings::{
-        EQUAL_REPLICAS_LEVEL, ONE_HISTORY_LEVEL, OnRemoved, PLACEMENT_LEVEL, RECEIPTS_LEVEL, Role,
-        Settings, Versions,
+        EQUAL_REPLICAS_LEVEL, FILLER_LEVEL, ONE_HISTORY_LEVEL, OnRemoved, PLACEMENT_LEVEL,
+        RECEIPTS_LEVEL, Role, Settings, Versions,
     },
     snapshot_file::{CHUNK_BYTES, SnapshotFile, SnapshotInfo},
     space::{ByteSize, DiskSpace, Room},

@@ -147,6 +147,10 @@ pub const RECEIPTS_LEVEL: u32 = 2;
 /// From this feature level on, the configuration records the members' zones and priorities.
 pub const PLACEMENT_LEVEL: u32 = 2;
 
+/// From this feature level on, no node goes back to a build that would take filler in its log for
+/// damage.
+pub const FILLER_LEVEL: u32 = 2;
+
 /// The versions that a build supports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Versions {

@@ -141,7 +141,7 @@ impl<M: StateMachine> Protocol<M> {
         // A result is waited for, and the followers' syncs take longer to hear of than this node's.
         self.workers.release_tasks();
         self.network.flush();
-        self.workers.release_writes();
+        self.workers.release_writes(self.core.may_fill_log());
         self.workers.service.release(&self.network);
         if std::mem::take(&mut self.report_due) || flow.is_break() {
             let report = Report::of(&self.core);

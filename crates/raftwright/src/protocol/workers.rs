@@ -128,9 +128,9 @@ impl<O: Send + 'static> Workers<O> {
         self.writes.push(write);
     }
 
-    pub fn release_writes(&mut self) {
+    pub fn release_writes(&mut self, may_fill: bool) {
         if !self.writes.is_empty() {
-            self.to_disk.send(disk::Task::Write(mem::take(&mut self.writes)));
+            self.to_disk.send(disk::Task::Write { writes: mem::take(&mut self.writes), may_fill });
         }
     }
 

@@ -31,7 +31,11 @@ const QUIET: Duration = Duration::from_secs(2);
 const PRESENCE_CHECK: Duration = Duration::from_secs(1);
 
 pub(crate) enum Task {
-    Write(Vec<Write>),
+    Write {
+        writes: Vec<Write>,
+        /// As [`Core::may_fill_log`](raftwright_core::Core::may_fill_log) says.
+        may_fill: bool,
+    },
     Fetch {
         indexes: Range<u64>,
         max_bytes: usize,
@@ -101,16 +105,20 @@ fn run(
             upkeep.measure(log.directory());
             checked_at = now;
         }
+        let mut may_fill = false;
         for task in first.into_iter().chain(upkeep.held.drain(..)).chain(tasks.try_iter()) {
             match task {
-                Task::Write(more) => writes.extend(more),
+                Task::Write { writes: more, may_fill: may } => {
+                    writes.extend(more);
+                    may_fill = may;
+                }
                 Task::Fetch { indexes, max_bytes } => fetches.push_back((indexes, max_bytes)),
                 Task::Close => upkeep.is_closing = true,
             }
         }
         // An idle node still stores its counter, so a write alone is no sign of work.
-        let has_entries = |write: &Write| !write.entries.is_empty() || !write.delete.is_empty();
-        if !fetches.is_empty() || writes.iter().any(has_entries) {
+        let has_entries = writes.iter().any(|it| !it.entries.is_empty() || !it.delete.is_empty());
+        if !fetches.is_empty() || has_entries {
             worked_at = now;
         }
         if let Some(last) = writes.last() {
@@ -125,10 +133,13 @@ fn run(
             if writes.iter().any(|write| write.sync) {
                 syncs.observe(began.elapsed().as_secs_f64());
             }
-            if writes.iter().any(has_entries) {
+            if has_entries {
                 polling.expect_work();
             }
             notifier.send(Notice::Written(number));
+            if has_entries && may_fill && !upkeep.is_closing {
+                log = upkeep.persist(log, Log::fill)?;
+            }
             upkeep.measure_after(log.directory(), &writes);
             base = last_base;
             has_deleted |= writes.iter().any(|write| !write.delete.is_empty());

@@ -20,7 +20,7 @@ use super::{
     CURE_FOR_DAMAGE, DataDir, corrupt,
     database::{self, Access, ENTRIES, explain},
     failed, seal,
-    tail::{Torn, stamp::Stamper},
+    tail::{Torn, filler::Filler, stamp::Stamper},
 };
 
 const HARD_STATE: &[u8] = b"hard_state";
@@ -41,6 +41,8 @@ pub(super) fn exists(path: &Path) -> bool {
 /// Whether this is a node's log, and not some other database.
 pub(super) fn is_marked(path: &Path) -> bool {
     let has_mark = |database: DB| database.get(MARK).is_ok_and(|mark| mark.is_some());
+    let preview = Torn::find(path, Access::Read).and_then(|torn| torn.preview()).ok().flatten();
+    let path = preview.as_ref().map_or(path, TempDir::path);
     exists(path) && database::open(path, Access::Read).is_ok_and(has_mark)
 }
 
@@ -67,6 +69,7 @@ pub(crate) struct Log {
     _preview: Option<TempDir>,
     path: PathBuf,
     pub(super) stamper: Stamper,
+    filler: Filler,
     torn_ends: Vec<PathBuf>,
     directory: Arc<DataDir>,
 }
@@ -90,7 +93,8 @@ impl Log {
                 None => database::open(&path, access)?,
             };
             let (path, stamper, directory) = (path.clone(), Stamper::new()?, directory.clone());
-            let log = Self { database, _preview: preview, path, stamper, torn_ends, directory };
+            let (_preview, filler) = (preview, Filler::default());
+            let log = Self { database, _preview, path, stamper, filler, torn_ends, directory };
             log.get(MARK)?.ok_or_else(lost)?;
             Ok(log)
         };
@@ -250,7 +254,13 @@ impl Log {
         let bytes = batch.size_in_bytes();
         self.written(self.database.write_opt(batch, &write_options(sync)))?;
         self.stamper.written(bytes, sync);
+        self.filler.written(bytes, sync);
         Ok(())
+    }
+
+    /// Makes room for the next writes, so that their syncs are quicker.
+    pub(super) fn fill(&self) -> Result<(), Error> {
+        self.filler.top_up(&self.path).map_err(|error| failed("write to", &self.path, error))
     }
 
     /// Frees, without reading them, the tables that have no entry after `base`.

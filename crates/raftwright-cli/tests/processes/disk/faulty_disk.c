@@ -85,7 +85,8 @@ ssize_t write(int file, const void *bytes, size_t count) {
         count /= 2;
     }
     ssize_t written = syscall(SYS_write, file, bytes, count);
-    if (written > 0 && !fnmatch("*/log/*.log", path, 0)) {
+    /* Only filler is appended. RocksDB writes over it, from an offset of its own. */
+    if (written > 0 && !fnmatch("*/log/*.log", path, 0) && !(fcntl(file, F_GETFL) & O_APPEND)) {
         trace("wrote", path, &(struct iovec){(void *)bytes, (size_t)written}, 1);
     }
     return written;

@@ -1,7 +1,7 @@
 //! All nodes die at once, and each file loses what was written to it since its last sync.
 //! Names that were not synced stay.
 
-use std::{collections::HashMap, fs::File};
+use std::{collections::HashMap, fs::File, os::unix::fs::FileExt};
 
 use raftwright_cli::local::{Cluster, Writers};
 use rustix::process::Signal;
@@ -12,21 +12,32 @@ use super::{
 };
 use crate::run::conclude;
 
+const FILLER: u8 = 0xa5;
+
 fn cut_the_power(cluster: &mut Cluster, trace: &Trace) {
     let nodes = cluster.running();
     nodes.iter().for_each(|&node| cluster[node].process().unwrap().signal(Signal::KILL).unwrap());
     nodes.iter().for_each(|&node| assert!(!cluster[node].wait().unwrap().success()));
-    let mut synced = HashMap::<_, u64>::new();
+    // For each file, its synced length, and how much of that is not filler.
+    let (mut synced, mut written) = (HashMap::<_, (u64, u64)>::new(), HashMap::<_, u64>::new());
     for call in trace.calls() {
-        if let Event::Synced { file, len } = call.event {
-            synced.entry(file).and_modify(|most| *most = len.max(*most)).or_insert(len);
+        match call.event {
+            Event::Wrote(bytes) => *written.entry(call.path).or_default() += bytes.len() as u64,
+            Event::Synced { file, len } => {
+                let records = written.get(&call.path).map_or(len, |&records| records.min(len));
+                let most = synced.entry(file).or_default();
+                *most = (len.max(most.0), records.max(most.1));
+            }
+            _ => {}
         }
     }
     for path in nodes.iter().flat_map(|&node| files(&cluster[node].data_dir)) {
         let file = File::options().write(true).open(path).unwrap();
         let metadata = file.metadata().unwrap();
-        let kept = synced.get(&FileKey::of(&metadata)).copied().unwrap_or(0);
-        file.set_len(kept.min(metadata.len())).unwrap();
+        let (len, records) = synced.get(&FileKey::of(&metadata)).copied().unwrap_or_default();
+        let kept = len.min(metadata.len());
+        file.set_len(kept).unwrap();
+        file.write_all_at(&vec![FILLER; kept.saturating_sub(records) as usize], records).unwrap();
     }
 }
 

@@ -109,7 +109,8 @@ fn audit(calls: &[Call]) -> BTreeMap<&'static str, (usize, usize)> {
             Event::Wrote(bytes) => files.entry(path).or_default().extend(bytes),
             Event::Synced { len, .. } => {
                 if let Some(file) = files.get(path) {
-                    nodes.entry(node).or_default().sync(path, &file[..*len as usize]);
+                    let records = &file[..file.len().min(*len as usize)];
+                    nodes.entry(node).or_default().sync(path, records);
                 }
             }
             Event::Sending(bytes) => {

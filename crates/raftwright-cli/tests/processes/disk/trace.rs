@@ -22,7 +22,7 @@ pub struct Call {
 
 #[derive(Clone)]
 pub enum Event {
-    /// Recorded afterwards, and only for RocksDB's write-ahead files.
+    /// Recorded afterwards, and only for RocksDB's records in its write-ahead files.
     Wrote(Vec<u8>),
     /// Recorded afterwards, with the length that the file had before.
     Synced { file: FileKey, len: u64 },

@@ -3,8 +3,10 @@
 //! RocksDB forgives a file that is cut short. It refuses a record of full length whose sectors were
 //! not all written, and after a header of zeros it skips the rest of a block in silence. So the
 //! manifest and the write-ahead files are scanned before RocksDB sees them. A torn end is cut off
-//! and kept beside them, as `torn-FILE-at-OFFSET`. Other damage is `corrupt`.
+//! and kept beside them, as `torn-FILE-at-OFFSET`. [Filler](filler) is only cut off. Other damage is
+//! `corrupt`.
 
+pub(crate) mod filler;
 pub(crate) mod manifest;
 pub(crate) mod records;
 pub(crate) mod stamp;
@@ -56,24 +58,37 @@ struct TornFile {
 }
 
 impl TornFile {
-    fn cut(&self) -> io::Result<PathBuf> {
+    /// What follows the sound part, without filler.
+    fn end(&self) -> &[u8] {
+        filler::trim(&self.bytes[self.sound..])
+    }
+
+    /// Gives the file that now holds the end, unless that was only filler.
+    fn cut(&self) -> io::Result<Option<PathBuf>> {
+        let end = self.end();
+        let kept = (!end.is_empty()).then(|| self.keep(end)).transpose()?;
+        let file = File::options().write(true).open(&self.path)?;
+        file.set_len(self.sound as u64)?;
+        file.sync_all().map(|()| kept).map_err(failed_sync)
+    }
+
+    fn keep(&self, end: &[u8]) -> io::Result<PathBuf> {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         let kept = self.path.with_file_name(format!("torn-{name}-at-{}", self.sound));
         let mut options = File::options();
         let mut copy = options.write(true).create(true).truncate(true).mode(0o600).open(&kept)?;
-        copy.write_all(&self.bytes[self.sound..])?;
+        copy.write_all(end)?;
         copy.sync_all()?;
-        sync_parent(&kept)?;
-        let file = File::options().write(true).open(&self.path)?;
-        file.set_len(self.sound as u64)?;
-        // In RocksDB's words, so that it is never taken for a shortage and tried again.
-        file.sync_all()
-            .map(|()| kept)
-            .map_err(|it| io::Error::new(it.kind(), format!("While fsync: {it}")))
+        sync_parent(&kept).map(|()| kept)
     }
 }
 
-/// The files of one database that a crash has left with a torn end.
+/// In RocksDB's words, so that it is never taken for a shortage and tried again.
+fn failed_sync(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("While fsync: {error}"))
+}
+
+/// The files of one database that a crash has left with a torn end, or with filler.
 pub(super) struct Torn {
     log: PathBuf,
     access: Access,
@@ -113,7 +128,8 @@ impl Torn {
     /// If a file is torn, a directory that shows the database as [`cut`](Self::cut) would leave
     /// it, to be opened for reading. It has links to the sound files, and copies of the others.
     pub fn preview(&self) -> Result<Option<TempDir>, Error> {
-        if self.files.is_empty() {
+        // Filler is simply cut off, which needs no room and loses nothing.
+        if self.files.iter().all(|file| self.access != Access::Read && file.end().is_empty()) {
             return Ok(None);
         }
         let preview = match self.access {
@@ -144,6 +160,6 @@ impl Torn {
     pub fn cut(&self) -> Result<Vec<PathBuf>, Error> {
         let cut = |file: &TornFile| file.cut().map_err(|error| failed("repair", &file.path, error));
         // Newest first, so that a crash in between leaves no gap in the log.
-        self.files.iter().rev().map(cut).collect()
+        self.files.iter().rev().map(cut).filter_map(Result::transpose).collect()
     }
 }

@@ -6,6 +6,8 @@
 
 use std::iter;
 
+use super::filler;
+
 pub const BLOCK: usize = 32 << 10;
 pub const HEADER: usize = 7;
 /// The least that a disk writes as one.
@@ -30,7 +32,7 @@ pub struct Record {
 /// What the fragment that ends a file's whole records looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// One of its sectors is all zeros, as one is that was never written.
+    /// One of its sectors is all zeros or all filler, as one is that was never written.
     Blank,
     /// It would be valid but for the byte at this offset. A power cut loses whole sectors.
     WrongByte(usize),
@@ -87,9 +89,12 @@ impl Fragment {
         let end = self.end().min(block_end(self.at)).min(file.len());
         let is_blank = |sector: usize| {
             let (from, to) = (sector * SECTOR, (sector + 1) * SECTOR);
-            is_zeros(&file[from.max(self.at)..to.min(file.len())])
+            let part = &file[from.max(self.at)..to.min(file.len())];
+            is_zeros(part) || filler::trim(part).is_empty()
         };
-        if (self.at / SECTOR..end.div_ceil(SECTOR)).any(is_blank) {
+        // A wrong length may reach into the filler after the fragment.
+        let wrong_length = self.wrong_length_byte(file);
+        if wrong_length.is_none() && (self.at / SECTOR..end.div_ceil(SECTOR)).any(is_blank) {
             return Fault::Blank;
         }
         // Where the fragment has only one byte in a sector, that byte may be the lost sector.
@@ -97,7 +102,7 @@ impl Fragment {
             (at == self.at && (at + 1).is_multiple_of(SECTOR))
                 || (at + 1 == end && at.is_multiple_of(SECTOR))
         };
-        match self.wrong_length_byte(file).or_else(|| self.wrong_checked_byte(file)) {
+        match wrong_length.or_else(|| self.wrong_checked_byte(file)) {
             Some(at) if !is_alone(at) => Fault::WrongByte(at),
             _ => Fault::Other,
         }

@@ -1,6 +1,6 @@
 //! Real RocksDB files, torn as a power cut tears them and damaged as it does not.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, iter, ops::Range, sync::Arc};
 
 use raftwright_core::{ErrorCode, LogEntry, Write};
 use rand::{RngExt, SeedableRng};
@@ -70,8 +70,10 @@ impl Site {
         for file in torn {
             let name = file.path.file_name().unwrap().to_str().unwrap();
             if read.is_ok() {
-                let kept = &after[&format!("torn-{name}-at-{}", file.sound)];
-                assert!(kept[..] == image[name][file.sound..], "the end of {name} is lost");
+                let kept = after.get(&format!("torn-{name}-at-{}", file.sound));
+                let end =
+                    Some(filler::trim(&image[name][file.sound..])).filter(|it| !it.is_empty());
+                assert!(kept.map(Vec::as_slice) == end, "the end of {name} is lost");
             } else {
                 assert!(after[name] == image[name], "a refusal changed {name}");
             }
@@ -119,6 +121,12 @@ fn manifest_name(image: &Image) -> String {
     String::from_utf8_lossy(&image["CURRENT"]).trim().into()
 }
 
+/// Where the records of a sound file end.
+fn records_end(file: &[u8]) -> usize {
+    let ends = iter::successors(Some(0), |&end| records::read(file, end).ok().map(|it| it.end));
+    ends.last().unwrap()
+}
+
 /// Where one write is.
 struct Place {
     file: String,
@@ -131,14 +139,18 @@ struct Crash {
     places: Vec<Place>,
     /// How many of the writes are known to be durable. The last never is.
     synced: usize,
+    /// How long each write-ahead file was at its last sync.
+    durable: BTreeMap<String, usize>,
 }
 
 impl Crash {
-    /// Some have a second write-ahead file, as a log has while it is being flushed.
+    /// Some have a second write-ahead file, as a log has while it is being flushed, and some have
+    /// filler.
     fn new(site: &Site, dice: &mut Dice) -> Self {
         let (log, count) = (site.open(), dice.random_range(4..12));
         let flush_before = dice.random_range(2..2 * count);
         let (mut image, mut places, mut synced) = (site.image(), Vec::new(), 0);
+        let (is_filled, mut durable) = (dice.random_bool(0.5), BTreeMap::new());
         for index in 1..=count {
             if index == flush_before {
                 flush(&log);
@@ -150,13 +162,19 @@ impl Crash {
             if sync && index < count {
                 synced = index;
             }
+            if is_filled && synced == index {
+                log.fill().unwrap();
+            }
             let mut now = site.image();
             let file = newest_wal(&now);
-            let bytes = image.get(&file).map_or(0, Vec::len)..now[&file].len();
+            if synced == index {
+                durable.insert(file.clone(), now[&file].len());
+            }
+            let bytes = image.get(&file).map_or(0, |it| records_end(it))..records_end(&now[&file]);
             image.insert(file.clone(), now.remove(&file).unwrap());
             places.push(Place { file, bytes });
         }
-        Self { image, places, synced }
+        Self { image, places, synced, durable }
     }
 
     fn torn(&self, dice: &mut Dice) -> Image {
@@ -166,12 +184,15 @@ impl Crash {
         for (name, file) in &mut image {
             let Some(first) = unsynced.iter().find(|place| place.file == *name) else { continue };
             let start = first.bytes.start;
-            if dice.random_bool(0.3) {
-                file.truncate(dice.random_range(start..file.len()));
+            let filled = self.durable.get(name).map_or(start, |&len| len.max(start));
+            if filled < file.len() && dice.random_bool(0.3) {
+                file.truncate(dice.random_range(filled..file.len()));
             }
             for lost in units(start..file.len(), unit) {
                 if dice.random_bool(if lost.start == start { 0.5 } else { chance }) {
-                    file[lost].fill_with(|| if is_garbage { dice.random() } else { 0 });
+                    let before = if lost.start < filled { Some(filler::BYTE) } else { None };
+                    let before = before.or((!is_garbage).then_some(0));
+                    file[lost].fill_with(|| before.unwrap_or_else(|| dice.random()));
                 }
             }
         }
@@ -235,6 +256,7 @@ fn every_hole_in_synced_writes_that_a_later_write_follows_is_corrupt() {
             let damaged = [
                 changed(&crash.image, file, |it| it[page.clone()].fill(0)),
                 changed(&crash.image, file, |it| it[page.clone()].fill_with(|| dice.random())),
+                changed(&crash.image, file, |it| it[page.clone()].fill(filler::BYTE)),
                 changed(&crash.image, file, |it| it[header].fill(0)),
                 changed(&crash.image, file, |it| it[bytes.clone()].fill(0)),
             ];
@@ -248,8 +270,22 @@ fn every_hole_in_synced_writes_that_a_later_write_follows_is_corrupt() {
 
 /// A crashed log of synced entries, and the name of its write-ahead file.
 fn crashed(site: &Site, entries: &[&[u8]]) -> (Image, String) {
+    crashed_after(site, entries, |_| {})
+}
+
+/// The same, with filler from the first entry on.
+fn crashed_with_filler(site: &Site, entries: &[&[u8]]) -> (Image, String) {
+    let (image, wal) = crashed_after(site, entries, |log| log.fill().unwrap());
+    assert!(image[&wal].ends_with(&[filler::BYTE; PAGE]));
+    (image, wal)
+}
+
+fn crashed_after(site: &Site, entries: &[&[u8]], after_each: fn(&Log)) -> (Image, String) {
     let log = site.open();
-    entries.iter().zip(1..).for_each(|(data, index)| append(&log, index, data, true));
+    for (data, index) in entries.iter().zip(1..) {
+        append(&log, index, data, true);
+        after_each(&log);
+    }
     let image = site.image();
     let wal = newest_wal(&image);
     (image, wal)
@@ -257,12 +293,14 @@ fn crashed(site: &Site, entries: &[&[u8]]) -> (Image, String) {
 
 #[test]
 fn one_wrong_byte_in_the_last_write_is_corrupt() {
-    let site = Site::new();
-    let (image, wal) = crashed(&site, &[b"first", b"last"]);
-    for at in 0..image[&wal].len() {
-        for error in [1 << (at % 8), 0xff] {
-            let flipped = changed(&image, &wal, |file| file[at] ^= error);
-            assert_eq!(site.read(&flipped), Err(ErrorCode::Corrupt), "byte {at}");
+    for crashed in [crashed, crashed_with_filler] {
+        let site = Site::new();
+        let (image, wal) = crashed(&site, &[b"first", b"last"]);
+        for at in 0..records_end(&image[&wal]) {
+            for error in [1 << (at % 8), 0xff] {
+                let flipped = changed(&image, &wal, |file| file[at] ^= error);
+                assert_eq!(site.read(&flipped), Err(ErrorCode::Corrupt), "byte {at}");
+            }
         }
     }
     let site = Site::new();
@@ -286,6 +324,60 @@ fn a_blank_last_page_is_a_tear_only_if_no_synced_write_ends_before_the_file_does
     let site = Site::new();
     let (image, wal) = crashed(&site, &[b"kept", &[7; 9_000], b"later"]);
     assert_eq!(site.start(&changed(&image, &wal, blank)), Err(ErrorCode::Corrupt));
+}
+
+#[test]
+fn where_filler_begins_stands_for_the_length_of_the_file() {
+    let last_page = |with| move |file: &mut Vec<u8>| file[2 * PAGE..3 * PAGE].fill(with);
+    let site = Site::new();
+    let (image, wal) = crashed_with_filler(&site, &[b"kept", &[7; 9_000]]);
+    assert_eq!(site.start(&image), Ok(2));
+    assert!(!site.image().keys().any(|name| name.starts_with("torn-")));
+    assert_eq!(site.start(&changed(&image, &wal, last_page(filler::BYTE))), Ok(1));
+    // No power cut turns filler that was synced into zeros.
+    assert_eq!(site.start(&changed(&image, &wal, last_page(0))), Err(ErrorCode::Corrupt));
+
+    let site = Site::new();
+    let (image, wal) = crashed_with_filler(&site, &[b"kept", &[7; 9_000], b"later"]);
+    assert_eq!(site.start(&changed(&image, &wal, last_page(0))), Err(ErrorCode::Corrupt));
+}
+
+#[test]
+fn a_power_cut_while_filler_is_added_loses_nothing() {
+    let site = Site::new();
+    let (image, wal) = crashed_with_filler(&site, &[&[filler::BYTE; 5_000]]);
+    let added = records_end(&image[&wal])..image[&wal].len();
+    for seed in seeds() {
+        let dice = &mut Dice::seed_from_u64(seed);
+        let torn = changed(&image, &wal, |file| {
+            let lost = units(added.clone(), PAGE).filter(|_| dice.random());
+            lost.for_each(|page| file[page].fill(0));
+        });
+        assert_eq!(site.start(&torn), Ok(1), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_start_needs_no_room_for_filler_or_to_cut_it_off() {
+    let site = Site::new();
+    let (image, _) = crashed_with_filler(&site, &[b"small"]);
+    site.install(&image);
+    assert!(Torn::find(&site.log_path(), Access::Write).unwrap().preview().unwrap().is_none());
+    let log = site.open();
+    log.fill().unwrap();
+    let image = site.image();
+    assert_eq!(records_end(&image[&newest_wal(&image)]), image[&newest_wal(&image)].len());
+}
+
+#[test]
+fn only_small_writes_get_filler_and_a_crashed_log_with_it_is_known_as_a_nodes() {
+    let site = Site::new();
+    let (image, wal) = crashed_after(&site, &[&[7; 70_000]], |log| log.fill().unwrap());
+    assert_eq!(records_end(&image[&wal]), image[&wal].len());
+
+    let site = Site::new();
+    crashed_with_filler(&site, &[b"small"]);
+    assert!(crate::storage::log::is_marked(&site.log_path()));
 }
 
 #[test]

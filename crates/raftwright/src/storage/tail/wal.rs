@@ -11,7 +11,7 @@
 //! ```
 
 use super::{
-    Damage,
+    Damage, filler,
     records::{self, Fault, SECTOR},
     stamp::Stamp,
 };
@@ -85,10 +85,10 @@ pub fn scan(files: &[Vec<u8>]) -> Result<Vec<usize>, Damage> {
     Ok(lengths)
 }
 
-/// Where the records that follow on from `last` end, and why if the file does not end there too.
+/// Where the records that follow on from `last` end, and why if more than filler is after them.
 fn read_whole_records(file: &[u8], last: &mut Option<Batch>) -> (usize, Option<Fault>) {
-    let mut len = 0;
-    while len < file.len() {
+    let (mut len, written) = (0, filler::trim(file).len());
+    while len < written {
         match read_batch(file, len, last.as_ref()) {
             Ok((batch, end)) => (*last, len) = (Some(batch), end),
             Err(fault) => return (len, Some(fault)),
@@ -117,18 +117,18 @@ fn is_witnessed(file: &[u8], start: usize, later: &[Vec<u8>], last: Option<&Batc
                 return true;
             }
         }
-        passed += file.len() - from;
+        passed += filler::trim(&file[from..]).len();
     }
     false
 }
 
-/// Whether the record at `start` asked for a sync, and the file goes on after it. Then the sync had
-/// finished, even if no later record can be read.
+/// Whether the record at `start` asked for a sync, and more than filler is after it. Then the sync
+/// had finished, even if no later record can be read.
 fn was_outgrown(file: &[u8], start: usize, last: Option<&Batch>) -> bool {
     let Some(record) = records::read_unchecked(file, start) else { return false };
     let batch = Batch::parse(&record.head).filter(|batch| batch.is_next_after(last));
     let syncs = batch.and_then(|batch| batch.stamp).is_some_and(|stamp| stamp.syncs);
     let rest = file.get(record.end..).unwrap_or_default();
     let may_be_padding = file.len().is_multiple_of(SECTOR) && records::is_zeros(rest);
-    syncs && !rest.is_empty() && !may_be_padding
+    syncs && !filler::trim(rest).is_empty() && !may_be_padding
 }
