@@ -49,7 +49,7 @@ mod _native {
         node::Node,
         offline::{backup, import_state, inspect_backup, offline, restore, skip},
         testing::{Layout, find_leader},
-        values::{UnencodableError, digest_of, dumps, loads},
+        values::{UnencodableError, capture_of, digest_of, dumps, loads},
     };
     use crate::{arguments::Seconds, results::raise};
 

@@ -87,7 +87,10 @@ impl StateMachine for Hosted {
             let apply_batch = adaptor.getattr(intern!(py, "apply_batch"))?;
             if !apply_batch.is_none() {
                 let made = call(&apply_batch, (PyList::new(py, commands)?,))?.try_iter()?;
-                while let Some(output) = interpreter::next(&made)? {
+                let is_stepwise = adaptor.getattr(intern!(py, "is_stepwise"))?.is_truthy()?;
+                while !(is_stepwise && outputs.is_halted())
+                    && let Some(output) = interpreter::next(&made)?
+                {
                     outputs.push(Held::new(output));
                 }
                 return Ok(());

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import io
 import json
 import pickle
 import sys
@@ -20,6 +21,7 @@ import pydantic
 import pytest
 
 from raftwright import Encoder, Replicated
+from raftwright._values import paths
 from raftwright._values.digest import digest
 from raftwright.codec import Json
 from rig import run, script
@@ -318,3 +320,23 @@ def test_a_dict_that_changes_meanwhile_is_an_error() -> None:
     codec = Json([Encoder(Fraction, lambda _: state.update(b=1), Fraction)])
     with pytest.raises(TypeError, match="changed size"):
         codec.dumps(state)
+
+
+def test_a_capture_writes_the_value_as_it_was_when_it_was_taken() -> None:
+    texts = [
+        'a "long"\0 text',
+        "é" * 9,
+        "\ud800 is a lone surrogate",
+        b"\0" * (2 << 20),
+        "x" * 2000,
+    ]
+    for seed in range(300):
+        shared = (texts[seed % len(texts)],)
+        value = [Generator(seed).value(), {texts[0]: shared}, shared, bytearray(b"may change")]
+        expected, write = describe(again(value)), CODEC._capture(value, paths.of_value)
+        value[3][:] = b"has changed"
+        value[1].clear()
+        value.clear()
+        file = io.BytesIO()
+        write(file)
+        assert describe(CODEC.loads(file.getvalue())) == expected, seed

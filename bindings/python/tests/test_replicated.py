@@ -4,6 +4,7 @@ import collections
 import copy
 import json
 import pickle
+import threading
 from dataclasses import dataclass, field
 from fractions import Fraction
 from http import HTTPStatus
@@ -89,8 +90,14 @@ def test_other_exceptions_stop_the_node(tmp_path: Path) -> None:
     class Strict(Bank, refusals=()):
         pass
 
-    bank, strict = Bank(), Strict()
+    class Empty(Bank):
+        @replicated
+        def first(self) -> int:
+            return next(iter(self.balances))
+
+    bank, strict, empty = Bank(), Strict(), Empty()
     cases: list[Any] = [(bank, bank.audit, OSError), (strict, lambda: strict.close(9), KeyError)]
+    cases.append((empty, empty.first, StopIteration))
     for machine, call, cause in cases:
         node = single(machine, tmp_path / cause.__name__)
         with pytest.raises(raftwright.OutcomeUnknownError):
@@ -150,6 +157,28 @@ def test_a_codec_of_the_users_and_a_fence(tmp_path: Path) -> None:
         assert deposit(1, half) == half
         with pytest.raises(raftwright.NotLeaderError):
             bank.deposit.using(token=raftwright.Token(token.fence + 1))(1, 1)
+
+
+def test_a_codec_may_refuse_a_call(tmp_path: Path) -> None:
+    caller = threading.current_thread()
+
+    class Picky:
+        dumps = staticmethod(pickle.dumps)
+
+        def loads(self, data: bytes) -> Any:
+            value = pickle.loads(data)
+            is_applying = threading.current_thread() is not caller
+            if is_applying and isinstance(value, list) and value[1] == [1, 13]:
+                raise Overdrawn("unlucky")
+            return value
+
+    class Wary(Bank, codec=Picky()):
+        pass
+
+    with single(bank := Wary(), tmp_path):
+        with pytest.raises(Overdrawn):
+            bank.deposit(1, 13)
+        assert bank.deposit(1, 5) == 5
 
 
 def test_a_class_that_cannot_work_is_refused_before_anything_is_written(tmp_path: Path) -> None:

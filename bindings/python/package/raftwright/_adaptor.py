@@ -55,8 +55,8 @@ class Adaptor:
         self.decode = self._outputs.decode
         self.apply = machine.apply
         # The native module has a quicker loop than the default one.
-        is_default = type(machine).apply_batch is StateMachine.apply_batch
-        self.apply_batch = None if is_default else machine.apply_batch
+        self.is_stepwise = type(machine).apply_batch is StateMachine.apply_batch
+        self.apply_batch = machine._raftwright_steps() if self.is_stepwise else machine.apply_batch
 
     def claim(self) -> None:
         """Takes the machine, before a start that Ctrl-C could hide after it has applied commands.
@@ -95,7 +95,7 @@ class Adaptor:
     def snapshot(self) -> Callable[[Lent], None]:
         """Captures the state, and gives what writes it."""
         self._snapshot_failure = None
-        snapshot = _captured("snapshot", self._machine.snapshot())
+        snapshot = _captured("snapshot", self._machine._raftwright_capture())
         return self._stream(snapshot if callable(snapshot) else lambda file: file.write(snapshot))
 
     def digest(self) -> bytes | Callable[[Lent], None] | Sequence[tuple[str, int, int]] | None:
@@ -129,6 +129,9 @@ class Adaptor:
 
     def fail(self, exception: BaseException) -> str:
         """Logs the traceback of what stops the node, and gives one line of it for the status."""
+        # Python wraps one that leaves a generator, such as a loop over commands.
+        if type(exception) is RuntimeError and isinstance(exception.__cause__, StopIteration):
+            exception = exception.__cause__
         if not self._is_reader_broken:
             self.failure = self.failure or exception
             self._logger.error("the state machine raised an exception", exc_info=exception)

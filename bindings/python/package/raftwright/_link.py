@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _interface
-from ._native import Demand, Handle
+from ._native import FORM_2, Demand, Handle
 from ._schema import Schema, schema_of
 from .errors import IncompatibleVersionError, MisuseError, NoLeaderError
 from .values import Data, Duration
@@ -79,21 +79,24 @@ class Link:
             method._check_call(arguments, keywords)
             call = _remember(self._calls, shape, (self.schema.name_of(method), {}))
         name, demands = call
-        caller = self.caller_of(method)
-        command = self._command(method, [name, list(arguments), keywords], request_id is not None)
-        uses = _interface.uses(command, self.schema.json) if self.schema.is_form_2(command) else ()
+        caller, schema = self.caller or self.caller_of(method), self.schema
+        called, sorts_sets = [name, [*arguments], keywords], request_id is not None
+        command = schema.encode(called, method._root, sorts_sets)
+        uses: _interface.Uses = ()
+        # Any member is sure to decode the default codec's first form.
+        if schema.codec is not schema.json or command.startswith(FORM_2):
+            command = self._decodable(called, command, sorts_sets)
+            uses = _interface.uses(command, schema.json) if schema.is_form_2(command) else ()
         demand = demands.get(uses)
         if demand is None:
             described = (name, len(arguments), list(keywords), uses)
             demand = _remember(demands, uses, Demand(since, method._frees_space, described))
         handle = caller._running.propose(command, fence, timeout, demand, request_id)
-        return caller._decoded(handle, self.schema.outputs)
+        return caller._decoded(handle, schema.outputs)
 
-    def _command(
-        self, method: ReplicatedFunction[..., Any], call: list[Any], sorts_sets: bool
-    ) -> bytes:
+    def _decodable(self, call: list[Any], command: bytes, sorts_sets: bool) -> bytes:
+        """The command, or another form of it, which every member can decode."""
         schema = self.schema
-        command = schema.encode(call, method._root, sorts_sets=sorts_sets)
         # A request ID needs the second form's level anyway.
         if schema.is_form_2(command) and not sorts_sets:
             level = self.feature_level()

@@ -139,8 +139,10 @@ class ReplicatedMethod(Generic[P, T]):
 
     def submit(self, /, *arguments: P.args, **keywords: P.kwargs) -> Handle[T]:
         """Sends the call, and returns at once. Await the handle, or call its `result()`."""
-        options = fence_of(self._token), self._since, self._request_id, self._timeout
-        return link_of(self._instance).propose(self._method, arguments, keywords, *options)
+        fence = None if self._token is UNFENCED else fence_of(self._token)
+        return link_of(self._instance).propose(
+            self._method, arguments, keywords, fence, self._since, self._request_id, self._timeout
+        )
 
     def using(
         self,

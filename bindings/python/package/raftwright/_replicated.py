@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import decimal
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
 from . import _interface
@@ -18,7 +18,7 @@ from ._schema import Schema
 from ._trial import Trials
 from ._values import paths
 from ._values.classes import Type
-from .codec import Codec, Json
+from .codec import SCALARS, Codec, Json
 from .config import listed
 from .errors import IncompatibleVersionError, Refusal
 from .machine import Snapshot, StateMachine
@@ -96,34 +96,55 @@ class Replicated(StateMachine[Any]):
 
     def apply(self, command: Command, /) -> Any:
         """Runs the method that the command names."""
-        link = link_of(self)
-        schema = link.schema
-        name, arguments, keywords = schema.codec.loads(command.data)
-        method = schema.methods.get(name)
-        if method is None:
-            raise RuntimeError(f"this {type(self).__name__} has no replicated method {name!r}")
-        outer, applying.now = applying.now, (self, command)
-        # Each time, since a node that restored a snapshot would lack what an earlier call had set.
-        decimal.setcontext(_DECIMAL_CONTEXT.copy())
-        try:
-            # Through a part of the state, the caller could change this node alone.
-            return schema.json._copy(method._function(self, *arguments, **keywords))
-        except Refusal as refusal:
-            self.__copy_parts(refusal)
-            raise
-        except Exception as refusal:
-            if not self.__is_refusal(refusal):
-                raise
-            # The caller's own class took these arguments. If this one does not, it is another
-            # version, and to skip the call here would let the nodes differ.
-            method._signature.bind(self, *arguments, **keywords)
-            link.logger.info("%s was refused: %r", name, refusal)
-            self.__copy_parts(refusal)
-            raise Passed(refusal) from None
-        finally:
-            applying.now = outer
-            if link.trials and not link.trials.are_over:
-                link.trials.after_call(name, self.__encode_state)
+        [output] = self.__apply_each([command])
+        if isinstance(output, Refusal):
+            raise output
+        return output
+
+    def _raftwright_steps(self) -> Callable[[list[Command]], Iterator[object]] | None:
+        is_own = getattr(self.apply, "__func__", None) is not Replicated.apply
+        return None if is_own else self.__apply_each
+
+    def __apply_each(self, commands: list[Command]) -> Iterator[object]:
+        """Gives each command's result or refusal. What they all need is looked up once."""
+        link, outer = link_of(self), applying.now
+        methods, loads, copy = link.schema.methods, link.schema.codec.loads, link.schema.json._copy
+        set_context, new_context = decimal.setcontext, _DECIMAL_CONTEXT.copy
+        trials = link.trials if link.trials and not link.trials.are_over else None
+        for command in commands:
+            try:
+                name, arguments, keywords = loads(command.data)
+            except Refusal as refusal:
+                yield refusal
+                continue
+            method = methods.get(name)
+            if method is None:
+                raise RuntimeError(f"this {type(self).__name__} has no replicated method {name!r}")
+            applying.now = self, command
+            # Each time, since a node that restored a snapshot would lack what a call had set.
+            set_context(new_context())
+            try:
+                output = method._function(self, *arguments, **keywords)
+                if type(output) not in SCALARS:
+                    # Through a part of the state, the caller could change this node alone.
+                    output = copy(output)
+            except Refusal as refusal:
+                self.__copy_parts(refusal)
+                output = refusal
+            except Exception as refusal:
+                if not self.__is_refusal(refusal):
+                    raise
+                # The caller's own class took these arguments. If this one does not, it is another
+                # version, and to skip the call here would let the nodes differ.
+                method._signature.bind(self, *arguments, **keywords)
+                link.logger.info("%s was refused: %r", name, refusal)
+                self.__copy_parts(refusal)
+                output = Passed(refusal)
+            finally:
+                applying.now = outer
+            if trials is not None and name not in trials.done:
+                trials.after_call(name, self.__encode_state)
+            yield output
 
     def __answer(self, query: bytes) -> object:
         """Runs the `@query` method that a client names. Any failure is only the caller's."""
@@ -161,14 +182,24 @@ class Replicated(StateMachine[Any]):
 
     def snapshot(self) -> Snapshot:
         """Encodes every attribute. To leave some out, override this and `restore`."""
-        deleted = sorted(self.__empty_state().keys() - vars(self).keys())
-        state = {**vars(self), _DELETED: deleted} if deleted else dict(vars(self))
-        link = link_of(self)
+        state, link = self.__whole_state(), link_of(self)
         encoded = link.schema.encode(state, paths.of_state)
         # A node that does not know the level yet keeps its state exact.
         if link.schema.is_form_2(encoded) and link.feature_level() in range(FORM_2_LEVEL):
             return link.schema.json._dumps_form_1(state) or encoded
         return encoded
+
+    def _raftwright_capture(self) -> Snapshot:
+        link = link_of(self)
+        is_own = getattr(self.snapshot, "__func__", None) is not Replicated.snapshot
+        has_form_2 = (link.feature_level() or 0) >= FORM_2_LEVEL
+        if is_own or not has_form_2 or link.schema.codec is not link.schema.json:
+            return self.snapshot()
+        return link.schema.json._capture(self.__whole_state(), paths.of_state)
+
+    def __whole_state(self) -> dict[str, Any]:
+        deleted = sorted(self.__empty_state().keys() - vars(self).keys())
+        return {**vars(self), _DELETED: deleted} if deleted else dict(vars(self))
 
     def restore(self, file: BinaryIO, /) -> None:
         """Replaces the attributes. One that is newer than the snapshot starts afresh."""

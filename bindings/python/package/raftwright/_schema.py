@@ -80,11 +80,11 @@ class Schema:
         self.queries = {name: it for name, it in marked if it.is_query and visible[name] is it}
 
     def encode(
-        self, value: object, root: paths.Root = paths.of_value, *, sorts_sets: bool = False
+        self, value: object, root: paths.Root = paths.of_value, sorts_sets: bool = False
     ) -> bytes:
         """A value in the class's codec. `root` words the start of the path to a fault."""
         if self.codec is self.json:
-            return self.json._dumps(value, root, sorts_sets=sorts_sets)
+            return self.json._dumps(value, root, sorts_sets)
         encoded = self.codec.dumps(value)
         return encoded.encode() if isinstance(encoded, str) else encoded
 

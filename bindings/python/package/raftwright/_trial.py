@@ -15,6 +15,8 @@ class Trials:
 
     def __init__(self, logger: logging.Logger) -> None:
         self.are_over = False
+        # The methods that have had all their trials.
+        self.done = set[str]()
         self._logger = logger
         self._calls = Counter[str]()
         self._seconds = 0.0
@@ -26,7 +28,9 @@ class Trials:
     def after_call(self, method: str, encode: Callable[[], bytes]) -> None:
         """Logs why the state cannot be encoded, the first time that it cannot."""
         self._calls[method] += 1
-        if self._calls[method] > _CALLS_PER_METHOD:
+        if self._calls[method] == _CALLS_PER_METHOD:
+            self.done.add(method)
+        if self.are_over:
             return
         began = time.thread_time()
         try:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO, Protocol
 
 from . import _native
 from ._values import paths
@@ -12,7 +12,7 @@ from ._values.classes import Classes, Encoder, Type
 
 __all__ = ["Codec", "Encoder", "Json"]
 
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Codec(Protocol):
@@ -49,7 +49,7 @@ class Json:
     def loads(self, data: bytes, /) -> Any:
         """Decodes one, or raises `ValueError`. It runs no code of the sender's."""
         try:
-            return _native.loads(bytes(data), self._classes)
+            return _native.loads(data if type(data) is bytes else bytes(data), self._classes)
         except MemoryError:
             raise
         except Exception as error:
@@ -62,9 +62,16 @@ class Json:
         extended._classes = Classes(dict.fromkeys([*self._classes.types, *types]), modules)
         return extended
 
-    def _dumps(self, value: object, root: paths.Root, *, sorts_sets: bool = False) -> bytes:
+    def _dumps(self, value: object, root: paths.Root, sorts_sets: bool = False) -> bytes:
         try:
             return _native.dumps(value, self._classes, False, sorts_sets)
+        except _native.UnencodableError as error:
+            raise paths.explain(error, root) from error.args[0]
+
+    def _capture(self, value: object, root: paths.Root) -> Callable[[BinaryIO], None]:
+        """As `_dumps`, but the bulk of the work is left to the function that it returns."""
+        try:
+            return _native.capture_of(value, self._classes)
         except _native.UnencodableError as error:
             raise paths.explain(error, root) from error.args[0]
 
@@ -77,7 +84,7 @@ class Json:
 
     def _copy(self, value: Any) -> Any:
         """A deep copy. An object that the codec does not know is kept, unless in a container."""
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return value
         try:
             return _native.loads(_native.dumps(value, self._classes, False), self._classes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, TypeAlias, TypeVar
 
@@ -107,6 +107,14 @@ class StateMachine(Machine[Output_co], abc.ABC):
     def _announced_interface(self) -> str | None:
         """The signatures of its replicated methods, if it is of the kind that has them."""
         return None
+
+    def _raftwright_steps(self) -> Callable[[list[Command]], Iterator[object]] | None:
+        """A quicker way than a call of `apply` for each command. It may be left after any."""
+        return None
+
+    def _raftwright_capture(self) -> Snapshot:
+        """The snapshot that its node takes."""
+        return self.snapshot()
 
     def _digest_parts(self) -> Sequence[tuple[str, int, int]] | None:
         """The digest of a machine that has no `digest` of its own."""

@@ -1,8 +1,9 @@
 //! JSON's tokens as Python has them, with `NaN`, `Infinity`, integers of any size and lone
 //! surrogates. Rust's JSON parsers refuse some of these, and stored payloads hold them.
 
-use std::fmt;
+use std::{fmt, io::Write};
 
+use base64::{prelude::BASE64_STANDARD, write::EncoderWriter};
 use pyo3::{
     IntoPyObjectExt,
     exceptions::PyValueError,
@@ -27,13 +28,23 @@ pub fn write_float(out: &mut Vec<u8>, number: f64) {
     }
 }
 
+pub fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend(b"{\"$bytes\":\"");
+    // It writes its last characters when it is dropped.
+    let written = EncoderWriter::new(&mut *out, &BASE64_STANDARD).write_all(bytes);
+    written.expect("a vector takes any text");
+    out.extend(b"\"}");
+}
+
 /// Writes a string, and says whether any JSON parser would give it back. It would not if two
 /// surrogates make a pair: as escapes they would merge, so the second is left as it is.
 pub fn write_text(out: &mut Vec<u8>, mut text: &[u8]) -> bool {
     let is_special = |byte: &u8| matches!(byte, ..0x20 | b'"' | b'\\' | 0xed);
     let (mut is_json, mut follows_high_surrogate) = (true, false);
     out.push(b'"');
-    while let Some(at) = text.iter().position(is_special) {
+    // Unlike a search, this looks at many bytes at once.
+    let is_plain = !text.iter().fold(false, |found, byte| found | is_special(byte));
+    while !is_plain && let Some(at) = text.iter().position(is_special) {
         out.extend(&text[..at]);
         let may_pair = follows_high_surrogate && at == 0;
         follows_high_surrogate = false;

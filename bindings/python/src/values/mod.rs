@@ -13,6 +13,7 @@
 //! filled gets its number where it begins, so that it can hold itself. One that is made from its
 //! parts gets its number where it ends. Scalars get none.
 
+mod capture;
 mod digest;
 mod json;
 mod objects;
@@ -25,7 +26,7 @@ use std::collections::HashMap;
 pub use self::{
     digest::digest_of,
     read::loads,
-    write::{UnencodableError, dumps},
+    write::{UnencodableError, capture_of, dumps},
 };
 
 /// What a payload of form 2 begins with.

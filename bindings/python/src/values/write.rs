@@ -2,7 +2,6 @@
 
 use std::mem;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use pyo3::{
     IntoPyObjectExt, create_exception,
     exceptions::{PyException, PyTypeError, PyValueError},
@@ -13,7 +12,9 @@ use pyo3::{
 };
 
 use super::{
-    FORM_2, MAX_DEPTH, Map, digest_of, json,
+    FORM_2, MAX_DEPTH, Map,
+    capture::{Capture, GAP},
+    digest_of, json,
     objects::{self, Any, Entry, entries, may_be_shared, with_utf8},
     shape::{Collection, Converted, Kind, Record, Shapes},
 };
@@ -25,6 +26,8 @@ const MAX_FORM_1_DEPTH: usize = 200;
 const MAX_DECIMAL_BITS: usize = 2000;
 /// An immutable value up to this size is written again, since form 1 has no references.
 const MAX_REPEATED_BYTES: usize = 1024;
+/// A capture writes a shorter text at once, since to hold it would take as much room.
+const MIN_HELD_BYTES: usize = 8;
 
 create_exception!(
     raftwright._native,
@@ -45,35 +48,26 @@ pub fn dumps<'py>(
     form_1: bool,
     sorts_sets: bool,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let py = value.py();
-    let mut writer = Writer {
-        out: Vec::with_capacity(128),
-        sorting: sorts_sets.then(|| classes.clone()),
-        shapes: Shapes::new(classes),
-        only_form_1: form_1,
-        is_form_2: false,
-        depth: 0,
-        count: 0,
-        numbers: Map::default(),
-        open: Vec::new(),
-        opaque_from: 0,
-        steps: Vec::new(),
-    };
-    writer.out.extend(FORM_2);
-    match writer.value(&value, true) {
-        Ok(()) if writer.is_form_2 => Ok(PyBytes::new(py, &writer.out)),
-        Ok(()) => Ok(PyBytes::new(py, &writer.out[FORM_2.len()..])),
-        Err(cause) if cause.is_instance_of::<PyException>(py) => {
-            writer.steps.reverse();
-            let steps = writer.steps.into_py_any(py)?;
-            Err(UnencodableError::new_err((cause.into_value(py), steps)))
-        }
-        Err(interrupt) => Err(interrupt),
-    }
+    let sorting = sorts_sets.then(|| classes.clone());
+    let mut writer = Writer { sorting, only_form_1: form_1, ..Writer::new(classes) };
+    let start = writer.payload(&value)?;
+    Ok(PyBytes::new(value.py(), &writer.out[start..]))
+}
+
+/// Gives what writes the value as it is now, however it changes meanwhile.
+#[pyfunction]
+pub fn capture_of<'py>(value: Any<'py>, classes: Any<'py>) -> PyResult<Capture> {
+    let mut writer = Writer { held: Some(Vec::new()), ..Writer::new(classes) };
+    let start = writer.payload(&value)?;
+    writer.out.drain(..start);
+    Ok(Capture::new(writer.out, writer.held.unwrap_or_default()))
 }
 
 struct Writer<'py> {
     out: Vec<u8>,
+    /// For a capture, the values that belong in the gaps of `out`, and their length in all.
+    held: Option<Vec<Py<PyAny>>>,
+    held_bytes: usize,
     shapes: Shapes<'py>,
     /// The classes, if sets are to be sorted.
     sorting: Option<Any<'py>>,
@@ -93,6 +87,53 @@ struct Writer<'py> {
 }
 
 impl<'py> Writer<'py> {
+    fn new(classes: Any<'py>) -> Self {
+        Self {
+            out: Vec::with_capacity(256),
+            held: None,
+            held_bytes: 0,
+            shapes: Shapes::new(classes),
+            sorting: None,
+            only_form_1: false,
+            is_form_2: false,
+            depth: 0,
+            count: 0,
+            numbers: Map::default(),
+            open: Vec::new(),
+            opaque_from: 0,
+            steps: Vec::new(),
+        }
+    }
+
+    /// Writes the outermost value, and tells where in `out` its payload starts.
+    fn payload(&mut self, value: &Any<'py>) -> PyResult<usize> {
+        let py = value.py();
+        self.out.extend(FORM_2);
+        match self.value(value, true) {
+            Ok(()) => Ok(if self.is_form_2 { 0 } else { FORM_2.len() }),
+            Err(cause) if cause.is_instance_of::<PyException>(py) => {
+                self.steps.reverse();
+                let steps = mem::take(&mut self.steps).into_py_any(py)?;
+                Err(UnencodableError::new_err((cause.into_value(py), steps)))
+            }
+            Err(interrupt) => Err(interrupt),
+        }
+    }
+
+    /// About how long the payload is so far.
+    fn len(&self) -> usize {
+        self.out.len() + self.held_bytes
+    }
+
+    /// In a capture, leaves a gap for a long value. Says whether it did.
+    fn hold(&mut self, value: &Any<'py>, len: usize) -> bool {
+        let Some(held) = self.held.as_mut().filter(|_| len >= MIN_HELD_BYTES) else { return false };
+        held.push(value.clone().unbind());
+        self.out.push(GAP);
+        self.held_bytes += len;
+        true
+    }
+
     /// `may_repeat` says that the value's owner may be written again.
     fn value(&mut self, value: &Any<'py>, may_repeat: bool) -> PyResult<()> {
         if self.scalar(value)? {
@@ -137,7 +178,9 @@ impl<'py> Writer<'py> {
         } else if let Ok(truth) = value.cast_exact::<PyBool>() {
             self.out.extend(if truth.is_true() { "true" } else { "false" }.bytes());
         } else if let Ok(bytes) = value.cast_exact::<PyBytes>() {
-            self.tagged_text("$bytes", &BASE64_STANDARD.encode(bytes.as_bytes()));
+            if !self.hold(value, bytes.as_bytes().len()) {
+                json::write_bytes(&mut self.out, bytes.as_bytes());
+            }
         } else {
             return Ok(false);
         }
@@ -145,6 +188,9 @@ impl<'py> Writer<'py> {
     }
 
     fn text(&mut self, text: &Bound<'py, PyString>) -> PyResult<()> {
+        if self.held.is_some() && text.to_str().is_ok_and(|it| self.hold(text, it.len())) {
+            return Ok(());
+        }
         let is_json = with_utf8(text, |utf8| json::write_text(&mut self.out, utf8))?;
         if is_json { Ok(()) } else { self.need_form_2() }
     }
@@ -155,15 +201,9 @@ impl<'py> Writer<'py> {
         } else if value.call_method0("bit_length")?.extract::<usize>()? <= MAX_DECIMAL_BITS {
             self.out.extend(value.str()?.to_str()?.bytes());
         } else {
-            self.tagged_text("$int", &objects::hex(value)?);
+            self.out.extend(format!("{{\"$int\":\"{}\"}}", objects::hex(value)?).bytes());
         }
         Ok(())
-    }
-
-    fn tagged_text(&mut self, tag: &str, text: &str) {
-        for piece in ["{\"", tag, "\":\"", text, "\"}"] {
-            self.out.extend(piece.as_bytes());
-        }
     }
 
     fn reference(&mut self, number: usize) -> PyResult<()> {
@@ -216,7 +256,7 @@ impl<'py> Writer<'py> {
     }
 
     fn immutable(&mut self, value: &Any<'py>, may_repeat: bool) -> PyResult<()> {
-        let start = self.out.len();
+        let start = self.len();
         if let Ok(tuple) = value.cast_exact::<PyTuple>() {
             self.out.extend(b"{\"$tuple\":");
             self.array(tuple.iter().map(Ok), "item", may_repeat)?;
@@ -227,7 +267,7 @@ impl<'py> Writer<'py> {
             self.opaque_from = outer;
         }
         self.out.push(b'}');
-        self.number(value, may_repeat && self.out.len() - start > MAX_REPEATED_BYTES);
+        self.number(value, may_repeat && self.len() - start > MAX_REPEATED_BYTES);
         Ok(())
     }
 
@@ -387,7 +427,7 @@ impl<'py> Writer<'py> {
         shape: &Converted<'py>,
         may_repeat: bool,
     ) -> PyResult<()> {
-        let (start, outer) = (self.out.len(), self.opaque_from);
+        let (start, outer) = (self.len(), self.opaque_from);
         let state = call(&shape.encode, (value,))?;
         if shape.is_opaque {
             self.opaque_from = self.count;
@@ -396,7 +436,7 @@ impl<'py> Writer<'py> {
         } else {
             self.part(&state, false, "fields", || None)?;
         }
-        let is_large = self.out.len() - start > MAX_REPEATED_BYTES;
+        let is_large = self.len() - start > MAX_REPEATED_BYTES;
         self.number(value, may_repeat && (shape.is_mutable || is_large));
         Ok(())
     }
