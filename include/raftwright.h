@@ -1427,6 +1427,12 @@ raftwright_code_t raftwright_next(const raftwright_node_t *node,
                                   raftwright_reply_t **reply,
                                   raftwright_error_t **error);
 
+// As `raftwright_next`, but `*reply` is NULL if no item is ready. It is the quick way through a
+// backlog. It never blocks. Any thread.
+raftwright_code_t raftwright_try_next(const raftwright_stream_t *stream,
+                                      raftwright_reply_t **reply,
+                                      raftwright_error_t **error);
+
 // Frees a stream, before or after its node. A submitted `raftwright_next` then fails with
 // `RAFTWRIGHT_STOPPED`. No other thread may be inside a call with it.
 void raftwright_stream_free(raftwright_stream_t *stream);

@@ -193,6 +193,7 @@ TEST(requests_check_their_own_arguments) {
     REFUSED(raftwright_request(node, RAFTWRIGHT_OPTIONS(.token = 1), "\"status\"", OUT), "fenced");
     CHECK(!raftwright_request_is_write(NULL) && !raftwright_request_is_write("{"));
     REFUSED(raftwright_next(node, NULL, NULL, OUT), "`stream`");
+    REFUSED(raftwright_try_next(NULL, OUT), "`stream`");
 
     raftwright_proposal_t two[] = {{.tag = 1, .len = 1}, {.len = 1}};
     const uint8_t *data = (const uint8_t *)"55";

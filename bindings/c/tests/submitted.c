@@ -92,6 +92,25 @@ TEST(a_cancelled_request_frees_its_tag_and_never_completes) {
     OK(raftwright_stopped(node, TAG(3), OUT));
 }
 
+TEST(a_stream_can_be_read_without_waiting) {
+    raftwright_node_t *node = single_kv();
+    raftwright_stream_t *watch;
+    OK(raftwright_kv_watch(node, NULL, TEXT(""), &watch, ERR));
+    OK(raftwright_next(node, NULL, watch, OUT));
+    OK(raftwright_try_next(watch, OUT));
+    CHECK(!reply);
+    OK(raftwright_kv_put(node, NULL, TEXT("k"), TEXT("v"), OUT));
+    do OK(raftwright_try_next(watch, OUT));
+    while (!reply);
+    CHECK(raftwright_reply_kv(reply)->event == RAFTWRIGHT_KV_EVENT_PUT);
+
+    OK(raftwright_next(node, TAG(1), watch, OUT));
+    FAILS(raftwright_try_next(watch, OUT), MISUSE, "has not ended");
+    OK(raftwright_kv_put(node, NULL, TEXT("k"), TEXT("w"), OUT));
+    CHECK(completion(node).tag == 1);
+    raftwright_stream_free(watch);
+}
+
 TEST(a_stream_loses_nothing_to_a_timeout_or_a_cancel) {
     raftwright_node_t *node = single_kv();
     raftwright_stream_t *watch;

@@ -3,6 +3,7 @@
 use std::{
     future, mem,
     pin::Pin,
+    ptr,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
@@ -145,6 +146,25 @@ pub extern "C" fn raftwright_next(
         stream.process.check()?;
         let reader = Reader::new(stream)?;
         work(future::poll_fn(move |context| reader.poll(context)))
+    })
+}
+
+/// As `raftwright_next`, but `*reply` is NULL if no item is ready. It is the quick way through a
+/// backlog. It never blocks. Any thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn raftwright_try_next(
+    stream: Option<&Stream>,
+    reply: ReplyOut<'_>,
+    error: ErrorOut<'_>,
+) -> Code {
+    guard(error, || {
+        let (stream, reply) = (required(stream, "stream")?, required(reply, "reply")?);
+        stream.process.check()?;
+        *reply = match Reader::new(stream)?.poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(item) => give(item?),
+            Poll::Pending => ptr::null_mut(),
+        };
+        Ok(())
     })
 }
 

@@ -42,6 +42,13 @@ func subscribe[T any](t *Target, read func(cReply) T, open func(cNode, *cStream,
 }
 
 func (s *stream[T]) take(ctx context.Context) (T, error) {
+	// A request passes through other goroutines, which takes far longer than to read an item. So one
+	// is made only to wait, or to learn why the stream has ended.
+	var reply cReply
+	if ctx.Err() == nil && C.raftwright_try_next(s.c, &reply, nil) == C.RAFTWRIGHT_OK && reply != nil {
+		defer C.raftwright_reply_free(reply)
+		return s.next.read(reply), nil
+	}
 	return s.next.run(withoutDeadline{ctx}, s.target.handle)
 }
 
