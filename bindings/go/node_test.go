@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"runtime/pprof"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -38,6 +39,68 @@ func TestAWriteWhoseContextEndsMayStillApply(t *testing.T) {
 
 	open()
 	check.Equal(t, string(check.Must(future.Wait(check.Context(t)))(t)), "7")
+}
+
+func TestConcurrentProposalsKeepTheirOwnResultsAndOrder(t *testing.T) {
+	const writers, rounds = 1500, 4
+	var sent [writers]int
+	node := ready(t, alone(t), func(step string) error {
+		// A command adds 0, and its length says who sent it. A sign marks every second one.
+		if zeros := strings.TrimPrefix(step, "+"); zeros[0] == '0' {
+			writer := len(zeros) - 1
+			if sent[writer]++; zeros != step && sent[writer]%2 == 1 {
+				t.Errorf("a command of writer %d overtook the one before", writer)
+			}
+		}
+		return nil
+	})
+	results := make(chan error, writers)
+	for writer := 0; writer < writers; writer++ {
+		go func(zeros string) {
+			var err error
+			for round := 0; round < rounds && err == nil; round++ {
+				// It is given up on at once, and still applies first.
+				if _, err = node.add(givenUp(), zeros); errors.Is(err, raftwright.ErrOutcomeUnknown) || err == nil {
+					_, err = node.Submit(check.Context(t), []byte("+"+zeros)).Wait(check.Context(t))
+				}
+			}
+			results <- err
+		}(strings.Repeat("0", writer+1))
+	}
+	for writer := 0; writer < writers; writer++ {
+		check.OK(t, check.Receive(t, results))
+	}
+
+	totals := make(chan string, writers)
+	for writer := 0; writer < writers; writer++ {
+		go func() {
+			total, _ := node.add(check.Context(t), "1")
+			totals <- total
+		}()
+	}
+	seen := map[string]bool{}
+	for writer := 0; writer < writers; writer++ {
+		seen[check.Receive(t, totals)] = true
+	}
+	for total := 1; total <= writers; total++ {
+		check.Equal(t, seen[strconv.Itoa(total)], true)
+	}
+}
+
+// endsOnWait is a context that ends when it is first waited for.
+type endsOnWait struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+func givenUp() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	return endsOnWait{ctx, cancel}
+}
+
+func (c endsOnWait) Done() <-chan struct{} {
+	c.cancel()
+	return c.Context.Done()
 }
 
 func TestNothingIsSentWithAContextThatIsDone(t *testing.T) {

@@ -96,6 +96,9 @@ func (c *Call) Done() <-chan struct{} {
 
 // wait returns the call's error, or the context's. While it waits it calls tick, if there is one.
 func (c *Call) wait(ctx context.Context, tick func()) error {
+	if tick == nil && !c.isFinished() && ctx.Done() == nil {
+		<-c.Done()
+	}
 	var ticks <-chan time.Time
 	if tick != nil {
 		ticker := time.NewTicker(progressEvery)

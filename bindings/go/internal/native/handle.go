@@ -8,7 +8,6 @@ import "C"
 import (
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"unsafe"
 )
@@ -25,12 +24,14 @@ type handle struct {
 	// gone is what a request gets once c is nil.
 	gone error
 
-	file    *os.File      // A copy of the descriptor that is readable while completions wait.
-	polled  chan struct{} // Closed when the polling goroutine has ended.
-	lastTag atomic.Uint64
+	file   *os.File      // A copy of the descriptor that is readable while completions wait.
+	polled chan struct{} // Closed when the polling goroutine has ended.
 
 	mu      sync.Mutex
+	lastTag uint64
 	pending map[uint64]*Call
+
+	group group
 }
 
 // open takes over the library's handle, also if it fails.
@@ -86,6 +87,7 @@ func (h *handle) finish(completions []C.raftwright_completion_t, calls []*Call) 
 		delete(h.pending, uint64(completions[i].tag))
 	}
 	h.mu.Unlock()
+	h.group.expected.Add(int64(len(calls)))
 	for i, call := range calls {
 		switch completion := &completions[i]; {
 		case call == nil:
@@ -113,20 +115,25 @@ func (h *handle) use(use func(cNode) error) error {
 }
 
 // submit gives the call a tag, which send must pass to the library. A refusal finishes the call.
-func (h *handle) submit(call *Call, send func(cNode) error) {
-	call.tag = h.lastTag.Add(1)
+func (h *handle) submit(call *Call, send func(cNode) error) { h.submitAll([]*Call{call}, send) }
+
+// submitAll is submit for calls that the library takes or refuses together.
+func (h *handle) submitAll(calls []*Call, send func(cNode) error) {
 	err := h.use(func(c cNode) error {
 		h.mu.Lock()
-		h.pending[call.tag] = call
+		for _, call := range calls {
+			h.lastTag++
+			call.tag, h.pending[h.lastTag] = h.lastTag, call
+		}
 		h.mu.Unlock()
 		err := send(c)
-		if err != nil {
-			h.forget(call)
+		for i := 0; err != nil && i < len(calls); i++ {
+			h.forget(calls[i])
 		}
 		return err
 	})
-	if err != nil {
-		call.fail(err)
+	for i := 0; err != nil && i < len(calls); i++ {
+		calls[i].fail(err)
 	}
 }
 

@@ -137,7 +137,11 @@ const raftwright_node_t *rwgo_mark_reading(const raftwright_node_t *node) {
     return earlier;
 }
 
-const raftwright_node_t *rwgo_reading(void) { return reading; }
+rwgo_result_t rwgo_may_wait(const raftwright_node_t *node) {
+    rwgo_result_t result = {.code = RAFTWRIGHT_MISUSE};
+    if (reading != node) result.code = raftwright_node_may_wait(node, &result.error);
+    return result;
+}
 
 static sigset_t first_mask;
 

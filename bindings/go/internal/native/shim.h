@@ -47,6 +47,8 @@ void rwgo_restore_signals(sigset_t mask);
 
 // Marks this thread as inside a read of that node, or of none, and gives the earlier mark.
 const raftwright_node_t *rwgo_mark_reading(const raftwright_node_t *node);
-const raftwright_node_t *rwgo_reading(void);
+
+// As raftwright_node_may_wait. Inside a read of that node, it gives a misuse that has no error.
+rwgo_result_t rwgo_may_wait(const raftwright_node_t *node);
 
 #endif

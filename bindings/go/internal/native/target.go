@@ -45,11 +45,12 @@ func (t *Target) MayWait() error {
 	if t.c == nil {
 		return nil
 	}
-	if C.rwgo_reading() == t.c {
+	result := C.rwgo_may_wait(t.c)
+	if result.code != C.RAFTWRIGHT_OK && result.error == nil {
 		return Errorf(Misuse, "the node was waited on from inside its Read, where each would wait "+
 			"for the other; wait after Read has returned")
 	}
-	return try(func(e *cError) cCode { return C.raftwright_node_may_wait(t.c, e) })
+	return takeError(result.code, result.error)
 }
 
 // Run makes a request, and waits for it.
@@ -98,8 +99,15 @@ func (t *Target) Propose(ctx context.Context, conditions Conditions, command []b
 		return nil, err
 	}
 	write := new(Write)
-	t.Submit(ctx, write, conditions, command)
+	if conditions != (Conditions{Token: conditions.Token}) || len(command) > maxGroupedBytes {
+		t.Submit(ctx, write, conditions, command)
+	} else if timeout, ok := write.begin(ctx); ok {
+		write.effect = Writes
+		t.propose(&write.Call, timeout, conditions.Token, command)
+	}
 	if err := write.wait(ctx, nil); err != nil {
+		// A command that was given up on must not be overtaken by its goroutine's next.
+		t.sendGroup()
 		return nil, err
 	}
 	return write.output, nil
