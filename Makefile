@@ -80,6 +80,8 @@ bench: tools build
 	$(if $(PEERS),benches/peers/build target/release/hosts $(PEERS))
 	target/release/raftwright-bench $(foreach system,$(BINDINGS:%=raftwright-%*) $(PEERS),--driver target/release/hosts/bench-$(system)) $(BENCH)
 	target/release/raftwright-bench clients
+	scripts/with-rocksdb scripts/build-hosts release features $(BINDINGS)
+	target/release/raftwright-bench features $(BINDINGS:%=target/release/hosts/features-%)
 
 SOAK_SEED ?= 1
 SOAK_SECONDS ?= 600

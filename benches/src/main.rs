@@ -5,6 +5,7 @@ mod commands;
 mod counter;
 mod crowd;
 mod driver;
+mod features;
 mod footprint;
 mod gaps;
 mod grow;
@@ -116,6 +117,11 @@ enum Mode {
         #[arg(long, default_value_t = 64, value_parser = value_parser!(u32).range(1..=65536))]
         in_flight: u32,
     },
+    /// The time of one call of each feature of the key-value store, through each interface.
+    Features {
+        /// Programs named features-LANGUAGE. `make bench` builds them in target/release/hosts.
+        drivers: Vec<PathBuf>,
+    },
     /// The memory that the key-value store takes for each key, and the time that it takes to restart.
     Kv(kv::Arguments),
     /// The time that a node takes to restart and replay a log, with no snapshot.
@@ -181,6 +187,7 @@ fn run(arguments: Arguments) -> Result<()> {
             crowd::run(&dir, connections.into(), Duration::from_secs(seconds))
         }
         Some(Mode::Grow { mib, in_flight }) => grow::run(&dir, &mib, in_flight as usize),
+        Some(Mode::Features { drivers }) => features::run(&dir, &drivers),
         Some(Mode::Kv(arguments)) => kv::run(&dir, &arguments),
         Some(Mode::Restart { writes }) => restart::run(&dir, &writes),
         _ => {
