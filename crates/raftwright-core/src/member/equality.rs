@@ -188,9 +188,10 @@ impl Equality {
             if self.fence.as_ref().is_none_or(|it| it.is_lifted_by(reference, own.map(|own| own.0)))
             {
                 self.is_equal = reference.matching.iter().any(|id| *id != me) || config.size() == 1;
-                // Its digest may make the majority that the others wait for, and after a healing the
-                // log has yet to say that it is right.
-                let is_needed = !reference.is_settled && !reference.differing.is_empty();
+                // Its digest may make the majority that the others wait for, or be the first that
+                // another's is compared with. After a healing the log has yet to say that it is right.
+                let is_disputed = !reference.is_settled && !reference.differing.is_empty();
+                let is_needed = is_disputed || reference.matching.len() == 1;
                 if !has_matched && (is_needed || self.fence.is_some()) {
                     self.want_check_after(index);
                 }

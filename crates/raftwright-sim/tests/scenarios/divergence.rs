@@ -250,6 +250,21 @@ fn a_machine_without_a_digest_or_with_a_failing_one_is_unchecked_and_never_fence
 }
 
 #[test]
+fn a_member_that_was_alone_in_a_check_is_compared_once_another_catches_up() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.kill(c);
+        world.stall_apply(b, 10 * SECOND);
+        write(world, a)?;
+        world.run_for(9 * SECOND)?;
+        assert_eq!(shown(world, a, a), Equality::Unchecked);
+        world.run_for(9 * SECOND)?;
+        assert_eq!([a, b].map(|id| shown(world, a, id)), [Equality::Equal; 2]);
+        world.rest_without_digests()
+    });
+}
+
+#[test]
 fn slow_digests_take_a_hundredth_of_the_time_and_without_writes_none_is_taken() {
     scenario(|world| {
         three_of(world, 3, defaults)?;
