@@ -75,7 +75,7 @@ impl Default for Weather {
 impl Weather {
     /// Whether a right leader may fill a queue. Where answers overtake each other, each late rejection
     /// makes raft send a window again before the last has drained.
-    pub(crate) fn may_overflow(&self) -> bool {
+    fn may_overflow(&self) -> bool {
         self.queue_bytes < LINK_QUEUE_BYTES || self.reordering > 0.0 || self.duplication > 0.0
     }
 }
@@ -127,6 +127,8 @@ struct End {
     held: VecDeque<Packet>,
     held_bytes: usize,
     has_sent: bool,
+    /// Its backlog dates from weather in which a queue may overflow.
+    may_overflow: bool,
     /// It closed with a backlog, so what has not arrived never will.
     cut_short: bool,
     busy_until: Duration,
@@ -145,6 +147,7 @@ impl End {
             held: VecDeque::new(),
             held_bytes: 0,
             has_sent: false,
+            may_overflow: false,
             cut_short: false,
             busy_until: Duration::ZERO,
             bandwidth: 0,
@@ -292,7 +295,9 @@ impl Network {
     pub fn send(&mut self, from: Socket, bytes: Bytes, schedule: &mut Schedule) -> bool {
         let (now, limit) = (schedule.now(), self.weather.queue_bytes);
         let Some(end) = self.ends.get_mut(&from).filter(|end| end.open) else { return true };
-        if end.backlog(now) + bytes.len().min(limit / 2) > limit {
+        let backlog = end.backlog(now);
+        end.may_overflow = self.weather.may_overflow() || (end.may_overflow && backlog > 0);
+        if backlog + bytes.len().min(limit / 2) > limit {
             return false;
         }
         end.waiting_bytes += bytes.len();
@@ -301,6 +306,11 @@ impl Network {
             self.drain(from, SEND_AHEAD, schedule);
         }
         true
+    }
+
+    /// Whether a right node may have filled this end's queue.
+    pub fn may_overflow(&self, from: Socket) -> bool {
+        self.ends[&from].may_overflow
     }
 
     /// Puts the frames on the wire whose turn comes within `ahead`, if the connection is up.

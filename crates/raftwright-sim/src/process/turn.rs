@@ -215,7 +215,7 @@ impl Process {
                     && !around.network.send(socket, frame, &mut around.schedule)
                 {
                     require!(
-                        around.network.weather.may_overflow(),
+                        around.network.may_overflow(socket),
                         NothingDropped,
                         "a frame of {length} bytes found its link full"
                     );
