@@ -79,6 +79,9 @@ pub struct Equality {
     lacks_digest: bool,
     cost: Duration,
     wants_check_after: u64,
+    /// The digest with which it last asked for a check for another member's sake. It does so once
+    /// for each state, since it may be late for every check.
+    offered: Option<StateDigest>,
     /// Verdicts on checks up to here are about a state that a snapshot has since replaced.
     restored_at: u64,
     /// The last check that this node is known to have passed before its start.
@@ -188,11 +191,15 @@ impl Equality {
             if self.fence.as_ref().is_none_or(|it| it.is_lifted_by(reference, own.map(|own| own.0)))
             {
                 self.is_equal = reference.matching.iter().any(|id| *id != me) || config.size() == 1;
-                // Its digest may make the majority that the others wait for, or be the first that
-                // another's is compared with. After a healing the log has yet to say that it is right.
-                let is_disputed = !reference.is_settled && !reference.differing.is_empty();
-                let is_needed = is_disputed || reference.matching.len() == 1;
-                if !has_matched && (is_needed || self.fence.is_some()) {
+                // Its digest may make the majority that the others wait for, and after a healing the
+                // log has yet to say that it is right.
+                let is_needed = !reference.is_settled && !reference.differing.is_empty();
+                // A member that was alone in the check has been compared with nobody.
+                let offer = own.map(|own| own.0).filter(|&digest| {
+                    reference.matching.len() == 1 && self.offered.as_ref() != Some(digest)
+                });
+                if !has_matched && (is_needed || offer.is_some() || self.fence.is_some()) {
+                    self.offered = offer.cloned().or(self.offered.take());
                     self.want_check_after(index);
                 }
                 self.lift(io, "it has passed a check");

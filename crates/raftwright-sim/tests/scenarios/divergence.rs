@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use raftwright_core::{Equality, ErrorCode, admin::Request};
-use raftwright_sim::{MachineId, Mark, Workload, World};
+use raftwright_sim::{MachineId, Mark, Sickness, Workload, World};
 
 use crate::script::*;
 
@@ -261,6 +261,24 @@ fn a_member_that_was_alone_in_a_check_is_compared_once_another_catches_up() {
         world.run_for(9 * SECOND)?;
         assert_eq!([a, b].map(|id| shown(world, a, id)), [Equality::Equal; 2]);
         world.rest_without_digests()
+    });
+}
+
+#[test]
+fn a_member_that_is_late_for_every_check_does_not_keep_them_going() {
+    scenario(|world| {
+        let [a, b, c] = three_of(world, 3, defaults)?;
+        world.kill(c);
+        world.sicken(b, Some(Sickness::Syncs(6 * SECOND)));
+        world.run_for(30 * SECOND)?;
+        world.write(a, 8);
+        world.run_for(120 * SECOND)?;
+        let digests = world.marks().count(Mark::Digested);
+        assert!(digests > 0 && shown(world, a, a) == Equality::Unchecked);
+        world.run_for(120 * SECOND)?;
+        assert_eq!(world.marks().count(Mark::Digested), digests);
+        world.sicken(b, None);
+        Ok(())
     });
 }
 
