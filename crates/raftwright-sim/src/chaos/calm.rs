@@ -13,12 +13,16 @@ const PROBATION: Duration = Duration::from_secs(3);
 /// Longer than a leader takes to act on the priorities.
 const WATCH: Duration = Duration::from_secs(10);
 
+/// Longer than a node's measurements take to show that it is quick again. Until then it may give way.
+const STILL_SLOW: Duration = Duration::from_secs(3);
+
 impl Chaos {
     /// Demands that leadership returns to where it is wanted, and stays there.
     pub(super) fn watch_the_leader(&mut self) -> Verdict {
         if self.shape.priorities == [1] {
             return Ok(());
         }
+        self.world.run_for(STILL_SLOW)?;
         self.world.converge()?;
         self.world.keeps_its_leader(WATCH)
     }

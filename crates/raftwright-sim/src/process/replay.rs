@@ -71,7 +71,8 @@ impl Process {
             && !self.is_in_doubt
             && self.writes.is_empty()
             && !self.may_leave;
-        if could_save && !self.is_outsider {
+        // The machine's data is not another application's to save.
+        if could_save && !self.is_outsider && !self.is_foreign {
             let (saved, applied) = (machine.disk.snapshot().ledger.count, self.data.ledger.count);
             require!(saved >= applied, NothingToReplay, "it saved {saved} of {applied} commands");
             if self.has_applied {

@@ -127,6 +127,9 @@ fn a_member_that_comes_back_empty_is_still_drained() {
         world.wipe(b);
         world.start(&[b])?;
         replaces(world, b, old)?;
+        assert!(member(world, b, b).drained);
+        // The leader applies the swap only after its own sync.
+        world.run_for(SECOND)?;
         assert!(member(world, a, b).drained);
         Ok(())
     });
