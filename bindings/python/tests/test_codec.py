@@ -332,7 +332,7 @@ def test_a_capture_writes_the_value_as_it_was_when_it_was_taken() -> None:
     ]
     for seed in range(300):
         shared = (texts[seed % len(texts)],)
-        value = [Generator(seed).value(), {texts[0]: shared}, shared, bytearray(b"may change")]
+        value: Any = [Generator(seed).value(), {texts[0]: shared}, shared, bytearray(b"changes")]
         expected, write = describe(again(value)), CODEC._capture(value, paths.of_value)
         value[3][:] = b"has changed"
         value[1].clear()

@@ -47,6 +47,7 @@ __all__ = [
     "View",
     "Write",
     "backup",
+    "capture_of",
     "close_gate",
     "digest_of",
     "dumps",
