@@ -32,8 +32,9 @@ class Link:
 
     caller: Caller | None = None
     logger = logging.getLogger("raftwright")
-    # These three are only for the default `snapshot`.
+    # These four are only for the default `snapshot`.
     empty_state: bytes | None = None
+    empty_names = frozenset[str]()
     attributes: Attributes | None = None
     trials: Trials | None = None
     _level: int | None = None

@@ -198,22 +198,19 @@ class Replicated(StateMachine[Any]):
         return link.schema.json._capture(self.__whole_state(), paths.of_state)
 
     def __whole_state(self) -> dict[str, Any]:
-        deleted = sorted(self.__empty_state().keys() - vars(self).keys())
+        deleted = sorted(link_of(self).empty_names - vars(self).keys())
         return {**vars(self), _DELETED: deleted} if deleted else dict(vars(self))
 
     def restore(self, file: BinaryIO, /) -> None:
         """Replaces the attributes. One that is newer than the snapshot starts afresh."""
-        encoded = file.read()
-        if trials := link_of(self).trials:
-            trials.note_size(len(encoded))
-        state = {**self.__empty_state(), **self._raftwright_schema.codec.loads(encoded)}
+        encoded, link = file.read(), link_of(self)
+        if link.trials:
+            link.trials.note_size(len(encoded))
+        empty = {} if link.empty_state is None else link.schema.codec.loads(link.empty_state)
+        state = {**empty, **link.schema.codec.loads(encoded)}
         for name in state.pop(_DELETED, ()):
             state.pop(name, None)
         self.__dict__ = state
-
-    def __empty_state(self) -> dict[str, Any]:
-        encoded = link_of(self).empty_state
-        return {} if encoded is None else self._raftwright_schema.codec.loads(encoded)
 
     def __encode_state(self) -> bytes:
         return self._raftwright_schema.encode(dict(vars(self)), paths.of_state)
@@ -250,7 +247,7 @@ class Replicated(StateMachine[Any]):
             # An attribute that cannot be encoded is found now, and not at the first snapshot.
             link = link_of(self)
             if link.empty_state is None:
-                link.empty_state = self.__encode_state()
+                link.empty_state, link.empty_names = self.__encode_state(), frozenset(vars(self))
                 functions = [method._function for method in link.schema.methods.values()]
                 methods = [*functions, kind.apply, kind.apply_batch]
                 link.attributes = Attributes(self, link.schema.codec, methods, self.__unchecked)
