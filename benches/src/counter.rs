@@ -17,7 +17,7 @@ use crate::{Result, latencies::Latencies};
 
 pub const NODES: usize = 3;
 pub const MIB: u64 = 1 << 20;
-const TIMEOUT: Duration = Duration::from_secs(600);
+pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Counter {
