@@ -82,6 +82,7 @@ bench: tools build
 	target/release/raftwright-bench clients
 	scripts/with-rocksdb scripts/build-hosts release features $(BINDINGS)
 	target/release/raftwright-bench features $(BINDINGS:%=target/release/hosts/features-%)
+	$(if $(filter python,$(BINDINGS)),PYTHONPATH=$$(bindings/python/stage release) python3 -B benches/python/stalls.py)
 
 SOAK_SEED ?= 1
 SOAK_SECONDS ?= 600
