@@ -146,6 +146,27 @@ def test_a_restore_keeps_new_attributes_and_not_deleted_ones(tmp_path: Path) -> 
         assert upgraded.read(vars) == {"added": 7}
 
 
+def test_a_snapshot_decodes_nothing(tmp_path: Path) -> None:
+    decoded: list[bytes] = []
+
+    class Watched:
+        def dumps(self, value: object) -> bytes:
+            return pickle.dumps(value)
+
+        def loads(self, data: bytes) -> Any:
+            decoded.append(data)
+            return pickle.loads(data)
+
+    class Table(Bank, codec=Watched()):
+        pass
+
+    with single(table := Table(), tmp_path) as node:
+        table.deposit(1, 5)
+        decoded.clear()
+        node.read(Table.snapshot)
+        assert decoded == []
+
+
 def test_a_codec_of_the_users_and_a_fence(tmp_path: Path) -> None:
     class Pickled(Bank, codec=pickle):
         pass
