@@ -17,7 +17,7 @@ use crate::{Result, latencies::Latencies};
 
 pub const NODES: usize = 3;
 pub const MIB: u64 = 1 << 20;
-pub const TIMEOUT: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Counter {
@@ -100,7 +100,7 @@ pub fn found(
     Ok(nodes)
 }
 
-pub fn await_ready(node: &Node<Counter>) -> Result<()> {
+pub fn await_ready(node: &Node<impl StateMachine>) -> Result<()> {
     Ok(node.with_timeout(TIMEOUT).ready().wait()?)
 }
 

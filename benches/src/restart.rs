@@ -6,7 +6,7 @@ use raftwright::{Command, Consistency, Fatal, Handle, Node, Snapshot, StateMachi
 
 use crate::{
     Result, commands,
-    counter::{self, TIMEOUT, pipeline},
+    counter::{self, pipeline},
     processes::memory,
 };
 
@@ -41,7 +41,7 @@ pub fn run(directory: &Path, lengths: &[u64]) -> Result<()> {
         let start = || -> Result<_> {
             let config = counter::config(data.path(), 0, &seeds[0], &seeds);
             let node = Node::start(config.snapshot_every(u64::MAX), Applied(0))?;
-            node.with_timeout(TIMEOUT).ready().wait()?;
+            counter::await_ready(&node)?;
             Ok(node)
         };
         let node = start()?;
@@ -53,9 +53,7 @@ pub fn run(directory: &Path, lengths: &[u64]) -> Result<()> {
         let node = start()?;
         let replayed = node.read(Consistency::Linearizable, |applied| applied.0).wait()?;
         let took = began.elapsed().as_millis();
-        if replayed != writes {
-            return Err(format!("the node replayed {replayed} commands of {writes}").into());
-        }
+        counter::check_count(replayed, writes)?;
         println!("{writes:>10} {took:>12} {:>9.0}", memory(process::id(), "VmHWM:")?);
     }
     Ok(())
